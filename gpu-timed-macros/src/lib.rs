@@ -1,0 +1,1 @@
+//! The `#[gpu_timed]` attribute. Use it through the `gpu-timed` crate.

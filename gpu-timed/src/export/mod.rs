@@ -1,0 +1,1 @@
+//! Writes a [`Report`](crate::Report) in each format.

@@ -1,0 +1,40 @@
+//! The most recent calls, placed on the host's clock, as plain data.
+
+use std::collections::BTreeMap;
+
+/// What a `.trace.json` file is written from.
+#[derive(Debug, Default)]
+pub(crate) struct Timeline {
+    /// The name of each host thread that a call names.
+    pub threads: BTreeMap<u64, String>,
+    /// The name of each device stream that a call names, such as `cuda:0 stream 3`.
+    pub streams: BTreeMap<u64, String>,
+    /// In no particular order.
+    pub calls: Vec<Call>,
+    /// The `Call::id` of an op, then that of an op that waited for it. Either may be gone.
+    pub arrows: Vec<(u64, u64)>,
+    /// How many older calls the cap pushed out.
+    pub dropped: u64,
+}
+
+/// One timed call on one stream. A call on several streams is listed once for each, with the
+/// same `id` and host slice.
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    /// Unique per call, and on one thread rising in the order in which calls began.
+    pub id: u64,
+    pub name: std::sync::Arc<str>,
+    pub thread: u64,
+    /// From entry to return. An async call may partly overlap others on its thread. A graph
+    /// replay or a tracked command has a length of zero.
+    pub host: Slice,
+    /// The stream, and when it ran the call. Each position may be off by some microseconds.
+    pub device: Option<(u64, Slice)>,
+}
+
+/// An interval in nanoseconds since the first timed call.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Slice {
+    pub start_ns: u64,
+    pub length_ns: u64,
+}

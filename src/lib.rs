@@ -1,0 +1,1 @@
+//! Owns the workspace's tests, examples and benchmarks.
