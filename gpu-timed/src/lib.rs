@@ -4,7 +4,9 @@
 
 mod error;
 mod export;
+pub mod nvtx;
 pub mod report;
 
 pub use error::{Error, ErrorKind};
+pub use nvtx::Color;
 pub use report::Report;

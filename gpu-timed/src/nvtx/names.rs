@@ -1,0 +1,67 @@
+//! Registered strings. NVTX cannot forget one, so each text is registered once and kept.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::Color;
+use super::tool::{self, Message, Name};
+
+/// Names that users make at run time are registered up to these limits. The rest are sent as text
+/// with every call, which shows the same but cannot trigger a capture.
+const MAX_USER_NAMES: usize = 4096;
+const MAX_USER_NAME_BYTES: usize = 256;
+
+struct Names {
+    known: BTreeMap<&'static CStr, Message<'static>>,
+    from_users: usize,
+}
+
+impl Names {
+    fn lock() -> MutexGuard<'static, Self> {
+        static NAMES: Mutex<Names> = Mutex::new(Names {
+            known: BTreeMap::new(),
+            from_users: 0,
+        });
+        NAMES.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn get(&self, text: &CStr) -> Option<Message<'static>> {
+        self.known.get(text).copied()
+    }
+
+    fn add(&mut self, text: &CStr) -> Message<'static> {
+        let text: &'static CStr = Box::leak(text.into());
+        let message = Message::register(text);
+        self.known.insert(text, message);
+        message
+    }
+}
+
+/// `text` as UTF-8 that C can read to its end: a NUL becomes U+FFFD.
+pub(super) fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{FFFD}")).unwrap_or_default()
+}
+
+/// The name of a timed call. The caps on sites, labels and rows bound how many there are.
+pub(crate) fn register(text: &str, color: Color) -> Name {
+    if !tool::attached() {
+        return Message::text(c"").colored(color);
+    }
+    let text = c_text(text);
+    let mut names = Names::lock();
+    let message = names.get(&text).unwrap_or_else(|| names.add(&text));
+    message.colored(color)
+}
+
+/// A user's name as a registered string, unless it is past the limits.
+pub(super) fn register_bounded(text: &CStr) -> Option<Message<'static>> {
+    let mut names = Names::lock();
+    names.get(text).or_else(|| {
+        let fits = names.from_users < MAX_USER_NAMES && text.count_bytes() <= MAX_USER_NAME_BYTES;
+        fits.then(|| {
+            names.from_users += 1;
+            names.add(text)
+        })
+    })
+}

@@ -1,0 +1,153 @@
+//! The ranges and marks that users make themselves.
+
+use std::ffi::CString;
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
+use super::tool::{self, Event, Message};
+use super::{Color, names};
+
+/// A named, coloured stretch of a profiler's timeline. One range can be opened any number of times.
+///
+/// [`push`](Self::push) nests on the calling thread. [`start`](Self::start) and [`end`](Self::end)
+/// may overlap other ranges and be called on different threads.
+///
+/// ```
+/// use gpu_timed::nvtx::Range;
+///
+/// let step = Range::new("step");
+/// for _ in 0..3 {
+///     let _step = step.push();
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Range {
+    text: CString,
+    color: Color,
+    /// Filled on first use, since a range made while timing is off must not reach the tool.
+    registered: OnceLock<Option<Message<'static>>>,
+    started: Option<u64>,
+}
+
+impl Range {
+    /// A range that is not open yet, coloured by [`Color::from_name`]. Any text will do; a NUL shows
+    /// as U+FFFD.
+    ///
+    /// ```
+    /// let range = gpu_timed::nvtx::Range::new("层 1");
+    /// ```
+    #[must_use = "a range shows only once it is pushed or started"]
+    pub fn new(name: &str) -> Self {
+        Self {
+            text: names::c_text(name),
+            color: Color::from_name(name),
+            registered: OnceLock::new(),
+            started: None,
+        }
+    }
+
+    /// Sets the colour.
+    ///
+    /// ```
+    /// use gpu_timed::nvtx::{Color, Range};
+    ///
+    /// let range = Range::new("upload").color(Color::CYAN);
+    /// ```
+    #[must_use = "a range shows only once it is pushed or started"]
+    pub fn color(mut self, color: Color) -> Self {
+        self.color = color;
+        self
+    }
+
+    /// Opens the range on this thread until the guard drops. In async code use
+    /// [`start`](Self::start), since tasks that share a thread do not nest.
+    ///
+    /// ```
+    /// let _loading = gpu_timed::nvtx::Range::new("load weights").push();
+    /// ```
+    pub fn push(&self) -> RangeGuard {
+        RangeGuard {
+            pushed: self.event().map(tool::push).is_some(),
+            thread: PhantomData,
+        }
+    }
+
+    /// Opens the range until [`end`](Self::end), the next `start` or its drop, on any thread.
+    ///
+    /// ```
+    /// let mut request = gpu_timed::nvtx::Range::new("request");
+    /// request.start();
+    /// std::thread::spawn(move || request.end()).join().unwrap();
+    /// ```
+    pub fn start(&mut self) {
+        self.end();
+        self.started = self.event().map(tool::start);
+    }
+
+    /// Closes what [`start`](Self::start) opened, if anything.
+    ///
+    /// ```
+    /// let mut batch = gpu_timed::nvtx::Range::new("batch");
+    /// batch.start();
+    /// batch.end();
+    /// ```
+    pub fn end(&mut self) {
+        if let Some(id) = self.started.take() {
+            tool::end(id);
+        }
+    }
+
+    fn event(&self) -> Option<Event<'_>> {
+        listening().then(|| {
+            let registered = (self.registered).get_or_init(|| names::register_bounded(&self.text));
+            let message = registered.unwrap_or_else(|| Message::text(&self.text));
+            message.colored(self.color)
+        })
+    }
+}
+
+impl Drop for Range {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Pops the thread's innermost range when dropped. It cannot leave its thread.
+///
+/// ```
+/// use gpu_timed::nvtx::{Range, RangeGuard};
+///
+/// let warm_up: RangeGuard = Range::new("warm-up").push();
+/// drop(warm_up);
+/// ```
+#[derive(Debug)]
+#[must_use = "the range ends when the guard drops"]
+pub struct RangeGuard {
+    /// Decided at the push, so that switching timing on or off in between keeps the stack balanced.
+    pushed: bool,
+    thread: PhantomData<*const ()>,
+}
+
+impl Drop for RangeGuard {
+    fn drop(&mut self) {
+        if self.pushed {
+            tool::pop();
+        }
+    }
+}
+
+/// Marks an instant on the calling thread's timeline.
+///
+/// ```
+/// gpu_timed::nvtx::mark("cache miss");
+/// ```
+pub fn mark(text: &str) {
+    if listening() {
+        // Marks often hold a number, and would use up the registered names.
+        tool::mark(Message::text(&names::c_text(text)).colored(Color::from_name(text)));
+    }
+}
+
+fn listening() -> bool {
+    tool::attached()
+}
