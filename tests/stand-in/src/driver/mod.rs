@@ -1,0 +1,182 @@
+//! The driver's state and rules, shared by the CUDA and HIP entry points.
+
+pub mod capture;
+pub mod clock;
+mod context;
+mod event;
+mod graph;
+mod handles;
+pub mod kernels;
+mod memory;
+mod schedule;
+pub mod status;
+mod stream;
+pub mod thread;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::time::Duration;
+
+pub use handles::Handle;
+use handles::Table;
+pub use schedule::Moment;
+pub use status::{Result, Status};
+
+use crate::{FORBIDDEN, FORBIDDEN_STATUS, install};
+
+pub struct Driver {
+    pub version: Option<i32>,
+    pub stub: bool,
+    phase: Phase,
+    pub clock: clock::Clock,
+    schedule: schedule::Schedule,
+    last_id: u64,
+
+    pub devices: Vec<context::Device>,
+    pub contexts: Table<context::Context>,
+    pub streams: Table<stream::Stream>,
+    pub events: Table<event::Event>,
+    pub modules: Table<kernels::Module>,
+    captures: BTreeMap<u64, capture::Capture>,
+    graphs: Table<graph::Graph>,
+    user_objects: Table<graph::UserObject>,
+    /// User objects of destroyed graphs, to release when the last launch has ended.
+    retiring: Vec<(Moment, Handle)>,
+
+    pub calls: BTreeMap<&'static str, u64>,
+    pub event_limit: usize,
+    pub elapsed_ms: Option<f32>,
+    pub record_cost_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Loaded,
+    Running,
+    ShutDown,
+}
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+pub fn lock() -> MutexGuard<'static, Driver> {
+    static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| Mutex::new(Driver::new()));
+    DRIVER.lock().unwrap()
+}
+
+/// Begins a call of an entry point.
+pub fn enter(entry_point: &'static str) -> MutexGuard<'static, Driver> {
+    thread::ENTRY_POINT.set(entry_point);
+    if FORKED.load(Relaxed) {
+        forbidden("a call in the child of a fork");
+    }
+    if thread::IN_CALLBACK.get() {
+        forbidden("a call from a user object's destructor");
+    }
+    let mut driver = lock();
+    *driver.calls.entry(entry_point).or_default() += 1;
+    driver.advance();
+    driver
+}
+
+/// Blocks until `work` has ended or its context has faulted.
+pub fn wait(context: Handle, work: &[Moment]) -> Result {
+    loop {
+        let mut driver = lock();
+        driver.advance();
+        driver.running()?;
+        driver.healthy(context)?;
+        if work.iter().all(Moment::has_passed) {
+            return Ok(());
+        }
+        drop(driver);
+        std::thread::sleep(Duration::from_micros(50));
+    }
+}
+
+/// Ends the process, since an error code could be ignored.
+pub fn forbidden(what: &str) -> ! {
+    let line = format!("{FORBIDDEN} {}: {what}\n", thread::ENTRY_POINT.get());
+    let _ = std::io::stderr().write_all(line.as_bytes());
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(FORBIDDEN_STATUS) }
+}
+
+impl Driver {
+    fn new() -> Self {
+        let number = |name| {
+            std::env::var(name)
+                .ok()
+                .map(|text| text.parse::<i32>().unwrap())
+        };
+        let reuse = number(install::FRESH_HANDLES).is_none();
+        let devices = 0..number(install::DEVICES).unwrap_or(2);
+        let mut contexts = Table::new("context", 1, reuse);
+        Self {
+            version: number(install::VERSION),
+            stub: number(install::STUB).is_some(),
+            phase: Phase::Loaded,
+            clock: clock::Clock::new(number(install::DRIFT_PPM).unwrap_or(0).into()),
+            schedule: schedule::Schedule::default(),
+            last_id: 0,
+            devices: devices
+                .map(|at| context::Device::new(at as usize, &mut contexts))
+                .collect(),
+            contexts,
+            streams: Table::new("stream", 2, reuse),
+            events: Table::new("event", 3, reuse),
+            modules: Table::new("module", 4, reuse),
+            captures: BTreeMap::new(),
+            graphs: Table::new("graph", 5, reuse),
+            user_objects: Table::new("user object", 6, reuse),
+            retiring: Vec::new(),
+            calls: BTreeMap::new(),
+            event_limit: usize::MAX,
+            elapsed_ms: None,
+            record_cost_ns: 0,
+        }
+    }
+
+    pub fn init(&mut self) -> Result {
+        extern "C" fn shut_down() {
+            if !FORKED.load(Relaxed) {
+                lock().phase = Phase::ShutDown;
+            }
+        }
+        extern "C" fn forked() {
+            FORKED.store(true, Relaxed);
+        }
+        if self.devices.is_empty() {
+            return Err(Status::NoDevice);
+        }
+        if let Phase::Loaded = self.phase {
+            self.phase = Phase::Running;
+            // SAFETY: both are plain functions, which glibc forgets if this library is unloaded.
+            unsafe {
+                libc::atexit(shut_down);
+                libc::pthread_atfork(None, None, Some(forked));
+            }
+        }
+        self.running()
+    }
+
+    pub fn running(&self) -> Result {
+        match self.phase {
+            Phase::Loaded => Err(Status::NotInitialized),
+            Phase::Running => Ok(()),
+            Phase::ShutDown => Err(Status::Deinitialized),
+        }
+    }
+
+    fn advance(&mut self) {
+        self.schedule.advance(&self.clock);
+        self.release_retired();
+    }
+
+    /// Unlike a handle, an id is never given out again.
+    fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}

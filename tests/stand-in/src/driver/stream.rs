@@ -1,0 +1,170 @@
+//! Streams, and the order that they put on work.
+
+use super::clock::now;
+use super::graph::Node;
+use super::schedule::{Piece, Work};
+use super::{Driver, Handle, Moment, Result, Status, forbidden, thread};
+
+const LEGACY: Handle = 1;
+const PER_THREAD: Handle = 2;
+const NON_BLOCKING: u32 = 1;
+
+pub struct Stream {
+    pub context: Handle,
+    pub id: u64,
+    /// False for the legacy and per-thread streams.
+    pub created: bool,
+    blocking: bool,
+    /// The end of all its work so far.
+    tail: Moment,
+    pub(super) capture: Option<u64>,
+}
+
+impl Driver {
+    pub(super) fn add_stream(&mut self, context: Handle, blocking: bool, created: bool) -> Handle {
+        let (id, tail) = (self.new_id(), Moment::past());
+        let stream = self.streams.insert(Stream {
+            context,
+            id,
+            created,
+            blocking,
+            tail,
+            capture: None,
+        });
+        if blocking {
+            self.contexts[context].blocking.push(stream);
+        }
+        stream
+    }
+
+    pub fn create_stream(&mut self, flags: u32) -> Result<Handle> {
+        if flags > NON_BLOCKING {
+            return Err(Status::InvalidValue);
+        }
+        let context = self.usable_context()?;
+        Ok(self.add_stream(context, flags != NON_BLOCKING, true))
+    }
+
+    pub fn destroy_stream(&mut self, handle: Handle) -> Result {
+        if handle <= PER_THREAD {
+            forbidden("a default stream cannot be destroyed");
+        }
+        let stream = self.streams.remove(handle);
+        if stream.blocking {
+            self.contexts[stream.context]
+                .blocking
+                .retain(|&other| other != handle);
+        }
+        self.healthy(stream.context)
+    }
+
+    /// The stream that a caller means: handles 0, 1 and 2 belong to whichever context is current.
+    pub fn stream(&mut self, handle: Handle) -> Result<Handle> {
+        match handle {
+            0 | LEGACY => Ok(self.contexts[self.current()?].legacy),
+            PER_THREAD => {
+                let context = self.current()?;
+                if let Some(&stream) = self.contexts[context].per_thread.get(&thread::id()) {
+                    return Ok(stream);
+                }
+                let stream = self.add_stream(context, true, false);
+                self.contexts[context]
+                    .per_thread
+                    .insert(thread::id(), stream);
+                Ok(stream)
+            }
+            _ => Ok(handle),
+        }
+    }
+
+    /// As [`Self::stream`], for a call that needs a current context and a sound stream.
+    pub fn usable_stream(&mut self, handle: Handle) -> Result<Handle> {
+        let stream = self.stream(handle)?;
+        let context = self.streams[stream].context;
+        self.current()?;
+        self.healthy(context).map(|()| stream)
+    }
+
+    pub(super) fn is_legacy(&self, stream: Handle) -> bool {
+        self.contexts[self.streams[stream].context].legacy == stream
+    }
+
+    /// What new work on `stream` would wait for.
+    fn earlier_work(&self, handle: Handle) -> Vec<Moment> {
+        let stream = &self.streams[handle];
+        let context = &self.contexts[stream.context];
+        let others = match () {
+            () if handle == context.legacy => &context.blocking[..],
+            () if stream.blocking => std::slice::from_ref(&context.legacy),
+            () => &[],
+        };
+        others
+            .iter()
+            .chain([&handle])
+            .map(|&other| self.streams[other].tail.clone())
+            .collect()
+    }
+
+    /// Queues work, or adds it to the graph if the stream is capturing.
+    pub(super) fn submit(&mut self, stream: Handle, work: Work) -> Result {
+        match self.capture_for_work(stream)? {
+            Some(graph) => self.graphs[graph].nodes.push(Node::Work(work)),
+            None => drop(self.enqueue(stream, work, None)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn enqueue(
+        &mut self,
+        stream: Handle,
+        work: Work,
+        also_after: Option<Moment>,
+    ) -> Moment {
+        let mut after = self.earlier_work(stream);
+        after.extend(also_after);
+        let end = Moment::unknown();
+        let fault = self.contexts[self.streams[stream].context].fault.clone();
+        let piece = Piece {
+            work,
+            submitted: now(),
+            after,
+            end: end.clone(),
+            fault,
+        };
+        self.schedule.submit(piece, &self.clock);
+        self.streams[stream].tail = end.clone();
+        end
+    }
+
+    /// The context of a stream and the work that a query or a wait on it is about.
+    pub fn stream_work(&mut self, handle: Handle) -> Result<(Handle, Vec<Moment>)> {
+        let stream = self.usable_stream(handle)?;
+        self.refuse_if_capturing(stream)?;
+        self.potentially_unsafe()?;
+        Ok((self.streams[stream].context, self.earlier_work(stream)))
+    }
+
+    pub fn query_stream(&mut self, handle: Handle) -> Result {
+        let (_, work) = self.stream_work(handle)?;
+        work.iter()
+            .all(Moment::has_passed)
+            .then_some(())
+            .ok_or(Status::NotReady)
+    }
+
+    /// The current context and all its work.
+    pub fn context_work(&mut self) -> Result<(Handle, Vec<Moment>)> {
+        let context = self.usable_context()?;
+        self.invalidate(Status::CaptureUnsupported, |capture| {
+            capture.context == context
+        })?;
+        let streams = self
+            .streams
+            .iter()
+            .filter(|(_, stream)| stream.context == context);
+        Ok((
+            context,
+            streams.map(|(_, stream)| stream.tail.clone()).collect(),
+        ))
+    }
+}

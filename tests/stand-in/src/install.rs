@@ -1,0 +1,139 @@
+//! Puts the driver where a child process finds it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+pub(crate) const VERSION: &str = "STAND_IN_VERSION";
+pub(crate) const DEVICES: &str = "STAND_IN_DEVICES";
+pub(crate) const STUB: &str = "STAND_IN_STUB";
+pub(crate) const DRIFT_PPM: &str = "STAND_IN_DRIFT_PPM";
+pub(crate) const FRESH_HANDLES: &str = "STAND_IN_FRESH_HANDLES";
+
+/// The entry points that came after a version, as `cuDriverGetVersion` or ROCm numbers it.
+const CUDA_ADDITIONS: [(u32, &str); 3] = [
+    (12_000, "cuCtxGetId"),
+    (12_000, "cuStreamGetId"),
+    (12_080, "cuEventElapsedTime_v2"),
+];
+const HIP_ADDITIONS: [(u32, &str); 1] = [(6, "hipStreamGetDevice")];
+
+/// Which driver a child process meets.
+#[derive(Debug, Clone, Default)]
+pub struct Install {
+    rocm: Option<u32>,
+    unloadable: bool,
+    missing: Vec<&'static str>,
+    variables: Vec<(&'static str, OsString)>,
+}
+
+impl Install {
+    /// CUDA 13.0 with two devices. It hands out a freed handle again at once.
+    pub fn cuda() -> Self {
+        Self::default()
+    }
+
+    /// A CUDA driver of `version`, such as 11040, without the entry points that came later.
+    pub fn cuda_version(version: u32) -> Self {
+        Self::cuda().version(version, &CUDA_ADDITIONS)
+    }
+
+    /// The HIP runtime of ROCm `major` with two devices, and no CUDA.
+    pub fn hip(major: u32) -> Self {
+        let rocm = Some(major);
+        Self {
+            rocm,
+            ..Self::default()
+        }
+        .version(major, &HIP_ADDITIONS)
+    }
+
+    fn version(mut self, version: u32, additions: &[(u32, &'static str)]) -> Self {
+        let later = additions.iter().filter(|(since, _)| *since > version);
+        self.missing.extend(later.map(|(_, name)| name));
+        self.variable(VERSION, version)
+    }
+
+    /// Leaves an entry point out.
+    pub fn without(mut self, symbol: &'static str) -> Self {
+        self.missing.push(symbol);
+        self
+    }
+
+    /// Sets the number of devices.
+    pub fn devices(self, count: u32) -> Self {
+        self.variable(DEVICES, count)
+    }
+
+    /// The toolkit's link-time library, whose every call fails.
+    pub fn stub(self) -> Self {
+        self.variable(STUB, 1)
+    }
+
+    /// An empty file, so that loading fails even on a machine that has a real driver.
+    pub fn unloadable(mut self) -> Self {
+        self.unloadable = true;
+        self
+    }
+
+    /// Makes the devices' clock run fast by so many parts per million.
+    pub fn drift_ppm(self, ppm: i32) -> Self {
+        self.variable(DRIFT_PPM, ppm)
+    }
+
+    /// Never hands out a handle twice, so that every use of a dead one is caught.
+    pub fn fresh_handles(self) -> Self {
+        self.variable(FRESH_HANDLES, 1)
+    }
+
+    fn variable(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.variables.push((name, value.to_string().into()));
+        self
+    }
+
+    /// Writes the library into `folder` and returns the variables that a child needs to load it.
+    pub fn write(&self, folder: &Path) -> io::Result<Vec<(&'static str, OsString)>> {
+        let mut library = fs::read(built_library("stand_in")?)?;
+        for symbol in &self.missing {
+            hide(&mut library, symbol)?;
+        }
+        if self.unloadable {
+            library.clear();
+        }
+        let (name, version) = self
+            .rocm
+            .map_or(("libcuda.so", 1), |major| ("libamdhip64.so", major));
+        let file = format!("{name}.{version}");
+        fs::write(folder.join(&file), library)?;
+        // cudarc asks for the short name and gpu-timed for the long one. They must get one driver.
+        std::os::unix::fs::symlink(file, folder.join(name))?;
+
+        let inherited = env::var_os("LD_LIBRARY_PATH");
+        let inherited = inherited.iter().flat_map(env::split_paths);
+        let search = env::join_paths([folder.to_owned()].into_iter().chain(inherited));
+        let mut variables = self.variables.clone();
+        variables.push(("LD_LIBRARY_PATH", search.map_err(io::Error::other)?));
+        Ok(variables)
+    }
+}
+
+/// Where Cargo put the `cdylib` of a dependency of the running test, benchmark or program.
+pub fn built_library(name: &str) -> io::Result<PathBuf> {
+    let (program, file) = (env::current_exe()?, format!("lib{name}.so"));
+    let profile = program
+        .ancestors()
+        .find(|folder| folder.join("deps").is_dir());
+    let missing = || io::Error::other(format!("{} is not in a Cargo build", program.display()));
+    Ok(profile.ok_or_else(missing)?.join("deps").join(file))
+}
+
+/// Misspells a symbol in the library's string tables, so that the loader cannot find it.
+fn hide(library: &mut [u8], symbol: &str) -> io::Result<()> {
+    let name = format!("\0{symbol}\0");
+    let first = library
+        .windows(name.len())
+        .position(|text| text == name.as_bytes());
+    let at = first.ok_or_else(|| io::Error::other(format!("the stand-in has no {symbol}")))?;
+    library[at + 1] = b'_';
+    Ok(())
+}
