@@ -1,1 +1,121 @@
-//! Writes a [`Report`](crate::Report) in each format.
+//! Writes a [`Report`] in each format.
+
+mod caption;
+mod columns;
+mod json;
+mod lanes;
+pub(crate) mod output;
+mod sheet;
+mod table;
+mod text;
+mod trace;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use crate::report::Report;
+use crate::report::tree::Tree;
+pub(crate) use crate::report::units::duration;
+use crate::{Error, ErrorKind};
+pub(crate) use output::{check_output, is_trace, save};
+
+/// A form in which [`Report::write`] can write a report.
+///
+/// ```
+/// use gpu_timed::report::Format;
+///
+/// let mut metrics = Vec::new();
+/// gpu_timed::snapshot().write(Format::Prometheus, &mut metrics)?;
+/// assert!(metrics.starts_with(b"# HELP gpu_timed_"));
+/// # Ok::<(), gpu_timed::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// The table, without colour.
+    Text,
+    /// The report file, which [`Report::read`] reads.
+    Json,
+}
+
+impl Format {
+    const ENDINGS: [(&str, Self); 2] = [(".json", Self::Json), (".txt", Self::Text)];
+
+    fn check_built_in(self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// How the rows are presented.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct View {
+    pub color: bool,
+    /// Small rows are shown too.
+    pub unfolded: bool,
+}
+
+impl Report {
+    /// Writes the report in `format`. `out` needs no buffer of its own.
+    ///
+    /// ```
+    /// use gpu_timed::report::Format;
+    ///
+    /// gpu_timed::snapshot().write(Format::Text, std::io::stdout())?;
+    /// # Ok::<(), gpu_timed::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `out` fails, or `format` needs a feature that is not enabled.
+    pub fn write(&self, format: Format, out: impl Write) -> Result<(), Error> {
+        format.check_built_in()?;
+        buffered(out, |out| write(self, format, View::default(), out))
+    }
+}
+
+fn buffered(
+    out: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Error> {
+    let mut out = BufWriter::new(out);
+    let written = write(&mut out).and_then(|()| out.flush());
+    written.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot write the report: {cause}")))
+}
+
+pub(crate) fn write(
+    report: &Report,
+    format: Format,
+    view: View,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    match format {
+        Format::Text => table::write(report, &Tree::new(report), view, out),
+        Format::Json => json::write(report, out),
+    }
+}
+
+/// Prints the table to standard error.
+pub(crate) fn print_table(report: &Report) {
+    let view = View {
+        color: takes_color(&io::stderr()),
+        ..View::default()
+    };
+    let mut table = b"\n".to_vec();
+    if write(report, Format::Text, view, &mut table).is_ok() {
+        print(&table);
+    }
+}
+
+/// Prints one line to standard error.
+pub(crate) fn warn(text: &str) {
+    print(format!("gpu-timed: {}\n", text::plain(text)).as_bytes());
+}
+
+/// One write, so that ranks which share a terminal do not mix their lines.
+fn print(bytes: &[u8]) {
+    // With standard error closed there is nobody to tell.
+    let _ = io::stderr().write_all(bytes);
+}
+
+pub(crate) fn takes_color(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && anstyle_query::term_supports_ansi_color() && !anstyle_query::no_color()
+}

@@ -1,38 +1,82 @@
 //! Results as plain data: a [`Report`] and its parts. The fields mirror the report file.
 
+pub(crate) mod file;
 mod time;
 pub(crate) mod timeline;
+pub(crate) mod tree;
+pub(crate) mod units;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::export::Format;
 pub use time::Time;
 
 /// Everything that was measured, as of one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
+    pub(crate) format: file::Signature,
+    pub(crate) version: file::Version,
     /// The file name of the executable.
+    #[serde(default)]
     pub program: String,
     /// The machine's host name.
+    #[serde(default)]
     pub host: String,
     /// The process id.
+    #[serde(default)]
     pub pid: u32,
     /// This process's rank in a distributed job.
     pub rank: Option<u32>,
     /// Time since the first timed call or the last reset.
+    #[serde(default)]
     pub wall_ns: u64,
     /// Host time that timing itself took, summed over all threads.
+    #[serde(default)]
     pub timer_cost_ns: u64,
     /// The devices that the rows name, and the host if any row is on its clock.
+    #[serde(default)]
     pub devices: Vec<Device>,
     /// One row per call path, device and stream source. A caller comes before its callees.
     pub rows: Vec<Row>,
     /// What a reader must know to trust the rows.
+    #[serde(default)]
     pub notes: Vec<Note>,
     /// The annotated functions that were never called.
+    #[serde(default)]
     pub never_called: Vec<String>,
+    /// The processes that a merged report was made from, by rank. Empty for a single process.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<Rank>,
+    /// In a filtered or flattened report, each clock's time in the complete one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) excerpt_of: Vec<(Clock, u64)>,
+}
+
+/// One process of a merged report.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rank {
+    /// Its rank, or its process id if it had none.
+    pub rank: u32,
+    /// The machine that it ran on.
+    pub host: String,
+    /// Its wall time.
+    pub wall_ns: u64,
+    /// The time of its outermost calls on its busiest device, if any was timed.
+    pub device_ns: Option<u64>,
+    /// The time of its outermost calls on the host clock, if any was timed.
+    pub host_ns: Option<u64>,
+}
+
+/// A device or the host. Times on different clocks are never added or compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Clock {
+    pub backend: Backend,
+    pub device: Option<u32>,
 }
 
 /// A clock that rows were timed on.
@@ -44,6 +88,7 @@ pub struct Device {
     /// Its ordinal within the backend; `None` for the host.
     pub device: Option<u32>,
     /// The model, as the driver names it.
+    #[serde(default)]
     pub name: String,
     /// The driver's version.
     pub driver: Option<String>,
@@ -58,12 +103,15 @@ pub struct Row {
     /// The names from the outermost caller to this function, each with its ` [label]`.
     pub path: Vec<String>,
     /// A fingerprint of each function in `path`, which tells apart functions of the same name.
+    #[serde(default)]
     pub(crate) sites: Vec<u32>,
     /// The function's full Rust path.
     pub function: String,
     /// The source file of the annotation.
+    #[serde(default)]
     pub file: String,
     /// The line of the annotation.
+    #[serde(default)]
     pub line: u32,
     /// The value of the `label` option.
     pub label: Option<String>,
@@ -74,17 +122,20 @@ pub struct Row {
     /// How the stream was found.
     pub stream_source: StreamSource,
     /// The function is `async`: its time includes other tasks' work on the stream.
-    #[serde(rename = "async")]
+    #[serde(default, rename = "async")]
     pub is_async: bool,
     /// The function moves data between devices.
+    #[serde(default)]
     pub transfer: bool,
     /// Always `timed` plus the sum of `untimed`.
     pub calls: u64,
     /// The calls that have a time.
     pub timed: u64,
     /// The other calls, by reason. No count is zero.
+    #[serde(default)]
     pub untimed: BTreeMap<Reason, u64>,
     /// Calls made while the function was already running. They are not in `calls`.
+    #[serde(default)]
     pub recursive_calls: u64,
     /// Time on the backend's clock; `None` if no call was timed.
     pub time: Option<Time>,
@@ -93,6 +144,7 @@ pub struct Row {
     /// The share of timed calls at whose return the stream had run dry, where a backend can tell.
     pub host_bound: Option<f64>,
     /// The calls are as short as an empty pair of events, so they get no rate.
+    #[serde(default)]
     pub at_floor: bool,
     /// The sum of the `bytes` option over the calls in `time.total_ns`.
     pub bytes: Option<f64>,
@@ -100,6 +152,9 @@ pub struct Row {
     pub flops: Option<f64>,
     /// The sum of the `items` option over the same calls.
     pub items: Option<f64>,
+    /// In a merged report, `time.total_ns` of each rank that has a time in this row.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rank_totals_ns: BTreeMap<u32, u64>,
 }
 
 /// The kind of clock behind a stream.
@@ -175,6 +230,41 @@ pub struct Note {
     pub text: String,
 }
 
+impl Row {
+    pub(crate) fn clock(&self) -> Clock {
+        Clock {
+            backend: self.backend,
+            device: self.device,
+        }
+    }
+
+    pub(crate) fn total_ns(&self) -> Option<u64> {
+        self.time.as_ref().map(|time| time.total_ns)
+    }
+}
+
+impl Device {
+    pub(crate) fn clock(&self) -> Clock {
+        Clock {
+            backend: self.backend,
+            device: self.device,
+        }
+    }
+}
+
+impl Clock {
+    pub(crate) fn is_host(self) -> bool {
+        self.backend == Backend::Host
+    }
+}
+
+impl fmt::Display for Clock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.backend.as_str())?;
+        self.device.map_or(Ok(()), |device| write!(f, ":{device}"))
+    }
+}
+
 impl Backend {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
@@ -187,7 +277,32 @@ impl Backend {
     }
 }
 
+impl Reason {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Sampling => "sampling",
+            Self::Capture => "capture",
+            Self::Backlog => "backlog",
+            Self::Pending => "pending",
+            Self::Error => "error",
+            Self::Invalid => "invalid",
+            Self::Unsupported => "unsupported",
+        }
+    }
+}
+
 impl StreamSource {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Option => "option",
+            Self::Argument => "argument",
+            Self::Current => "current",
+            Self::Buffer => "buffer",
+            Self::Assumed => "assumed",
+            Self::None => "none",
+        }
+    }
+
     pub(crate) fn is_guess(self) -> bool {
         matches!(self, Self::Buffer | Self::Assumed)
     }

@@ -12,43 +12,67 @@ pub struct Time {
     /// All calls together.
     pub total_ns: u64,
     /// `total_ns` less the callees on the same stream.
+    #[serde(default)]
     pub self_ns: u64,
     /// The first timed call.
+    #[serde(default)]
     pub first_ns: u64,
     /// The mean.
+    #[serde(default)]
     pub mean_ns: u64,
     /// The population standard deviation.
+    #[serde(default)]
     pub stddev_ns: u64,
     /// The shortest call.
+    #[serde(default)]
     pub min_ns: u64,
     /// The median, within 1%.
+    #[serde(default)]
     pub p50_ns: u64,
     /// The 90th percentile, within 1%.
+    #[serde(default)]
     pub p90_ns: u64,
     /// The 99th percentile, within 1%.
+    #[serde(default)]
     pub p99_ns: u64,
     /// The longest call.
+    #[serde(default)]
     pub max_ns: u64,
     /// The totals are scaled up from the calls that were timed.
+    #[serde(default)]
     pub estimated: bool,
     /// `(nanoseconds, weight)` of every call but the first, ascending, one pair per occupied
     /// bucket. A sampled call weighs the inverse of its chance. Empty after a single call.
+    #[serde(default)]
     pub(crate) histogram: Vec<(u64, u64)>,
 }
 
 impl Time {
     /// Derives the percentiles from the histogram and the extremes.
     pub(crate) fn set_percentiles(&mut self) {
-        let weight: u128 = self.histogram.iter().map(|&(_, n)| u128::from(n)).sum();
-        [self.p50_ns, self.p90_ns, self.p99_ns] = [50, 90, 99].map(|percent| {
-            let rank = (weight * percent).div_ceil(100);
-            let mut seen = 0;
-            let bucket = self.histogram.iter().find(|&&(_, n)| {
-                seen += u128::from(n);
-                seen >= rank
-            });
-            let ns = bucket.map_or(self.first_ns, |&(ns, _)| ns);
-            ns.max(self.min_ns).min(self.max_ns)
+        [self.p50_ns, self.p90_ns, self.p99_ns] =
+            [500, 900, 990].map(|permille| self.quantile(permille));
+    }
+
+    /// The time that `permille` thousandths of the calls do not exceed.
+    pub(crate) fn quantile(&self, permille: u32) -> u64 {
+        let rank = (self.weight() * u128::from(permille)).div_ceil(1000);
+        let mut seen = 0;
+        let bucket = self.histogram.iter().find(|&&(_, n)| {
+            seen += u128::from(n);
+            seen >= rank
         });
+        let ns = bucket.map_or(self.first_ns, |&(ns, _)| ns);
+        ns.max(self.min_ns).min(self.max_ns)
+    }
+
+    /// How many calls the histogram stands for.
+    pub(crate) fn weight(&self) -> u128 {
+        self.histogram.iter().map(|&(_, n)| u128::from(n)).sum()
+    }
+
+    /// False for a file that gave only the total, whose other fields then read as zero.
+    pub(crate) fn has_statistics(&self) -> bool {
+        self.total_ns == 0 || self.first_ns > 0 || self.max_ns > 0
     }
 }

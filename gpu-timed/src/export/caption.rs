@@ -1,0 +1,122 @@
+//! The words above and below the rows, the same in every format that people read.
+
+use std::collections::BTreeMap;
+
+use super::sheet::clocks;
+use super::text::plain;
+use crate::report::tree::Tree;
+use crate::report::{Report, Row, units};
+
+pub(super) const NO_ROWS: &str = "No timed call was made.";
+
+/// The program, its devices and its wall time.
+pub(super) fn heading(report: &Report) -> Vec<String> {
+    let mut parts = vec![report.program.clone()];
+    parts.extend(report.rank.map(|rank| format!("rank {rank}")));
+    if !report.ranks.is_empty() {
+        parts.push(units::counted(report.ranks.len() as u64, "rank"));
+    }
+    let clocks = clocks(report);
+    let mut by_model = BTreeMap::<_, Vec<_>>::new();
+    for &clock in clocks.iter().filter(|clock| !clock.is_host()) {
+        let device = report.devices.iter().find(|device| device.clock() == clock);
+        let model = device.map_or("", |device| &device.name);
+        by_model
+            .entry((clock.backend, model))
+            .or_default()
+            .push(clock);
+    }
+    for ((_, model), clocks) in &by_model {
+        let others = clocks[1..].iter().filter_map(|clock| clock.device);
+        let others: String = others.map(|device| format!(",{device}")).collect();
+        parts.push(format!("{}{others} {model}", clocks[0]).trim_end().into());
+    }
+    if by_model.is_empty() && !clocks.is_empty() {
+        parts.push("host clock".into());
+    }
+    if report.wall_ns > 0 {
+        parts.push(format!("wall {}", units::duration(report.wall_ns)));
+    }
+    let ranks_wall: f64 = report.ranks.iter().map(|rank| rank.wall_ns as f64).sum();
+    let wall = ranks_wall.max(report.wall_ns as f64);
+    if report.timer_cost_ns > 0 && wall > 0.0 {
+        let share = units::percent(report.timer_cost_ns as f64 / wall);
+        parts.push(format!(
+            "timer cost {} ({share})",
+            units::duration(report.timer_cost_ns)
+        ));
+    }
+    parts
+        .iter()
+        .filter(|part| !part.is_empty())
+        .map(|part| plain(part))
+        .collect()
+}
+
+/// Compute and transfer time of each clock, if there is any transfer.
+pub(super) fn totals(report: &Report, tree: &Tree) -> Vec<String> {
+    if !report.excerpt_of.is_empty() || !report.rows.iter().any(|row| row.transfer) {
+        return Vec::new();
+    }
+    let mark = if report.rows.iter().any(is_estimated) {
+        "~"
+    } else {
+        ""
+    };
+    let sums = tree.compute_and_transfer().into_iter();
+    sums.filter(|&(clock, [_, transfer])| !clock.is_host() || transfer > 0)
+        .map(|(clock, sums)| {
+            let [compute, transfer] = sums.map(|ns| match ns {
+                0 => "none".into(),
+                _ => format!("{mark}{}", units::duration(ns)),
+            });
+            format!("{clock}  compute {compute}, transfer {transfer}")
+        })
+        .collect()
+}
+
+/// The meaning of each mark that the rows use.
+pub(super) fn legend(report: &Report) -> Vec<&'static str> {
+    let any = |applies: fn(&Row) -> bool| report.rows.iter().any(applies);
+    let (host, device) = (
+        any(|row| row.clock().is_host()),
+        any(|row| !row.clock().is_host()),
+    );
+    let entries = [
+        (any(is_estimated), "~ estimated from samples"),
+        (
+            any(|row| row.stream_source.is_guess()),
+            "? the stream is a guess",
+        ),
+        (
+            any(|row| row.is_async),
+            "* async: first poll to completion, so other tasks' work is included",
+        ),
+        (any(|row| row.transfer), "⇄ transfer"),
+        (
+            host && device,
+            "on host: the CPU's clock, not device time. A share is of its own clock",
+        ),
+        (
+            host && !device,
+            "All times are on the CPU's clock; none is device time.",
+        ),
+        (
+            report.ranks.len() > 1,
+            "Calls and totals add up all ranks. slowest: that rank and its distance from the median",
+        ),
+    ];
+    entries
+        .into_iter()
+        .filter(|&(applies, _)| applies)
+        .map(|(_, text)| text)
+        .collect()
+}
+
+pub(super) fn notes(report: &Report) -> Vec<String> {
+    report.notes.iter().map(|note| plain(&note.text)).collect()
+}
+
+fn is_estimated(row: &Row) -> bool {
+    row.time.as_ref().is_some_and(|time| time.estimated)
+}

@@ -1,0 +1,284 @@
+//! What the table says, line by line, before it is laid out for a terminal or as Markdown.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::columns::Column;
+use super::text::plain;
+use crate::report::tree::{Node, ROOT, Tree, add};
+use crate::report::{Clock, Reason, Report, Row, units};
+
+/// This many of the largest call paths are shown however small they are.
+const ALWAYS_SHOWN: usize = 40;
+/// Beyond those, a call path with a smaller share is folded.
+const SMALL_SHARE: f64 = 0.01;
+/// Callees below this depth are indented no further, and carry their depth instead.
+const DEEPEST_INDENT: usize = 6;
+
+pub(super) struct Sheet {
+    /// The columns that are not empty.
+    pub columns: Vec<Column>,
+    pub lines: Vec<Line>,
+}
+
+#[derive(Default)]
+pub(super) struct Line {
+    pub kind: Kind,
+    /// The tree's lines, up to the name.
+    pub indent: String,
+    /// The tree's lines for anything that continues this line.
+    pub below: String,
+    pub name: String,
+    /// The marks after the name, which shortening it must not remove.
+    pub marks: String,
+    cells: [String; Column::ALL.len()],
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Kind {
+    #[default]
+    Row,
+    /// Stands in for rows that are folded or missing.
+    Filler,
+    /// A sentence about the line above, with no cells.
+    Remark,
+}
+
+impl Line {
+    pub fn cell(&self, column: Column) -> &str {
+        &self.cells[column as usize]
+    }
+}
+
+impl Sheet {
+    pub fn new(report: &Report, tree: &Tree, fold: bool) -> Self {
+        let shown = if fold {
+            largest(tree)
+        } else {
+            vec![true; tree.nodes.len()]
+        };
+        let mut builder = Builder {
+            tree,
+            shown,
+            lines: Vec::new(),
+        };
+        builder.callees(ROOT, "", 0);
+        let lines = builder.lines;
+        let has_text = |&column: &Column| match column {
+            Column::Clock => clocks(report).len() > 1,
+            _ => lines.iter().any(|line| !line.cell(column).is_empty()),
+        };
+        Self {
+            columns: Column::ALL.into_iter().filter(has_text).collect(),
+            lines,
+        }
+    }
+}
+
+pub(super) fn clocks(report: &Report) -> BTreeSet<Clock> {
+    report.rows.iter().map(Row::clock).collect()
+}
+
+/// Which nodes escape folding. No caller has a smaller extent than its callee, so they form a tree.
+fn largest(tree: &Tree) -> Vec<bool> {
+    let share = |node: &Node| {
+        let shares = node
+            .extent
+            .iter()
+            .filter_map(|(&clock, &ns)| tree.share(clock, ns));
+        shares.fold(0.0, f64::max)
+    };
+    let shares: Vec<_> = tree.nodes.iter().map(share).collect();
+    let mut ranking: Vec<_> = (1..shares.len()).collect();
+    ranking.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
+    let mut shown = vec![false; shares.len()];
+    for (place, id) in ranking.into_iter().enumerate() {
+        shown[id] = place < ALWAYS_SHOWN || shares[id] >= SMALL_SHARE;
+    }
+    shown
+}
+
+struct Builder<'a> {
+    tree: &'a Tree<'a>,
+    shown: Vec<bool>,
+    lines: Vec<Line>,
+}
+
+impl Builder<'_> {
+    fn callees(&mut self, parent: usize, stem: &str, depth: usize) {
+        let nodes = &self.tree.nodes;
+        let (mut shown, mut folded): (Vec<usize>, Vec<usize>) = nodes[parent]
+            .children
+            .iter()
+            .partition(|&&id| self.shown[id]);
+        if matches!(folded[..], [only] if nodes[only].children.is_empty()) {
+            (shown, folded) = (nodes[parent].children.clone(), Vec::new());
+        }
+        let indents = |is_last: bool| match (depth, is_last) {
+            (0, _) => (String::new(), String::new()),
+            (1..=DEEPEST_INDENT, true) => (format!("{stem}└─ "), format!("{stem}   ")),
+            (1..=DEEPEST_INDENT, false) => (format!("{stem}├─ "), format!("{stem}│  ")),
+            _ => (format!("{stem}{}› ", depth + 1), stem.to_owned()),
+        };
+        for (position, &id) in shown.iter().enumerate() {
+            let (branch, stem) = indents(position + 1 == shown.len() && folded.is_empty());
+            let continues = !nodes[id].children.is_empty() && depth < DEEPEST_INDENT;
+            let below = format!("{stem}{}", if continues { "│  " } else { "   " });
+            self.node(&nodes[id], branch, &below);
+            self.callees(id, &stem, depth + 1);
+        }
+        if !folded.is_empty() {
+            let (branch, stem) = indents(true);
+            self.fold(&folded, branch, &format!("{stem}   "));
+        }
+    }
+
+    fn node(&mut self, node: &Node, branch: String, below: &str) {
+        let mut line = Line {
+            indent: branch,
+            name: plain(node.name),
+            ..Line::default()
+        };
+        if node.rows.is_empty() {
+            return self.lines.push(Line {
+                kind: Kind::Filler,
+                ..line
+            });
+        }
+        for (position, rows) in node.rows.chunk_by(|a, b| are_one_call(a, b)).enumerate() {
+            let row = rows[0];
+            if position > 0 {
+                let same_clock = node
+                    .rows
+                    .iter()
+                    .filter(|it| it.clock() == row.clock())
+                    .count();
+                line.indent = below.into();
+                line.name = match same_clock {
+                    1 => "(also)".into(),
+                    _ => format!("(also, by {})", row.stream_source.as_str()),
+                };
+            }
+            line.below = below.into();
+            line.marks = marks(row);
+            line.cells = Column::ALL.map(|column| {
+                column
+                    .cell(self.tree, row, &node.rows)
+                    .map(|cell| cell.text)
+                    .unwrap_or_default()
+            });
+            self.lines.push(std::mem::take(&mut line));
+            self.remark(below, device_gap(rows));
+            self.remark(below, untimed(rows.iter().copied()));
+            self.remark(below, recursion(row));
+        }
+    }
+
+    fn fold(&mut self, ids: &[usize], branch: String, below: &str) {
+        let tree = self.tree;
+        let rows = ids
+            .iter()
+            .flat_map(|&id| tree.walk(id))
+            .flat_map(|node| &node.rows);
+        let rows: Vec<&Row> = rows.copied().collect();
+        let name = format!("… {}", units::counted(rows.len() as u64, "smaller row"));
+        let mut line = Line {
+            kind: Kind::Filler,
+            indent: branch,
+            name,
+            ..Line::default()
+        };
+        let mut extent = BTreeMap::new();
+        for (&clock, &ns) in ids.iter().flat_map(|&id| &tree.nodes[id].extent) {
+            add(&mut extent, clock, ns);
+        }
+        let busiest = extent
+            .into_iter()
+            .max_by_key(|&(clock, ns)| (!clock.is_host(), ns));
+        if let Some((clock, ns)) = busiest {
+            let estimated = rows
+                .iter()
+                .flat_map(|row| &row.time)
+                .any(|time| time.estimated);
+            let mark = if estimated { "~" } else { "" };
+            line.cells[Column::Clock as usize] = clock.to_string();
+            line.cells[Column::Total as usize] = format!("{mark}{}", units::duration(ns));
+            line.cells[Column::Share as usize] = tree
+                .share(clock, ns)
+                .map(units::percent)
+                .unwrap_or_default();
+        }
+        self.lines.push(line);
+        self.remark(below, untimed(rows));
+    }
+
+    fn remark(&mut self, indent: &str, text: Option<String>) {
+        let line = |name| Line {
+            kind: Kind::Remark,
+            indent: indent.into(),
+            name,
+            ..Line::default()
+        };
+        self.lines.extend(text.map(line));
+    }
+}
+
+/// Whether two rows of a call path are the same calls, seen on two devices.
+fn are_one_call(a: &Row, b: &Row) -> bool {
+    let on_a_device = |row: &Row| !row.clock().is_host() && row.time.is_some();
+    (a.stream_source, a.calls) == (b.stream_source, b.calls) && on_a_device(a) && on_a_device(b)
+}
+
+pub(super) fn marks(row: &Row) -> String {
+    let marks = [
+        (row.stream_source.is_guess(), " ?"),
+        (row.is_async, " *"),
+        (row.transfer, " ⇄"),
+    ];
+    marks
+        .into_iter()
+        .filter(|&(applies, _)| applies)
+        .map(|(_, mark)| mark)
+        .collect()
+}
+
+fn device_gap(rows: &[&Row]) -> Option<String> {
+    let [slowest, .., fastest] = rows else {
+        return None;
+    };
+    let gap = slowest.total_ns()? - fastest.total_ns()?;
+    Some(format!(
+        "slowest of {} devices; the fastest, {}, took {} ({}) less",
+        rows.len(),
+        fastest.clock(),
+        units::duration(gap),
+        units::percent(gap as f64 / slowest.total_ns()?.max(1) as f64),
+    ))
+}
+
+/// Sampling alone needs no sentence: the `timed` column and the `~` say it.
+pub(super) fn untimed<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<String> {
+    let mut counts = BTreeMap::new();
+    for (&reason, &count) in rows.into_iter().flat_map(|row| &row.untimed) {
+        add(&mut counts, reason, count);
+    }
+    if counts.keys().all(|&reason| reason == Reason::Sampling) {
+        return None;
+    }
+    let part = |(&reason, &count): (&Reason, _)| {
+        let caveat = if reason == Reason::Capture {
+            " (graph replays are not in this row)"
+        } else {
+            ""
+        };
+        format!("{} {}{caveat}", units::count(count), reason.as_str())
+    };
+    Some(format!(
+        "not timed: {}",
+        counts.iter().map(part).collect::<Vec<_>>().join(", ")
+    ))
+}
+
+pub(super) fn recursion(row: &Row) -> Option<String> {
+    let calls = row.recursive_calls;
+    (calls > 0).then(|| format!("includes {}", units::counted(calls, "recursive call")))
+}

@@ -1,0 +1,203 @@
+//! Writes the timeline in Chrome's trace event format, which Perfetto opens.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::lanes::Track;
+use super::text::plain;
+use crate::report::Report;
+use crate::report::timeline::{Call, Slice, Timeline};
+
+/// The trace's two "processes", which group its tracks.
+const HOST: u32 = 1;
+const DEVICES: u32 = 2;
+
+/// Where a slice was drawn, for the arrows that start or end there.
+#[derive(Clone, Copy)]
+struct Anchor {
+    pid: u32,
+    tid: usize,
+    start_ns: u64,
+}
+
+pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -> io::Result<()> {
+    let about = json!({
+        "program": plain(&report.program),
+        "host": plain(&report.host),
+        "rank": report.rank,
+        "dropped_calls": timeline.dropped,
+    });
+    write!(
+        out,
+        r#"{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":["#
+    )?;
+    let mut trace = Trace {
+        out,
+        events: 0,
+        next_tid: DEVICES as usize + 1,
+    };
+    let rank = report
+        .rank
+        .map(|rank| format!(" rank {rank}"))
+        .unwrap_or_default();
+    for (pid, side) in [(HOST, "host"), (DEVICES, "devices")] {
+        trace.name(
+            "process_name",
+            pid,
+            0,
+            &format!("{}{rank}: {side}", report.program),
+        )?;
+    }
+
+    let mut threads = BTreeMap::<_, BTreeMap<_, _>>::new();
+    let mut streams = BTreeMap::<_, Vec<_>>::new();
+    for call in &timeline.calls {
+        threads
+            .entry(call.thread)
+            .or_default()
+            .insert(call.id, (call, call.host));
+        if let Some((stream, slice)) = call.device {
+            streams.entry(stream).or_default().push((call, slice));
+        }
+    }
+    let mut on_host = BTreeMap::new();
+    for (thread, calls) in threads {
+        let name = timeline
+            .threads
+            .get(&thread)
+            .map_or("thread", String::as_str);
+        on_host.extend(trace.track(HOST, name, calls.into_values().collect())?);
+    }
+    let mut on_device = BTreeMap::<_, Vec<_>>::new();
+    for (stream, mut calls) in streams {
+        // The two clocks are matched to some microseconds, but no work starts before its call.
+        for (call, slice) in &mut calls {
+            slice.start_ns = slice.start_ns.max(on_host[&call.id].start_ns + 1);
+        }
+        let name = timeline
+            .streams
+            .get(&stream)
+            .map_or("stream", String::as_str);
+        for (id, anchor) in trace.track(DEVICES, name, calls)? {
+            trace.arrow("launch", on_host[&id], anchor)?;
+            on_device.entry(id).or_default().push(anchor);
+        }
+    }
+
+    let anchors = |id| match on_device.get(&id) {
+        Some(anchors) => anchors.as_slice(),
+        None => on_host
+            .get(&id)
+            .map(std::slice::from_ref)
+            .unwrap_or_default(),
+    };
+    for &(input, op) in &timeline.arrows {
+        for &from in anchors(input) {
+            // Perfetto drops an arrow that points back in time.
+            let mut later = anchors(op).iter().filter(|to| to.start_ns >= from.start_ns);
+            later.try_for_each(|&to| trace.arrow("after", from, to))?;
+        }
+    }
+    writeln!(trace.out, "\n]}}")
+}
+
+struct Trace<'a> {
+    out: &'a mut dyn Write,
+    events: u64,
+    /// Starts above the process ids, since Perfetto takes an equal id for the main thread.
+    next_tid: usize,
+}
+
+impl Trace<'_> {
+    /// Draws the slices of one thread or stream, and says where each call went.
+    fn track(
+        &mut self,
+        pid: u32,
+        name: &str,
+        mut calls: Vec<(&Call, Slice)>,
+    ) -> io::Result<Vec<(u64, Anchor)>> {
+        // The calls of one graph replay share their moment on the host.
+        calls.sort_by_key(|(call, slice)| {
+            let replayed =
+                (call.host.length_ns == 0).then_some((slice.start_ns, Reverse(slice.length_ns)));
+            (call.host.start_ns, replayed, call.id)
+        });
+        let mut track = Track::default();
+        let mut anchors = Vec::with_capacity(calls.len());
+        for (call, measured) in calls {
+            let (lane, slice) = track.place(measured, call.host);
+            let anchor = Anchor {
+                pid,
+                tid: self.next_tid + lane,
+                start_ns: slice.start_ns,
+            };
+            let fields = format!(
+                r#""dur":{},"name":{},"args":{{"call":{},"measured_ns":{}}}"#,
+                Micros(slice.length_ns),
+                json!(plain(&call.name)),
+                call.id,
+                measured.length_ns,
+            );
+            self.event("X", anchor, &fields)?;
+            anchors.push((call.id, anchor));
+        }
+        for lane in 0..track.lanes() {
+            let suffix = if lane > 0 {
+                format!(" (overlapping {lane})")
+            } else {
+                String::new()
+            };
+            let tid = self.next_tid + lane;
+            self.name("thread_name", pid, tid, &format!("{name}{suffix}"))?;
+        }
+        self.next_tid += track.lanes();
+        Ok(anchors)
+    }
+
+    fn arrow(&mut self, kind: &str, from: Anchor, to: Anchor) -> io::Result<()> {
+        let fields = format!(
+            r#""name":"{kind}","cat":"{kind}","id":{},"bp":"e""#,
+            self.events
+        );
+        self.event("s", from, &fields)?;
+        self.event("f", to, &fields)
+    }
+
+    fn name(&mut self, kind: &str, pid: u32, tid: usize, name: &str) -> io::Result<()> {
+        let fields = format!(
+            r#""name":"{kind}","args":{{"name":{}}}"#,
+            json!(plain(name))
+        );
+        self.event(
+            "M",
+            Anchor {
+                pid,
+                tid,
+                start_ns: 0,
+            },
+            &fields,
+        )
+    }
+
+    fn event(&mut self, phase: &str, at: Anchor, fields: &str) -> io::Result<()> {
+        let comma = if self.events > 0 { "," } else { "" };
+        self.events += 1;
+        let (pid, tid, ts) = (at.pid, at.tid, Micros(at.start_ns));
+        write!(
+            self.out,
+            "{comma}\n{{\"ph\":\"{phase}\",\"pid\":{pid},\"tid\":{tid},\"ts\":{ts},{fields}}}"
+        )
+    }
+}
+
+/// Nanoseconds, written as the format's microseconds with no rounding.
+struct Micros(u64);
+
+impl std::fmt::Display for Micros {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+    }
+}
