@@ -2,19 +2,26 @@
 
 mod caption;
 mod columns;
+mod csv;
+pub(crate) mod diff;
+#[cfg(feature = "html")]
+mod html;
 mod json;
 mod lanes;
+mod markdown;
 pub(crate) mod output;
+mod prometheus;
 mod sheet;
 mod table;
 mod text;
 mod trace;
 
+use std::cmp::Reverse;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use crate::report::Report;
 use crate::report::tree::Tree;
 pub(crate) use crate::report::units::duration;
+use crate::report::{Report, Row};
 use crate::{Error, ErrorKind};
 pub(crate) use output::{check_output, is_trace, save};
 
@@ -35,12 +42,32 @@ pub enum Format {
     Text,
     /// The report file, which [`Report::read`] reads.
     Json,
+    /// A line for each row, in nanoseconds.
+    Csv,
+    /// The table, for a pull request.
+    Markdown,
+    /// Prometheus's text format.
+    Prometheus,
+    /// One self-contained page. Needs the `html` feature.
+    Html,
 }
 
 impl Format {
-    const ENDINGS: [(&str, Self); 2] = [(".json", Self::Json), (".txt", Self::Text)];
+    const ENDINGS: [(&str, Self); 6] = [
+        (".json", Self::Json),
+        (".csv", Self::Csv),
+        (".md", Self::Markdown),
+        (".txt", Self::Text),
+        (".html", Self::Html),
+        (".prom", Self::Prometheus),
+    ];
 
     fn check_built_in(self) -> Result<(), Error> {
+        if self == Self::Html && !cfg!(feature = "html") {
+            let cause =
+                "HTML needs gpu-timed's `html` feature, or `gpu-timed show FILE.json -o FILE.html`";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
         Ok(())
     }
 }
@@ -51,6 +78,8 @@ pub(crate) struct View {
     pub color: bool,
     /// Small rows are shown too.
     pub unfolded: bool,
+    /// The order of siblings, if not by total.
+    pub sort: Option<fn(&Row) -> u64>,
 }
 
 impl Report {
@@ -87,8 +116,22 @@ pub(crate) fn write(
     view: View,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let tree = || {
+        let mut tree = Tree::new(report);
+        if let Some(key) = view.sort {
+            tree.sort_by_key(|node| Reverse(node.rows.first().map(|row| key(row))));
+        }
+        tree
+    };
     match format {
-        Format::Text => table::write(report, &Tree::new(report), view, out),
+        Format::Text => table::write(report, &tree(), view, out),
+        Format::Markdown => markdown::write(report, &tree(), view, out),
+        Format::Csv => csv::write(report, &tree(), out),
+        Format::Prometheus => prometheus::write(report, out),
+        #[cfg(feature = "html")]
+        Format::Html => html::write(report, &tree(), out),
+        #[cfg(not(feature = "html"))]
+        Format::Html => Err(io::ErrorKind::Unsupported.into()),
         Format::Json => json::write(report, out),
     }
 }

@@ -184,7 +184,11 @@ impl Layout {
             Kind::Row => Style::Normal,
             Kind::Filler => Style::Dim,
             Kind::Remark => {
-                return painter.paragraph(Style::Dim, [&line.indent; 2].map(|it| &**it), &line.name);
+                return painter.paragraph(
+                    Style::Dim,
+                    [&line.indent; 2].map(|it| &**it),
+                    &line.name,
+                );
             }
         };
         let room = self.names.saturating_sub(line.indent.width());

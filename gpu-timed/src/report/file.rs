@@ -1,6 +1,16 @@
 //! Reads the report file.
 
+use std::io::Read;
+
+use rustc_hash::FxHashMap;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+
+use super::{Report, Row};
+use crate::{Error, ErrorKind};
+
+const MAX_MIB: u64 = 256;
+const MAX_PATH_DEPTH: usize = 128;
 
 /// The value of the file's `format` field.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -17,5 +27,164 @@ pub(crate) struct Version(u64);
 impl Default for Version {
     fn default() -> Self {
         Self(1)
+    }
+}
+
+impl Report {
+    /// Reads a report that was written as [`Format::Json`](super::Format::Json), in UTF-8 or in
+    /// UTF-16 with a byte order mark. Fields that this version does not know are ignored.
+    ///
+    /// ```
+    /// use gpu_timed::report::{Format, Report};
+    ///
+    /// let report = gpu_timed::snapshot();
+    /// let mut file = Vec::new();
+    /// report.write(Format::Json, &mut file)?;
+    /// assert_eq!(Report::read(file.as_slice())?, report);
+    /// # Ok::<(), gpu_timed::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `input` fails, is not a whole and consistent version 1 report, is over 256 MiB, or has a
+    /// call path of more than 128 names.
+    pub fn read(input: impl Read) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        let read = input.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes);
+        Self::check_size(
+            read.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))? as u64,
+        )?;
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        let mut report = match serde_json::from_str::<Self>(&text) {
+            // The cut can fall inside a character.
+            Err(cause) if cause.is_eof() => return Err(refusal(diagnose(&text, &cause))),
+            _ if malformed => {
+                let encoding = encoding.name();
+                return Err(refusal(format!(
+                    "it is not {encoding} text; save it as UTF-8"
+                )));
+            }
+            parsed => parsed.map_err(|cause| refusal(diagnose(&text, &cause)))?,
+        };
+        if report.version != Version::default() {
+            return Err(refusal(other_version(report.version)));
+        }
+        for (index, row) in report.rows.iter().enumerate() {
+            check(row).map_err(|cause| refusal(format!("row {} {cause}", index + 1)))?;
+        }
+        if !report.ranks.is_sorted_by(|a, b| a.rank < b.rank) {
+            return Err(refusal("its ranks are repeated or out of order".into()));
+        }
+        derive_sites(&mut report.rows);
+        Ok(report)
+    }
+
+    pub(crate) fn check_size(bytes: u64) -> Result<(), Error> {
+        match bytes > MAX_MIB << 20 {
+            true => Err(refusal(format!(
+                "it is larger than the limit of {MAX_MIB} MiB"
+            ))),
+            false => Ok(()),
+        }
+    }
+}
+
+fn refusal(cause: String) -> Error {
+    Error::new(ErrorKind::Format, cause)
+}
+
+fn other_version(Version(version): Version) -> String {
+    let remedy = if version > 1 {
+        "; upgrade gpu-timed"
+    } else {
+        ""
+    };
+    format!("it is a version {version} report, and this gpu-timed reads version 1{remedy}")
+}
+
+/// Says what a file that did not parse is, which helps more than where parsing stopped.
+fn diagnose(text: &str, cause: &serde_json::Error) -> String {
+    #[derive(Deserialize)]
+    struct Outline {
+        format: Option<Signature>,
+        version: Option<Version>,
+        #[serde(rename = "traceEvents")]
+        trace: Option<IgnoredAny>,
+    }
+    let text = text.trim_start();
+    match serde_json::from_str(text) {
+        _ if text.is_empty() => "it is empty".into(),
+        _ if !text.starts_with('{') => {
+            "it is not a gpu-timed report, which is the `.json` output".into()
+        }
+        Err(outline) if outline.is_eof() => format!("it is cut off at line {}", outline.line()),
+        Err(outline) if outline.is_syntax() => format!("it is not valid JSON: {outline}"),
+        Ok(Outline { trace: Some(_), .. }) => {
+            "it is a timeline for Perfetto, not a report; use the `.json` output".into()
+        }
+        Ok(Outline {
+            format: Some(_),
+            version: Some(version),
+            ..
+        }) if version != Version::default() => other_version(version),
+        Ok(Outline { format: None, .. }) => {
+            r#"it is not a gpu-timed report: it has no "format""#.into()
+        }
+        _ => {
+            // The parser quotes the offending value, however long.
+            let cause = cause.to_string();
+            format!("it is not a valid gpu-timed report: {cause:.300}")
+        }
+    }
+}
+
+fn check(row: &Row) -> Result<(), String> {
+    let counted = row
+        .untimed
+        .values()
+        .try_fold(row.timed, |sum, &count| sum.checked_add(count));
+    let mut times = row.time.iter().chain(&row.host);
+    let fault = if row.path.is_empty() {
+        "has an empty path"
+    } else if row.path.len() > MAX_PATH_DEPTH {
+        return Err(format!(
+            "is deeper than the limit of {MAX_PATH_DEPTH} names"
+        ));
+    } else if counted != Some(row.calls) {
+        "has `calls` that are not `timed` plus `untimed`"
+    } else if row.time.as_ref().is_some_and(|time| !time.has_statistics()) {
+        "has a `time` with a total but no statistics"
+    } else if times.any(|time| !time.histogram.is_sorted_by(|a, b| a.0 < b.0)) {
+        "has a histogram that is not in ascending order"
+    } else {
+        return Ok(());
+    };
+    Err(fault.into())
+}
+
+/// Numbers the functions of each call path in a file without `sites`. A row's caller is the
+/// nearest row above it with the caller's path.
+fn derive_sites(rows: &mut [Row]) {
+    let mut numbers = FxHashMap::<_, FxHashMap<_, u32>>::default();
+    let mut latest = FxHashMap::<&[String], &[u32]>::default();
+    for Row {
+        path,
+        sites,
+        function,
+        line,
+        ..
+    } in rows
+    {
+        if sites.len() == path.len() {
+            continue;
+        }
+        let (path, caller) = (&path[..], &path[..path.len() - 1]);
+        let functions = numbers.entry(path).or_default();
+        let next = functions.len() as u32;
+        *sites = latest
+            .get(caller)
+            .map_or(vec![0; caller.len()], |sites| sites.to_vec());
+        sites.push(*functions.entry((&*function, *line)).or_insert(next));
+        latest.insert(path, sites);
     }
 }

@@ -1,6 +1,11 @@
 //! Results as plain data: a [`Report`] and its parts. The fields mirror the report file.
 
-pub(crate) mod file;
+mod diff;
+#[cfg(feature = "cli")]
+mod excerpt;
+mod file;
+pub(crate) mod merge;
+mod sum;
 mod time;
 pub(crate) mod timeline;
 pub(crate) mod tree;
@@ -12,6 +17,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use crate::export::Format;
+pub use diff::{Change, Diff, Verdict};
 pub use time::Time;
 
 /// Everything that was measured, as of one moment.

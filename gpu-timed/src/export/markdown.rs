@@ -1,0 +1,88 @@
+//! Writes the table as GitHub-flavoured Markdown.
+
+use std::io::{self, Write};
+
+use super::columns::Column;
+use super::sheet::{Kind, Sheet};
+use super::{View, caption};
+use crate::report::Report;
+use crate::report::tree::Tree;
+
+pub(super) fn write(
+    report: &Report,
+    tree: &Tree,
+    view: View,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    writeln!(
+        out,
+        "**gpu-timed** · {}\n",
+        escape(&caption::heading(report).join(" · "))
+    )?;
+    let sheet = Sheet::new(report, tree, !view.unfolded);
+    let cells = |cell: &dyn Fn(Column) -> String| {
+        sheet
+            .columns
+            .iter()
+            .map(|&column| format!(" {} |", cell(column)))
+            .collect::<String>()
+    };
+    if sheet.lines.is_empty() {
+        writeln!(out, "{}", caption::NO_ROWS)?;
+    } else {
+        writeln!(
+            out,
+            "| function |{}",
+            cells(&|column| column.title().into())
+        )?;
+        let rule = |column: Column| {
+            if column.is_left_aligned() {
+                ":--"
+            } else {
+                "--:"
+            }
+            .into()
+        };
+        writeln!(out, "| :-- |{}", cells(&rule))?;
+    }
+    for line in &sheet.lines {
+        // A browser collapses ordinary spaces, and the tree with them.
+        let indent = line.indent.replace(' ', "\u{a0}");
+        let name = match line.kind {
+            Kind::Remark => format!("{} *{}*", code(&indent), escape(&line.name)),
+            _ => code(&format!("{indent}{}", line.name)) + &escape(&line.marks),
+        };
+        writeln!(
+            out,
+            "| {name} |{}",
+            cells(&|column| escape(line.cell(column)))
+        )?;
+    }
+    let legend = caption::legend(report).into_iter().map(String::from);
+    for text in caption::totals(report, tree).into_iter().chain(legend) {
+        writeln!(out, "\n{}", escape(&text))?;
+    }
+    let notes = caption::notes(report);
+    notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "\n> **Note:** {}", escape(note)))
+}
+
+/// A code span for a table's cell. In one, GitHub links no address and notifies no `@name`.
+pub(super) fn code(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run + 1);
+    format!("{fence} {} {fence}", text.replace('|', "\\|"))
+}
+
+/// For text that does not start a line, or starts it with our own words.
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if r"\`*_[]<>&|~$#@".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
+}

@@ -1,0 +1,276 @@
+//! Joins the reports of a job's ranks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+use super::sum::RowSum;
+use super::tree::{Straggler, Tree};
+use super::{Clock, Device, Note, Rank, Report, StreamSource, units};
+use crate::{Error, ErrorKind};
+
+const SLOWEST_RANK: &str = "slowest_rank";
+/// Notes hold figures, so a thousand ranks have a thousand versions of each.
+const NOTES_PER_KIND: usize = 5;
+
+impl Report {
+    /// Joins the reports of a job's ranks, in any order. Counts, totals and histograms are added,
+    /// each row keeps every rank's total, and a `slowest_rank` note names the straggler.
+    ///
+    /// A report with no rank goes by its process id. Merged reports can be merged again.
+    ///
+    /// ```
+    /// use gpu_timed::Report;
+    ///
+    /// let ranks = (0..4).map(|rank| {
+    ///     let mut report = gpu_timed::snapshot();
+    ///     report.rank = Some(rank);
+    ///     report
+    /// });
+    /// assert_eq!(Report::merge(ranks)?.ranks.len(), 4);
+    /// # Ok::<(), gpu_timed::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If a rank comes twice, or there is no report.
+    pub fn merge(reports: impl IntoIterator<Item = Report>) -> Result<Report, Error> {
+        let mut merger = Merger::default();
+        for (index, report) in reports.into_iter().enumerate() {
+            merger.add(report, &format!("report {}", index + 1))?;
+        }
+        merger.finish()
+    }
+}
+
+type RowKey = (Vec<(String, u32)>, String, Clock, StreamSource);
+
+/// Takes one report at a time, so that a large job never has to be in memory at once.
+#[derive(Default)]
+pub(crate) struct Merger {
+    /// Each with the name of the input that it came from.
+    ranks: BTreeMap<u32, (Rank, String)>,
+    programs: BTreeSet<String>,
+    timer_cost_ns: u64,
+    devices: BTreeMap<Clock, DeviceSum>,
+    rows: FxHashMap<RowKey, RowSum>,
+    /// The ranks that made each note; none for a note of an earlier merge, which says so itself.
+    notes: BTreeMap<Note, Vec<u32>>,
+    never_called: Option<BTreeSet<String>>,
+    lacks_histograms: bool,
+}
+
+#[derive(Default)]
+struct DeviceSum {
+    names: BTreeSet<String>,
+    drivers: BTreeSet<String>,
+    floor_ns: Option<u64>,
+}
+
+impl Merger {
+    /// `source` names the report in an error.
+    pub fn add(&mut self, mut report: Report, source: &str) -> Result<(), Error> {
+        let refusal = |cause| {
+            Error::new(
+                ErrorKind::Mismatch,
+                format!("cannot merge {source}: {cause}"),
+            )
+        };
+        if !report.excerpt_of.is_empty() {
+            return Err(refusal("it is a filtered or flattened report".into()));
+        }
+        let own = report.ranks.is_empty().then(|| become_rank(&mut report));
+        for rank in report.ranks {
+            let number = rank.rank;
+            if let Some((_, earlier)) = self.ranks.insert(number, (rank, source.into())) {
+                return Err(refusal(match own.is_some() && report.rank.is_none() {
+                    true => {
+                        format!("it has no rank, and {earlier} has the same process id, {number}")
+                    }
+                    false => format!("rank {number} is also in {earlier}"),
+                }));
+            }
+        }
+        self.programs.extend(alternatives(&report.program));
+        self.timer_cost_ns = self.timer_cost_ns.saturating_add(report.timer_cost_ns);
+        for device in &report.devices {
+            let sum = self.devices.entry(device.clock()).or_default();
+            sum.names.extend(alternatives(&device.name));
+            sum.drivers
+                .extend(device.driver.iter().flat_map(|driver| alternatives(driver)));
+            sum.floor_ns = sum.floor_ns.max(device.floor_ns);
+        }
+        for row in &report.rows {
+            let site = |depth| row.sites.get(depth).copied().unwrap_or(0);
+            let path = row
+                .path
+                .iter()
+                .enumerate()
+                .map(|(depth, name)| (name.clone(), site(depth)));
+            let key = (
+                path.collect(),
+                row.function.clone(),
+                row.clock(),
+                row.stream_source,
+            );
+            self.rows
+                .entry(key)
+                .or_insert_with(|| RowSum::new(row))
+                .add(row);
+            self.lacks_histograms |= row.timed > 1
+                && row
+                    .time
+                    .as_ref()
+                    .is_some_and(|time| time.histogram.is_empty());
+        }
+        for note in report
+            .notes
+            .into_iter()
+            .filter(|note| note.kind != SLOWEST_RANK)
+        {
+            self.notes.entry(note).or_default().extend(own);
+        }
+        let uncalled: BTreeSet<_> = report.never_called.into_iter().collect();
+        match &mut self.never_called {
+            Some(so_far) => so_far.retain(|function| uncalled.contains(function)),
+            None => self.never_called = Some(uncalled),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Report, Error> {
+        let ranks: Vec<_> = self.ranks.into_values().map(|(rank, _)| rank).collect();
+        let wall_ns = ranks.iter().map(|rank| rank.wall_ns).max();
+        let wall_ns = wall_ns.ok_or(Error::new(ErrorKind::Usage, "there is no report to merge"))?;
+        let mut rows: Vec<_> = self.rows.into_iter().collect();
+        rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let device = |(clock, sum): (Clock, DeviceSum)| Device {
+            backend: clock.backend,
+            device: clock.device,
+            name: join(sum.names),
+            driver: Some(join(sum.drivers)).filter(|drivers| !drivers.is_empty()),
+            floor_ns: sum.floor_ns,
+        };
+        let mut notes = Vec::from_iter(slowest_rank(&ranks));
+        if self.lacks_histograms {
+            let text = "Some files have no histograms, so the merged percentiles are approximate.";
+            notes.push(Note {
+                kind: "no_histogram".into(),
+                text: text.into(),
+            });
+        }
+        notes.extend(attributed(self.notes, ranks.len()));
+        Ok(Report {
+            program: join(self.programs),
+            host: Some(ranks[0].host.clone())
+                .filter(|host| ranks.iter().all(|rank| rank.host == *host))
+                .unwrap_or_default(),
+            wall_ns,
+            timer_cost_ns: self.timer_cost_ns,
+            devices: self.devices.into_iter().map(device).collect(),
+            rows: rows.into_iter().map(|(_, sum)| sum.finish()).collect(),
+            notes,
+            never_called: self.never_called.into_iter().flatten().collect(),
+            ranks,
+            ..Report::default()
+        })
+    }
+}
+
+/// Gives the report of one process the shape of a merged one, and returns its rank.
+fn become_rank(report: &mut Report) -> u32 {
+    let rank = report.rank.unwrap_or(report.pid);
+    let wholes = Tree::new(report).wholes;
+    let longest = |host| {
+        wholes
+            .iter()
+            .filter(|(clock, _)| clock.is_host() == host)
+            .map(|(_, &ns)| ns)
+            .max()
+    };
+    report.ranks.push(Rank {
+        rank,
+        host: report.host.clone(),
+        wall_ns: report.wall_ns,
+        device_ns: longest(false),
+        host_ns: longest(true),
+    });
+    for row in &mut report.rows {
+        row.rank_totals_ns = row.total_ns().map(|ns| (rank, ns)).into_iter().collect();
+    }
+    rank
+}
+
+/// Where ranks disagree on a name, the merged report lists them all with this between.
+const OR: &str = " | ";
+
+fn join(names: BTreeSet<String>) -> String {
+    Vec::from_iter(names).join(OR)
+}
+
+fn alternatives(joined: &str) -> impl Iterator<Item = String> {
+    joined
+        .split(OR)
+        .filter(|name| !name.is_empty())
+        .map(String::from)
+}
+
+fn slowest_rank(ranks: &[Rank]) -> Option<Note> {
+    let among = |total: fn(&Rank) -> Option<u64>| {
+        Straggler::among(
+            ranks
+                .iter()
+                .filter_map(|rank| Some((rank.rank, total(rank)?))),
+        )
+    };
+    let on_device = among(|rank| rank.device_ns).map(|slowest| (slowest, "device"));
+    let (slowest, clock) = on_device.or_else(|| Some((among(|rank| rank.host_ns)?, "host")))?;
+    let host = &ranks.iter().find(|rank| rank.rank == slowest.rank)?.host;
+    let text = format!(
+        "The slowest is rank {}{}: {} of {clock} time, {} ({}) above the median rank.",
+        slowest.rank,
+        if host.is_empty() {
+            String::new()
+        } else {
+            format!(" on {host}")
+        },
+        units::duration(slowest.ns),
+        units::duration(slowest.ns - slowest.median_ns),
+        units::percent(slowest.excess()),
+    );
+    Some(Note {
+        kind: SLOWEST_RANK.into(),
+        text,
+    })
+}
+
+/// The commonest notes of each kind, each saying which ranks it is about.
+fn attributed(notes: BTreeMap<Note, Vec<u32>>, all_ranks: usize) -> Vec<Note> {
+    let mut notes: Vec<_> = notes.into_iter().collect();
+    notes.sort_by(|(a, a_ranks), (b, b_ranks)| {
+        (&a.kind, b_ranks.len()).cmp(&(&b.kind, a_ranks.len()))
+    });
+    let mut kept = Vec::new();
+    for same_kind in notes.chunk_by(|(a, _), (b, _)| a.kind == b.kind) {
+        let note = |text| Note {
+            kind: same_kind[0].0.kind.clone(),
+            text,
+        };
+        for (Note { text, .. }, ranks) in same_kind.iter().take(NOTES_PER_KIND) {
+            kept.push(note(match (ranks.iter().min(), ranks.len()) {
+                (Some(rank), 1) if all_ranks > 1 => format!("Rank {rank}: {text}"),
+                (Some(rank), count) if count < all_ranks => {
+                    format!("Rank {rank} and {} more: {text}", count - 1)
+                }
+                _ => text.clone(),
+            }));
+        }
+        if let Some(more @ 1..) = same_kind.len().checked_sub(NOTES_PER_KIND) {
+            let kind = &same_kind[0].0.kind;
+            kept.push(note(format!(
+                "The ranks' own files have {more} more of kind `{kind}`."
+            )));
+        }
+    }
+    kept
+}

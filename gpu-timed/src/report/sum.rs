@@ -1,0 +1,199 @@
+//! Adds rows up. Every result is independent of the order in which they are added.
+
+use rustc_hash::FxHashMap;
+
+use super::tree::add;
+use super::{Row, Time};
+
+/// Rows on one clock, on their way to being one row.
+pub(super) struct RowSum {
+    /// The names and counts so far.
+    row: Row,
+    time: Option<TimeSum>,
+    host: Option<TimeSum>,
+    /// Floating-point terms are kept, and added in order of size at the end.
+    work: [Vec<f64>; 3],
+    idle_calls: Vec<f64>,
+    calls_with_idle: u64,
+}
+
+impl RowSum {
+    pub fn new(like: &Row) -> Self {
+        let row = Row {
+            path: like.path.clone(),
+            sites: like.sites.clone(),
+            function: like.function.clone(),
+            file: like.file.clone(),
+            line: like.line,
+            backend: like.backend,
+            device: like.device,
+            stream_source: like.stream_source,
+            at_floor: true,
+            ..Row::default()
+        };
+        Self {
+            row,
+            time: None,
+            host: None,
+            work: Default::default(),
+            idle_calls: Vec::new(),
+            calls_with_idle: 0,
+        }
+    }
+
+    pub fn add(&mut self, other: &Row) {
+        let row = &mut self.row;
+        if (&other.file, other.line) < (&row.file, row.line) {
+            (row.file, row.line) = (other.file.clone(), other.line);
+        }
+        if other.label > row.label {
+            row.label.clone_from(&other.label);
+        }
+        // A guess sorts last, so a sum with one in it stays marked.
+        row.stream_source = row.stream_source.max(other.stream_source);
+        row.is_async |= other.is_async;
+        row.transfer |= other.transfer;
+        row.at_floor &= other.at_floor || other.time.is_none();
+        row.timed = row.timed.saturating_add(other.timed);
+        row.recursive_calls = row.recursive_calls.saturating_add(other.recursive_calls);
+        for (&reason, &count) in &other.untimed {
+            add(&mut row.untimed, reason, count);
+        }
+        for (&rank, &ns) in &other.rank_totals_ns {
+            add(&mut row.rank_totals_ns, rank, ns);
+        }
+        for (sum, time) in [(&mut self.time, &other.time), (&mut self.host, &other.host)] {
+            if let Some(time) = time {
+                sum.get_or_insert_default().add(time, other.timed);
+            }
+        }
+        for (terms, amount) in self
+            .work
+            .iter_mut()
+            .zip([other.bytes, other.flops, other.items])
+        {
+            terms.extend(amount);
+        }
+        if let Some(share) = other.host_bound {
+            self.idle_calls.push(share * other.timed as f64);
+            self.calls_with_idle = self.calls_with_idle.saturating_add(other.timed);
+        }
+    }
+
+    pub fn finish(self) -> Row {
+        let [bytes, flops, items] = self.work.map(sum);
+        let idle_calls = sum(self.idle_calls).filter(|_| self.calls_with_idle > 0);
+        Row {
+            calls: self
+                .row
+                .untimed
+                .values()
+                .fold(self.row.timed, |sum, &n| sum.saturating_add(n)),
+            at_floor: self.row.at_floor && self.time.is_some(),
+            time: self.time.map(TimeSum::finish),
+            host: self.host.map(TimeSum::finish),
+            host_bound: idle_calls.map(|idle| idle / self.calls_with_idle as f64),
+            bytes,
+            flops,
+            items,
+            ..self.row
+        }
+    }
+}
+
+fn sum(mut terms: Vec<f64>) -> Option<f64> {
+    terms.sort_by(f64::total_cmp);
+    terms.into_iter().reduce(|sum, term| sum + term)
+}
+
+#[derive(Default)]
+struct TimeSum {
+    totals: Time,
+    /// Every call but the first of each row.
+    warm: Calls,
+    /// The calls of rows that had only one, which count only if there is no warm call at all.
+    lone: Calls,
+}
+
+impl TimeSum {
+    fn add(&mut self, time: &Time, timed: u64) {
+        let totals = &mut self.totals;
+        totals.total_ns = totals.total_ns.saturating_add(time.total_ns);
+        totals.self_ns = totals.self_ns.saturating_add(time.self_ns);
+        totals.first_ns = totals.first_ns.max(time.first_ns);
+        totals.estimated |= time.estimated;
+        if !time.histogram.is_empty() {
+            self.warm.add(time, &time.histogram);
+        } else if time.has_statistics() && timed > 1 {
+            // All that is known of a row whose file has no histogram.
+            let (calls, above_p50, above_p90) = (timed - 1, (timed - 1) / 2, (timed - 1) / 10);
+            let steps = [
+                (time.p50_ns, calls - above_p50),
+                (time.p90_ns, above_p50 - above_p90),
+                (time.p99_ns, above_p90),
+            ];
+            self.warm.add(time, &steps);
+        } else if time.has_statistics() {
+            self.lone.add(time, &[(time.first_ns, 1)]);
+        }
+    }
+
+    fn finish(self) -> Time {
+        let calls = if self.warm.weight > 0 {
+            self.warm
+        } else {
+            self.lone
+        };
+        if calls.weight == 0 {
+            return self.totals;
+        }
+        let mut histogram: Vec<_> = calls.buckets.into_iter().collect();
+        histogram.sort_unstable();
+        if calls.weight == 1 && histogram[0].0 == self.totals.total_ns {
+            histogram.clear();
+        }
+        // Taken about the rounded mean, so that the subtraction is exact.
+        let (mean, rest) = (calls.sum / calls.weight, calls.sum % calls.weight);
+        let squares = calls
+            .squares
+            .saturating_sub(mean.saturating_mul(calls.sum.saturating_add(rest)));
+        let mut time = Time {
+            mean_ns: mean as u64,
+            stddev_ns: (squares / calls.weight).isqrt() as u64,
+            min_ns: calls.min_ns.unwrap_or(0),
+            max_ns: calls.max_ns,
+            histogram,
+            ..self.totals
+        };
+        time.set_percentiles();
+        time
+    }
+}
+
+#[derive(Default)]
+struct Calls {
+    weight: u128,
+    sum: u128,
+    squares: u128,
+    min_ns: Option<u64>,
+    max_ns: u64,
+    buckets: FxHashMap<u64, u64>,
+}
+
+impl Calls {
+    fn add(&mut self, time: &Time, buckets: &[(u64, u64)]) {
+        let mut weight = 0;
+        for &(ns, count) in buckets.iter().filter(|&&(_, count)| count > 0) {
+            let bucket = self.buckets.entry(ns).or_default();
+            *bucket = bucket.saturating_add(count);
+            weight += u128::from(count);
+        }
+        let (mean, stddev) = (u128::from(time.mean_ns), u128::from(time.stddev_ns));
+        let square = (mean * mean).saturating_add(stddev * stddev);
+        self.weight += weight;
+        self.sum = self.sum.saturating_add(weight.saturating_mul(mean));
+        self.squares = self.squares.saturating_add(weight.saturating_mul(square));
+        self.min_ns = Some(self.min_ns.unwrap_or(u64::MAX).min(time.min_ns));
+        self.max_ns = self.max_ns.max(time.max_ns);
+    }
+}
