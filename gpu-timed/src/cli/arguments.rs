@@ -33,7 +33,7 @@ pub(super) struct Show {
     /// Only rows whose call path or function contains this, in any letter case; may be repeated
     #[arg(long, value_name = "TEXT")]
     pub filter: Vec<String>,
-    /// Do not fold small rows
+    /// Show every row: small ones, and those of each device
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]

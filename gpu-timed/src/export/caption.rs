@@ -5,9 +5,15 @@ use std::collections::BTreeMap;
 use super::sheet::clocks;
 use super::text::plain;
 use crate::report::tree::Tree;
-use crate::report::{Report, Row, units};
+use crate::report::{EXCERPT, Report, Row, units};
 
-pub(super) const NO_ROWS: &str = "No timed call was made.";
+/// What stands in place of an empty table.
+pub(super) fn no_rows(report: &Report) -> &'static str {
+    match report.notes.iter().any(|note| note.kind == EXCERPT) {
+        true => "No row matches.",
+        false => "No timed call was made.",
+    }
+}
 
 /// The program, its devices and its wall time.
 pub(super) fn heading(report: &Report) -> Vec<String> {
@@ -29,7 +35,11 @@ pub(super) fn heading(report: &Report) -> Vec<String> {
     for ((_, model), clocks) in &by_model {
         let others = clocks[1..].iter().filter_map(|clock| clock.device);
         let others: String = others.map(|device| format!(",{device}")).collect();
-        parts.push(format!("{}{others} {model}", clocks[0]).trim_end().into());
+        parts.push(
+            format!("{}{others} {}", clocks[0], plain(model))
+                .trim_end()
+                .into(),
+        );
     }
     if by_model.is_empty() && !clocks.is_empty() {
         parts.push("host clock".into());
@@ -103,7 +113,7 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
         ),
         (
             report.ranks.len() > 1,
-            "Calls and totals add up all ranks. slowest: that rank and its distance from the median",
+            "Each device number adds up its ranks. slowest: that rank and its distance from the median rank",
         ),
     ];
     entries

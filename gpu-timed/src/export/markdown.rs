@@ -28,7 +28,7 @@ pub(super) fn write(
             .collect::<String>()
     };
     if sheet.lines.is_empty() {
-        writeln!(out, "{}", caption::NO_ROWS)?;
+        writeln!(out, "{}", caption::no_rows(report))?;
     } else {
         writeln!(
             out,

@@ -58,6 +58,7 @@ impl Sheet {
         };
         let mut builder = Builder {
             tree,
+            fold,
             shown,
             lines: Vec::new(),
         };
@@ -99,6 +100,7 @@ fn largest(tree: &Tree) -> Vec<bool> {
 
 struct Builder<'a> {
     tree: &'a Tree<'a>,
+    fold: bool,
     shown: Vec<bool>,
     lines: Vec<Line>,
 }
@@ -144,7 +146,9 @@ impl Builder<'_> {
                 ..line
             });
         }
-        for (position, rows) in node.rows.chunk_by(|a, b| are_one_call(a, b)).enumerate() {
+        let fold = self.fold;
+        let calls = node.rows.chunk_by(|a, b| fold && are_one_call(a, b));
+        for (position, rows) in calls.enumerate() {
             let row = rows[0];
             if position > 0 {
                 let same_clock = node
@@ -255,7 +259,7 @@ fn device_gap(rows: &[&Row]) -> Option<String> {
     ))
 }
 
-/// Sampling alone needs no sentence: the `timed` column and the `~` say it.
+/// Sampling alone needs no sentence: the `~` says it.
 pub(super) fn untimed<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<String> {
     let mut counts = BTreeMap::new();
     for (&reason, &count) in rows.into_iter().flat_map(|row| &row.untimed) {

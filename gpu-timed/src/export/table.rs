@@ -17,7 +17,8 @@ pub(super) const GAP: &str = "  ";
 /// Columns give way until names have this much room, or all that they need.
 const ROOM_FOR_NAMES: usize = 34;
 /// In the order in which they give way.
-const OPTIONAL: [Column; 7] = [
+const OPTIONAL: [Column; 8] = [
+    Column::Timed,
     Column::First,
     Column::HostP50,
     Column::P99,
@@ -98,7 +99,7 @@ pub(super) fn write(
     let sheet = Sheet::new(report, tree, !view.unfolded);
     let layout = Layout::fit(&sheet);
     if sheet.lines.is_empty() {
-        painter.line(&[(Style::Normal, caption::NO_ROWS)])?;
+        painter.line(&[(Style::Normal, caption::no_rows(report))])?;
     } else {
         let titles = padding("", layout.names) + &layout.cells(Column::title);
         painter.line(&[(Style::Dim, &titles)])?;
@@ -161,7 +162,8 @@ impl Layout {
         for optional in OPTIONAL.into_iter().filter(|it| sheet.columns.contains(it)) {
             if room(&columns) < need.min(ROOM_FOR_NAMES) {
                 columns.retain(|&(column, _)| column != optional);
-                left_out.push(optional.title());
+                // A `~` or a remark already says that not every call was timed.
+                left_out.extend((optional != Column::Timed).then(|| optional.title()));
             }
         }
         Self {

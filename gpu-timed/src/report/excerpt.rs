@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::sum::RowSum;
 use super::tree::Tree;
-use super::{Note, Report, Row};
+use super::{EXCERPT, Note, Report, Row};
 
 impl Report {
     /// Keeps the rows that `keep` accepts. Shares stay those of the complete report.
@@ -39,7 +39,7 @@ impl Report {
     fn become_excerpt(&mut self, text: String) {
         self.excerpt_of = Tree::new(self).wholes.into_iter().collect();
         self.notes.push(Note {
-            kind: "excerpt".into(),
+            kind: EXCERPT.into(),
             text,
         });
     }

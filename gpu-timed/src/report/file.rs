@@ -117,8 +117,8 @@ fn diagnose(text: &str, cause: &serde_json::Error) -> String {
         _ if !text.starts_with('{') => {
             "it is not a gpu-timed report, which is the `.json` output".into()
         }
-        Err(outline) if outline.is_eof() => format!("it is cut off at line {}", outline.line()),
-        Err(outline) if outline.is_syntax() => format!("it is not valid JSON: {outline}"),
+        _ if cause.is_eof() => format!("it is cut off at line {}", cause.line()),
+        Err(outline) if !outline.is_data() => format!("it is not valid JSON: {outline}"),
         Ok(Outline { trace: Some(_), .. }) => {
             "it is a timeline for Perfetto, not a report; use the `.json` output".into()
         }

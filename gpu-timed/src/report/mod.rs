@@ -20,6 +20,9 @@ pub use crate::export::Format;
 pub use diff::{Change, Diff, Verdict};
 pub use time::Time;
 
+/// The kind of the note on a filtered or flattened report.
+pub(crate) const EXCERPT: &str = "excerpt";
+
 /// Everything that was measured, as of one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

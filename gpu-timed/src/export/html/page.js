@@ -188,7 +188,7 @@ function drawTree() {
   (function visit(parent, depth, matched) {
     for (const node of sorted(parent.children).filter((node) => matched || leadsToMatch(node))) {
       for (const row of node.rows.length > 0 ? node.rows : [undefined]) visible.push([node, row, depth]);
-      if (!node.closed) visit(node, depth + 1, matched || matches(node));
+      if (!node.closed || (wanted && !matched && !matches(node))) visit(node, depth + 1, matched || matches(node));
     }
   })(root, 0, false);
 
