@@ -1,0 +1,202 @@
+//! `Report::diff`.
+
+use fastrand::Rng;
+use gpu_timed::ErrorKind;
+use gpu_timed::report::{Diff, Format, Verdict};
+use serde_json::{Value, json};
+
+use crate::build::{AWKWARD_NAMES, File, MS, US, assert_has, file, host_row, named, row};
+use crate::markdown;
+
+fn diff(old: &Value, new: &Value) -> Diff {
+    old.read().diff(&new.read(), 0.05).unwrap()
+}
+
+fn verdict(old: &[u64], new: &[u64]) -> Verdict {
+    diff(&file([row("step", old)]), &file([row("step", new)])).changes[0].verdict
+}
+
+fn written(diff: &Diff, format: Format) -> String {
+    let mut bytes = Vec::new();
+    diff.write(format, &mut bytes).unwrap();
+    String::from_utf8(bytes).unwrap()
+}
+
+#[test]
+fn a_median_must_move_by_more_than_the_threshold() {
+    let to = |us| verdict(&[100 * US; 20], &[us * US; 20]);
+    assert_eq!([to(106), to(94)], [Verdict::Slower, Verdict::Faster]);
+    assert_eq!([to(105), to(100), to(95)], [Verdict::Unchanged; 3]);
+}
+
+#[test]
+fn under_a_microsecond_is_no_change() {
+    assert_eq!(verdict(&[500; 20], &[1_499; 20]), Verdict::Unchanged);
+    assert_eq!(verdict(&[500; 20], &[1_500; 20]), Verdict::Slower);
+}
+
+#[test]
+fn five_calls_after_the_first_are_needed_on_both_sides() {
+    assert_eq!(verdict(&[MS; 5], &[9 * MS; 99]), Verdict::TooFewCalls);
+    assert_eq!(verdict(&[MS; 99], &[9 * MS; 5]), Verdict::TooFewCalls);
+    assert_eq!(verdict(&[MS; 6], &[9 * MS; 6]), Verdict::Slower);
+}
+
+#[test]
+fn a_slow_first_call_or_a_few_stalls_are_no_regression() {
+    let mut calls = [MS; 50];
+    (calls[0], calls[7], calls[30]) = (900 * MS, 80 * MS, 70 * MS);
+    assert_eq!(verdict(&[MS; 50], &calls), Verdict::Unchanged);
+    assert_eq!(verdict(&calls, &[2 * MS; 50]), Verdict::Slower);
+}
+
+#[test]
+fn noise_is_passed_over_and_a_real_change_is_seen_through_it() {
+    let rng = &mut Rng::with_seed(1);
+    let mut noisy = |us: u64, count| {
+        Vec::from_iter((0..count).map(|_| rng.u64(us * US * 7 / 10..us * US * 13 / 10)))
+    };
+    for _ in 0..200 {
+        assert_eq!(
+            verdict(&noisy(100, 30), &noisy(100, 30)),
+            Verdict::Unchanged
+        );
+    }
+    for _ in 0..10 {
+        assert_eq!(
+            verdict(&noisy(100, 1000), &noisy(110, 1000)),
+            Verdict::Slower
+        );
+    }
+}
+
+#[test]
+fn rows_match_by_path_function_and_device_and_never_by_line() {
+    let step = row("step", &[MS; 9]);
+    let verdicts = |changes| {
+        let new = file([row("other", &[MS; 9]), step.clone().with(changes)]);
+        let diff = diff(&file([row("other", &[MS; 9]), step.clone()]), &new);
+        Vec::from_iter(diff.changes.iter().map(|change| change.verdict))
+    };
+    let moved = json!({ "line": 99, "file": "b.rs", "sites": [5], "stream_source": "option" });
+    assert_eq!(verdicts(moved), [Verdict::Unchanged; 2]);
+    for other in [
+        json!({ "path": ["main", "step"] }),
+        json!({ "function": "lib::step" }),
+        json!({ "device": 1 }),
+    ] {
+        assert_eq!(
+            verdicts(other),
+            [Verdict::New, Verdict::Vanished, Verdict::Unchanged]
+        );
+    }
+}
+
+#[test]
+fn a_runner_that_lost_or_changed_its_gpu_cannot_pass() {
+    let (main, step) = (host_row("main", &[MS; 9]), row("step", &[MS; 9]));
+    let second = step.clone().with(json!({ "device": 1 }));
+    let old = file([main.clone(), step.clone(), second.clone()]);
+    let other_model = json!({ "devices": [{ "backend": "cuda", "device": 0, "name": "Model B" }] });
+    let failed = row("step", &[]).with(json!({ "calls": 9, "untimed": { "error": 9 } }));
+    let renamed = |row: &Value| row.clone().with(json!({ "path": ["renamed"] }));
+    let cases = [
+        (
+            old.clone().with(other_model),
+            "cuda:0 was Model A and is now Model B",
+        ),
+        (
+            file([main.clone(), host_row("step", &[MS; 9])]),
+            "on cuda, the new one on no device",
+        ),
+        (file([main.clone(), failed]), "the new one on no device"),
+        (
+            file([step.clone().with(json!({ "backend": "hip" }))]),
+            "the new one on hip",
+        ),
+        (file([main.clone(), step.clone()]), "no time on cuda:1"),
+        (
+            file([renamed(&step), renamed(&second)]),
+            "no timed row in common",
+        ),
+        (
+            file([main, renamed(&step), renamed(&second)]),
+            "no timed device row in common",
+        ),
+    ];
+    for (new, cause) in cases {
+        let error = old.read().diff(&new.read(), 0.05).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Mismatch);
+        assert_has(&error.to_string(), cause);
+    }
+    assert!(file([]).read().diff(&file([]).read(), 0.05).is_err());
+}
+
+#[test]
+fn a_threshold_must_be_a_share() {
+    let report = file([row("step", &[MS])]).read();
+    for threshold in [-0.1, f64::NAN, f64::INFINITY] {
+        assert_eq!(
+            report.diff(&report, threshold).unwrap_err().kind(),
+            ErrorKind::Usage
+        );
+    }
+}
+
+#[test]
+fn the_text_lists_all_but_the_unchanged_rows() {
+    let rows = |rows: [(&str, u64, usize); 5]| {
+        file(rows.map(|(path, us, calls)| row(path, &vec![us * US; calls])))
+    };
+    let old = rows([
+        ("a", 100, 9),
+        ("a > b", 50, 9),
+        ("c", 9, 9),
+        ("d", 1, 2),
+        ("gone", 7, 9),
+    ]);
+    let new = rows([
+        ("a", 120, 9),
+        ("a > b", 25, 9),
+        ("c", 9, 9),
+        ("d", 9, 2),
+        ("fresh", 8, 9),
+    ]);
+    let diff = diff(&old, &new);
+    assert_eq!(
+        written(&diff, Format::Text),
+        "\
+Slower by more than 5%: 1 slower, 1 faster, 1 new, 1 vanished, 1 with too few calls, 1 unchanged
+
+verdict        on      old p50  new p50   change  function
+slower         cuda:0   100 µs   120 µs   +20.0%  a
+faster         cuda:0  50.0 µs  25.0 µs   -50.0%  a > b
+new            cuda:0        -  8.00 µs           fresh
+vanished       cuda:0  7.00 µs        -           gone
+too few calls  cuda:0  1.00 µs  9.00 µs  +800.0%  d
+"
+    );
+    let table = markdown::parse(&written(&diff, Format::Markdown)).table;
+    assert_eq!(
+        table[1],
+        ["slower", "cuda:0", "100 µs", "120 µs", "+20.0%", "a"]
+    );
+    let data: Value = serde_json::from_str(&written(&diff, Format::Json)).unwrap();
+    assert_eq!(data["changes"][4]["verdict"], "too_few_calls");
+    let refusal = diff.write(Format::Csv, Vec::new()).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn names_stay_text() {
+    for (name, shown) in AWKWARD_NAMES {
+        let mut new = named(name);
+        new["rows"][0]["time"] = crate::build::time(&[2 * MS; 9]);
+        let diff = diff(&named(name), &new);
+        assert!(written(&diff, Format::Text).ends_with(&format!("  {shown}\n")));
+        assert_eq!(
+            markdown::parse(&written(&diff, Format::Markdown)).table[1][5],
+            shown
+        );
+    }
+}

@@ -1,0 +1,235 @@
+//! The report file: what is read, and what is refused.
+
+use std::io::{self, Read};
+
+use fastrand::Rng;
+use gpu_timed::ErrorKind;
+use gpu_timed::report::{Backend, Format, Reason, Report, StreamSource};
+use serde_json::{Value, json};
+
+use crate::build::{AWKWARD_NAMES, File, MS, assert_has, file, model, named, row, written};
+use crate::random;
+
+const FORMATS: [Format; 6] = [
+    Format::Text,
+    Format::Json,
+    Format::Csv,
+    Format::Markdown,
+    Format::Prometheus,
+    Format::Html,
+];
+
+fn reread(report: &Report) -> Report {
+    Report::read(written(report, Format::Json).as_bytes()).unwrap()
+}
+
+#[track_caller]
+fn refusal(bytes: impl AsRef<[u8]>) -> String {
+    let error = Report::read(bytes.as_ref()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Format, "{error}");
+    error.to_string()
+}
+
+#[test]
+fn writing_then_reading_changes_nothing() {
+    for seed in 0..100 {
+        let rng = &mut Rng::with_seed(seed);
+        let source = random::report(rng);
+        let report = source.read();
+        assert_eq!(reread(&report), report, "seed {seed}");
+
+        let copy: Value = serde_json::from_str(&written(&report, Format::Json)).unwrap();
+        let rows = |file: &Value| file["rows"].as_array().unwrap().clone();
+        for (copy, source) in rows(&copy).into_iter().zip(rows(&source)) {
+            assert_eq!(copy.clone().with(source), copy, "seed {seed}");
+        }
+
+        let merged = Report::merge([report, random::report(rng).read()]).unwrap();
+        assert_eq!(reread(&merged), merged, "seed {seed}");
+    }
+}
+
+#[test]
+fn names_are_stored_exactly() {
+    for (name, _) in AWKWARD_NAMES {
+        assert_eq!(reread(&named(name).read()).rows[0].path, [name]);
+    }
+}
+
+#[test]
+fn only_the_fields_of_version_1_are_needed() {
+    let text = r#"{ "format": "gpu-timed", "version": 1,
+      "rows": [{
+        "path": ["forward [decode]", "attend"], "function": "model::attend",
+        "file": "src/model.rs", "line": 41, "label": null,
+        "backend": "cuda", "device": 0, "stream_source": "argument",
+        "calls": 1000, "timed": 990, "untimed": { "capture": 10 },
+        "time": { "total_ns": 9900, "self_ns": 1, "first_ns": 2, "mean_ns": 3, "stddev_ns": 4,
+                  "min_ns": 5, "p50_ns": 6, "p90_ns": 7, "p99_ns": 8, "max_ns": 9,
+                  "estimated": false },
+        "host": { "total_ns": 70 }, "host_bound": 0.02 }],
+      "notes": [{ "kind": "assumed_stream", "text": "..." }] }"#;
+    let report = Report::read(text.as_bytes()).unwrap();
+    let row = &report.rows[0];
+    assert_eq!(row.backend, Backend::Cuda);
+    assert_eq!(row.stream_source, StreamSource::Argument);
+    assert_eq!(row.untimed[&Reason::Capture], 10);
+    assert_eq!(row.time.as_ref().unwrap().p90_ns, 7);
+    for format in FORMATS {
+        assert_has(&written(&report, format), "attend");
+    }
+    let table = written(&report, Format::Text);
+    assert!(!table.contains("host p50"), "absent, not zero:\n{table}");
+}
+
+#[test]
+fn unknown_fields_are_ignored() {
+    let extra = json!({ "added_later": { "a": [1, 2] } });
+    let row = row("step", &[MS]);
+    let longer = file([row.clone().with(extra.clone())]).with(extra);
+    assert_eq!(longer.read(), file([row]).read());
+}
+
+#[test]
+fn a_file_saved_again_reads_the_same() {
+    let report = named(AWKWARD_NAMES[0].0).read();
+    let sorted: Value = serde_json::from_str(&written(&report, Format::Json)).unwrap();
+    let windows = format!("\u{feff}{sorted:#}\n\n").replace('\n', "\r\n");
+    let escaped = |unit: u16| match u8::try_from(unit) {
+        Ok(ascii @ ..0x80) => char::from(ascii).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let ascii: String = sorted.to_string().encode_utf16().map(escaped).collect();
+    let copies: [Vec<u8>; 5] = [
+        sorted.to_string().into(),
+        ascii.into(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        windows.into(),
+    ];
+    for copy in copies {
+        assert_eq!(Report::read(copy.as_slice()).unwrap(), report);
+    }
+}
+
+#[test]
+fn a_legacy_code_page_is_named_as_the_cause() {
+    let text = named("naïve").to_string();
+    let latin1: Vec<u8> = text.chars().map(|c| c as u8).collect();
+    assert_eq!(refusal(latin1), "it is not UTF-8 text; save it as UTF-8");
+}
+
+#[test]
+fn a_file_cut_at_any_byte_is_called_cut_off() {
+    let row = row("层 \"a\"\x1b", &[MS; 3]).with(json!({ "bytes": 1.5e30, "host_bound": 0.25 }));
+    let text = written(&file([row]).read(), Format::Json);
+    let whole = text.trim_end().as_bytes();
+    for length in 1..whole.len() {
+        assert_has(&refusal(&whole[..length]), "cut off");
+    }
+}
+
+#[test]
+fn a_refusal_says_what_the_file_is() {
+    let changed = |changes| model().with(changes).to_string();
+    let with_row = |changes| file([row("a", &[1, 2, 3]).with(changes)]).to_string();
+    let cases = [
+        (" \n".into(), "it is empty"),
+        (
+            written(&model().read(), Format::Csv),
+            "not a gpu-timed report",
+        ),
+        ("[1, 2]".into(), "not a gpu-timed report"),
+        (r#"{"name": "a package"}"#.into(), "not a gpu-timed report"),
+        (
+            changed(json!({ "format": "other" })),
+            "expected `gpu-timed`",
+        ),
+        (r#"{"traceEvents": []}"#.into(), "it is a timeline"),
+        (r#"{"format": oops}"#.into(), "not valid JSON"),
+        (format!("{0}\n{0}", model()), "not valid JSON"),
+        (changed(json!({ "version": 2 })), "version 2 report"),
+        (changed(json!({ "version": 2, "rows": 0 })), "upgrade"),
+        (with_row(json!({ "calls": -1 })), "invalid value"),
+        (with_row(json!({ "calls": 4 })), "row 1 has `calls`"),
+        (with_row(json!({ "path": [] })), "row 1 has an empty path"),
+        (
+            with_row(json!({ "time": { "histogram": [[2, 1], [1, 1]] } })),
+            "ascending",
+        ),
+        (
+            with_row(json!({ "backend": "x".repeat(9999) })),
+            "unknown variant",
+        ),
+    ];
+    for (text, cause) in cases {
+        let message = refusal(text);
+        assert_has(&message, cause);
+        assert!(message.len() < 400, "{message}");
+    }
+}
+
+#[test]
+fn depth_has_a_limit() {
+    let deep = |depth| file([row(&vec!["f"; depth].join(" > "), &[MS])]);
+    assert_eq!(deep(128).read().rows[0].path.len(), 128);
+    assert_has(&refusal(deep(129).to_string()), "limit of 128");
+    for start in [r#"{"rows":"#, r#"{"unknown":"#] {
+        refusal(start.to_owned() + &"[".repeat(1_000_000));
+    }
+}
+
+#[test]
+fn an_endless_input_is_refused() {
+    let error = Report::read(b"{".chain(io::repeat(b' '))).unwrap_err();
+    assert_has(&error.to_string(), "limit of 256 MiB");
+}
+
+/// Tests are built with overflow checks, so any sum that could wrap panics here.
+#[test]
+fn no_number_in_a_file_causes_a_panic() {
+    fn scramble(value: &mut Value, rng: &mut Rng) {
+        match value {
+            Value::Number(_) if rng.u8(..4) == 0 => {
+                *value = [0, 1, u64::MAX / 2, u64::MAX][rng.usize(..4)].into();
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| scramble(item, rng)),
+            Value::Object(fields) => fields.values_mut().for_each(|item| scramble(item, rng)),
+            _ => {}
+        }
+    }
+    for seed in 0..40 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut source = random::report(rng);
+        for row in source["rows"].as_array_mut().unwrap() {
+            scramble(&mut row["time"], rng);
+            if row["time"].is_object() {
+                let weight = |rng: &mut Rng| [0, 1, u64::MAX][rng.usize(..3)];
+                row["time"]["histogram"] = json!([[0, weight(rng)], [u64::MAX, weight(rng)]]);
+                row["time"]["max_ns"] = u64::MAX.into();
+            }
+            if rng.bool() {
+                row["untimed"] = json!({});
+                (row["calls"], row["timed"]) = (u64::MAX.into(), u64::MAX.into());
+            }
+            row["flops"] = [-1.0, 0.0, f64::MAX][rng.usize(..3)].into();
+        }
+        let rank = |rank| source.clone().with(json!({ "rank": rank })).read();
+        let merged = Report::merge([rank(0), rank(1)]).unwrap();
+        for format in FORMATS {
+            assert!(!written(&rank(0), format).is_empty());
+            assert!(!written(&merged, format).is_empty());
+        }
+        if let Ok(diff) = rank(0).diff(&merged, 0.05) {
+            diff.write(Format::Text, io::sink()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_writer_that_fails_gives_an_error() {
+    for format in FORMATS {
+        let error = model().read().write(format, &mut [0; 10][..]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Io, "{format:?}");
+    }
+}

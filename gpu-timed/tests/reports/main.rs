@@ -1,0 +1,15 @@
+//! Reports in every format, and the command line that shows, merges and compares them.
+
+mod browser;
+mod build;
+mod command;
+mod command_line;
+mod csv;
+mod diff;
+mod file;
+mod html;
+mod markdown;
+mod merge;
+mod prometheus;
+mod random;
+mod table;
