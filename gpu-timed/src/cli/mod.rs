@@ -4,8 +4,10 @@ mod arguments;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
 
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressFinish};
@@ -18,6 +20,8 @@ use arguments::{Command, Diff, Merge, Output, Show};
 
 const SLOWER: u8 = 1;
 const REFUSED: u8 = 2;
+/// As many as the one thread that adds the reports up can keep busy.
+const READERS: usize = 4;
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
@@ -81,15 +85,25 @@ fn merge(arguments: &Merge) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn merged(files: &[impl AsRef<Path>]) -> Result<Report, Error> {
+/// Parsing is most of the work, so threads take turns to read ahead by one file each.
+fn merged(files: &[PathBuf]) -> Result<Report, Error> {
     // Drawn only on a terminal, and gone before an error is printed.
     let progress = ProgressBar::new(files.len() as u64).with_finish(ProgressFinish::AndClear);
-    let mut merger = Merger::default();
-    for file in files.iter().map(AsRef::as_ref) {
-        merger.add(load(file)?, &file.display().to_string())?;
-        progress.inc(1);
-    }
-    merger.finish()
+    thread::scope(|scope| {
+        let readers: [_; READERS] = std::array::from_fn(|first| {
+            let (sender, reports) = mpsc::sync_channel(0);
+            let mut share = files.iter().skip(first).step_by(READERS);
+            scope.spawn(move || share.try_for_each(|file| sender.send(load(file)).ok()));
+            reports
+        });
+        let mut merger = Merger::default();
+        for (file, reader) in files.iter().zip(readers.iter().cycle()) {
+            let report = reader.recv().expect("a reader sends each of its files")?;
+            merger.add(report, &file.display().to_string())?;
+            progress.inc(1);
+        }
+        merger.finish()
+    })
 }
 
 fn diff(arguments: &Diff) -> Result<ExitCode, Error> {

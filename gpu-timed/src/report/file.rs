@@ -54,18 +54,10 @@ impl Report {
         Self::check_size(
             read.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))? as u64,
         )?;
-        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        let mut report = match serde_json::from_str::<Self>(&text) {
-            // The cut can fall inside a character.
-            Err(cause) if cause.is_eof() => return Err(refusal(diagnose(&text, &cause))),
-            _ if malformed => {
-                let encoding = encoding.name();
-                return Err(refusal(format!(
-                    "it is not {encoding} text; save it as UTF-8"
-                )));
-            }
-            parsed => parsed.map_err(|cause| refusal(diagnose(&text, &cause)))?,
-        };
+        let text = decode(bytes)?;
+        let text = text.trim_start_matches('\u{feff}');
+        let mut report: Self =
+            serde_json::from_str(text).map_err(|cause| refusal(diagnose(text, &cause)))?;
         if report.version != Version::default() {
             return Err(refusal(other_version(report.version)));
         }
@@ -87,6 +79,25 @@ impl Report {
             false => Ok(()),
         }
     }
+}
+
+/// Windows PowerShell's `>` writes UTF-16.
+fn decode(bytes: Vec<u8>) -> Result<String, Error> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().copied().map(unit);
+        char::decode_utf16(units).map(Result::ok).collect()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        _ => match String::from_utf8(bytes) {
+            Err(cause) if cause.utf8_error().error_len().is_none() => {
+                return Err(refusal("it is cut off inside a character".into()));
+            }
+            text => text.ok(),
+        },
+    };
+    text.ok_or_else(|| refusal("it is not UTF-8 text; save it as UTF-8".into()))
 }
 
 fn refusal(cause: String) -> Error {
