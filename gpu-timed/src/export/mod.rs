@@ -20,7 +20,6 @@ use std::cmp::Reverse;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use crate::report::tree::Tree;
-pub(crate) use crate::report::units::duration;
 use crate::report::{Report, Row};
 use crate::{Error, ErrorKind};
 pub(crate) use output::{check_output, is_trace, save};

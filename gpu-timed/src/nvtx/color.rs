@@ -74,9 +74,7 @@ impl Color {
     #[must_use]
     pub fn from_name(name: &str) -> Self {
         // FNV-1a. Hashers made for maps promise no stable output across versions or word sizes.
-        let hash = name.bytes().fold(0x811C_9DC5_u32, |hash, byte| {
-            (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
-        });
+        let hash = crate::site::fnv1a(name);
         PALETTE[hash as usize % PALETTE.len()]
     }
 

@@ -92,7 +92,7 @@ impl Range {
     /// batch.end();
     /// ```
     pub fn end(&mut self) {
-        if let Some(id) = self.started.take() {
+        if let Some(id) = self.started.take().filter(|_| !crate::state::is_forked()) {
             tool::end(id);
         }
     }
@@ -130,7 +130,7 @@ pub struct RangeGuard {
 
 impl Drop for RangeGuard {
     fn drop(&mut self) {
-        if self.pushed {
+        if self.pushed && !crate::state::is_forked() {
             tool::pop();
         }
     }
@@ -149,5 +149,5 @@ pub fn mark(text: &str) {
 }
 
 fn listening() -> bool {
-    tool::attached()
+    crate::state::ranges_wanted()
 }

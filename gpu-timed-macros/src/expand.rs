@@ -1,0 +1,290 @@
+//! The code that an annotation becomes. What differs under `--cfg gpu_timed_off` is in the macros
+//! of `gpu_timed::__private`, because that flag does not always reach a procedural macro's build.
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
+use syn::{Attribute, Expr, Ident, Lit, Meta, Result, parse_quote};
+
+use crate::item::{self, Block, Function};
+use crate::options::{Entry, Key, Options};
+use crate::parameters::{self, Binding};
+use crate::tokens::{braces, expect_to_allow, mentions, refill, ungroup};
+
+pub(crate) fn function(options: &Options, mut function: Function) -> Result<TokenStream> {
+    let (mut inner_attributes, statements) = item::split_inner_attributes(&function.body)?;
+    let attributes = function.attributes.iter_mut().chain(&mut inner_attributes);
+    relax(attributes.chain(parameters::attributes(&mut function.signature)));
+    if statements.is_empty() {
+        // These lints spare an empty function, which this one no longer is.
+        let spared = quote!(clippy::extra_unused_type_parameters, clippy::inline_always);
+        function.attributes.push(parse_quote!(#[allow(#spared)]));
+    }
+
+    let writer = Writer::new(options, true);
+    let timed = if function.signature.asyncness.is_some() {
+        parameters::name_wildcards(&mut function.signature);
+        let bindings = parameters::bindings(&function.signature);
+        writer.future(&bindings, &bindings, &nested(&function.body, &statements))
+    } else if let Some((arguments, body)) = function.boxed_body() {
+        // Holding an argument that the body does not hold could cost the future its `Send`.
+        let mut bindings = parameters::bindings(&function.signature);
+        bindings.retain(|binding| mentions(body.stream(), &binding.name.to_string()));
+        let future = writer.future(&bindings, &[], &body);
+        let mut box_pin: Vec<TokenTree> = statements.into_iter().collect();
+        box_pin.pop();
+        let arguments = refill(&arguments, quote!(async move { #future }));
+        quote!(#(#box_pin)* #arguments)
+    } else {
+        let bindings = parameters::bindings(&function.signature);
+        writer.call(&bindings, &nested(&function.body, &statements))
+    };
+    function.body = refill(&function.body, quote!(#(#inner_attributes)* #timed));
+    Ok(function.into_token_stream())
+}
+
+pub(crate) fn block(options: &Options, block: &Block) -> Result<TokenStream> {
+    let (mut inner_attributes, items) = item::split_inner_attributes(&block.items)?;
+    let mut attributes = block.attributes.clone();
+    relax(attributes.iter_mut().chain(&mut inner_attributes));
+    let items = mark_methods(options, items)?;
+    let items = refill(&block.items, quote!(#(#inner_attributes)* #items));
+    let head = &block.head;
+    Ok(quote!(#(#attributes)* #head #items))
+}
+
+pub(crate) fn scope(options: &Options) -> TokenStream {
+    let writer = Writer::new(options, false);
+    let (private, site, describe) = (&writer.private, writer.site(), writer.describe(&[]));
+    quote!(#private::timed!(guard [#site] [#describe]))
+}
+
+fn relax<'a>(attributes: impl Iterator<Item = &'a mut Attribute>) {
+    for attribute in attributes {
+        if let Meta::List(list) = &mut attribute.meta {
+            if list.path.is_ident("expect") {
+                list.path = Ident::new("allow", list.path.span()).into();
+            } else if list.path.is_ident("cfg_attr") {
+                list.tokens = expect_to_allow(list.tokens.clone());
+            }
+        }
+    }
+}
+
+/// The user's statements as a block of their own, so that their items are not in scope for the
+/// options. The braces keep the user's span, whose edition decides when temporaries drop; the
+/// empty statement keeps `unused_braces` from taking them for the user's.
+fn nested(body: &Group, statements: &TokenStream) -> Group {
+    refill(body, quote!(; #statements))
+}
+
+/// Copies a block's items, with the method attribute before each function.
+fn mark_methods(options: &Options, items: TokenStream) -> Result<TokenStream> {
+    let mark = |input: ParseStream| {
+        let mut marked = TokenStream::new();
+        let mut in_signature = false;
+        while !input.is_empty() {
+            if !in_signature && let Ok(name) = item::function_name(input) {
+                // With the method's span, its row has the method's line.
+                let (krate, span) = (options.krate(), name.span());
+                let attribute = Ident::new(item::METHOD_ATTRIBUTE, span);
+                marked.extend(quote_spanned!(span=> #[#krate::__private::#attribute(#options)]));
+                in_signature = true;
+            }
+            let token = match input.parse()? {
+                // An `$item` of a `macro_rules!`.
+                TokenTree::Group(group)
+                    if !in_signature && group.delimiter() == Delimiter::None =>
+                {
+                    refill(&group, mark_methods(options, group.stream())?).into()
+                }
+                token => token,
+            };
+            in_signature &= braces(&token).is_none();
+            marked.extend([token]);
+        }
+        Ok(marked)
+    };
+    mark.parse2(items)
+}
+
+/// Writes the parts of one annotation.
+struct Writer<'a> {
+    options: &'a Options,
+    private: TokenStream,
+    /// The `Call` that the options and arguments describe.
+    call: Ident,
+    /// Keeps a bare `&CudaStream` borrowed until the call ends. A scope has none, because its
+    /// guard can go anywhere.
+    loan: Option<Ident>,
+}
+
+impl<'a> Writer<'a> {
+    fn new(options: &'a Options, lends: bool) -> Self {
+        let krate = options.krate();
+        Self {
+            options,
+            private: quote!(#krate::__private),
+            call: hidden("__gpu_timed_call"),
+            loan: lends.then(|| hidden("__gpu_timed_loan")),
+        }
+    }
+
+    fn call(&self, probed: &[Binding], body: &Group) -> TokenStream {
+        let Self { private, loan, .. } = self;
+        let (site, describe) = (self.site(), self.describe(probed));
+        quote! {
+            #private::timed!(call #loan [#site] [#describe]);
+            #body
+        }
+    }
+
+    /// An async block drops what it captured in the order of first use, and a function drops its
+    /// arguments last to first, so the block first uses each of `held` in that order.
+    fn future(&self, probed: &[Binding], held: &[Binding], body: &Group) -> TokenStream {
+        let Self { private, loan, .. } = self;
+        let (site, describe) = (self.site(), self.describe(probed));
+        let hold = held.iter().rev().map(|Binding { conditions, name }| {
+            quote! {
+                #(#conditions)*
+                #[allow(clippy::used_underscore_binding)]
+                let _ = #private::hold(&#name);
+            }
+        });
+        // Clippy asks for a `;` after a last expression unless an attribute wrote its braces.
+        quote!({ #private::timed!(future #loan [#site] [#describe] [#(#hold)*] #body) })
+    }
+
+    /// The builder calls that finish the annotation's `Site`.
+    fn site(&self) -> TokenStream {
+        let private = &self.private;
+        let calls = self.options.entries.iter().map(|Entry { key, value, .. }| {
+            match (key, value.as_ref().map(ungroup)) {
+                (Key::Name, _) => quote!(.name(#value)),
+                (Key::Color, Some(Expr::Lit(_))) => quote!(.color(#private::Color::rgb(#value))),
+                (Key::Color, _) => quote!(.color(#value)),
+                (Key::Sample, _) => quote!(.sample(#value)),
+                (Key::Transfer, _) => quote!(.transfer()),
+                (Key::Host, _) => quote!(.host()),
+                _ => TokenStream::new(),
+            }
+        });
+        calls.collect()
+    }
+
+    /// The closure that evaluates the options and, unless one of them chose the clock, looks for
+    /// a stream among the arguments.
+    fn describe(&self, probed: &[Binding]) -> TokenStream {
+        let Self { private, call, .. } = self;
+        let mut statements = TokenStream::new();
+        let chosen = [Key::Stream, Key::Streams, Key::Host];
+        if chosen.iter().all(|key| self.options.get(*key).is_none()) {
+            let used = probed.iter().filter(|binding| !binding.is_unused());
+            statements.extend(used.map(|binding| self.probe(binding)));
+        }
+        for Entry { key, word, value } in &self.options.entries {
+            let Some(value) = value else { continue };
+            statements.extend(match key {
+                Key::Stream => self.stream(value),
+                Key::Streams => self.streams(value),
+                Key::Label => borrow(value, |text| quote!(#private::label(#call, #text))),
+                Key::Bytes | Key::Flops | Key::Items => borrow(
+                    &widened(value),
+                    |amount| quote!(#call.#word(#private::amount(#amount))),
+                ),
+                _ => continue,
+            });
+        }
+        quote!(|#call| { #statements })
+    }
+
+    fn probe(&self, Binding { conditions, name }: &Binding) -> TokenStream {
+        let Self {
+            private,
+            call,
+            loan,
+            ..
+        } = self;
+        quote! {
+            #(#conditions)*
+            (&&&&#private::Argument(&#name)).__gpu_timed_offer(#call, &#loan);
+        }
+    }
+
+    fn stream(&self, value: &Expr) -> TokenStream {
+        let call = &self.call;
+        match ungroup(value) {
+            // Nothing says what a bare `None` is an `Option` of.
+            Expr::Path(none) if none.path.is_ident("None") => quote!(#call.option(#value);),
+            _ => borrow(value, |stream| self.choose(stream)),
+        }
+    }
+
+    fn streams(&self, value: &Expr) -> TokenStream {
+        let Self { private, call, .. } = self;
+        let list = match ungroup(value) {
+            Expr::Array(list) => {
+                let each = list.elems.iter().map(|stream| self.stream(stream));
+                return quote!(#call.no_streams(); #(#each)*);
+            }
+            // Iterating over a variable or a field itself would move it.
+            place @ (Expr::Path(_) | Expr::Field(_) | Expr::Index(_)) => quote!((#place).iter()),
+            other => quote!(#other),
+        };
+        let stream = standing_for(value);
+        let choose = self.choose(&stream);
+        quote! {
+            #call.no_streams();
+            for #stream in #list {
+                let #stream = #private::hold(&#stream);
+                #choose;
+            }
+        }
+    }
+
+    fn choose(&self, stream: &Ident) -> TokenStream {
+        let Self { private, call, .. } = self;
+        match &self.loan {
+            Some(loan) => quote! {
+                #call.option((&&#private::Argument(#stream)).__gpu_timed_kind().stream(#stream, &#loan))
+            },
+            None => quote!(#call.option(#private::stream(#stream))),
+        }
+    }
+}
+
+/// A variable that the user's code cannot see.
+fn hidden(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+/// A variable for the value of an option. It has the option's own span, so a type error points
+/// there, and is reported once for all the methods of a block.
+fn standing_for(value: &Expr) -> Ident {
+    Ident::new("gpu_timed_value", value.span())
+}
+
+/// A statement that passes a reference to `value` to `then`, with its temporaries still alive.
+fn borrow(value: &Expr, then: impl FnOnce(&Ident) -> TokenStream) -> TokenStream {
+    let reference = standing_for(value);
+    let then = then(&reference);
+    quote!(match &(#value) { #reference => #then })
+}
+
+/// Arithmetic on plain integers alone would be `i32`, too small for `2 * 4096 * 4096 * 4096`.
+fn widened(value: &Expr) -> Expr {
+    fn is_plain(value: &Expr) -> bool {
+        match ungroup(value) {
+            Expr::Lit(literal) => matches!(&literal.lit, Lit::Int(n) if n.suffix().is_empty()),
+            Expr::Binary(sum) => is_plain(&sum.left) && is_plain(&sum.right),
+            Expr::Paren(inner) => is_plain(&inner.expr),
+            _ => false,
+        }
+    }
+    if is_plain(value) {
+        Expr::Verbatim(quote!(::core::convert::identity::<i128>(#value)))
+    } else {
+        value.clone()
+    }
+}

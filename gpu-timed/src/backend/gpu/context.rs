@@ -1,0 +1,244 @@
+//! The backend trait for a CUDA context or a HIP device.
+//!
+//! Every `unsafe` call here passes handles that the caller of the trait keeps alive, with the
+//! context entered.
+
+use std::ffi::{CStr, c_int};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer};
+use super::{cuda, graph, hip};
+use crate::backend::{self, Context, DeviceId, Fault, Handle, OwnedEvent, Saved, StreamKey};
+use crate::state::lock;
+use crate::{EventFlags, lifecycle};
+
+pub(super) enum Place {
+    Cuda(cuda::Hold),
+    Hip(&'static hip::Hip),
+}
+
+struct Gpu {
+    place: Place,
+    device: c_int,
+    idle_stream: OnceLock<Option<Handle>>,
+}
+
+/// The one value that holds the context of `key`, made now if there is none.
+pub(super) fn share(
+    key: StreamKey,
+    open: impl FnOnce(c_int) -> Result<Place, Fault>,
+) -> Result<Arc<dyn Context>, Fault> {
+    static OPEN: Mutex<Vec<(DeviceId, Handle, Weak<Gpu>)>> = Mutex::new(Vec::new());
+
+    let newest = lock(&OPEN)
+        .iter()
+        .rfind(|open| (open.0, open.1) == (key.device, key.context))
+        .and_then(|open| open.2.upgrade());
+    if let Some(gpu) = newest.filter(|gpu| gpu.is_intact()) {
+        return Ok(gpu);
+    }
+    let device = key.device.ordinal.unwrap_or(0) as c_int;
+    let gpu = Arc::new(Gpu {
+        place: open(device)?,
+        device,
+        idle_stream: OnceLock::new(),
+    });
+    lifecycle::report_before_driver_exits();
+    let mut all = lock(&OPEN);
+    all.retain(|open| open.2.strong_count() > 0);
+    all.push((key.device, key.context, Arc::downgrade(&gpu)));
+    drop(all);
+    Ok(gpu)
+}
+
+impl Gpu {
+    fn api(&self) -> &'static Common {
+        match &self.place {
+            Place::Cuda(hold) => &hold.cuda.common,
+            Place::Hip(hip) => &hip.common,
+        }
+    }
+
+    fn ok(&self, status: Status) -> Result<(), Fault> {
+        match &self.place {
+            Place::Cuda(hold) => hold.cuda.check(status),
+            Place::Hip(hip) => hip.check(status),
+        }
+    }
+
+    fn get<T>(&self, blank: T, call: impl FnOnce(*mut T) -> Status) -> Result<T, Fault> {
+        let (value, status) = answer(blank, call);
+        self.ok(status).map(|()| value)
+    }
+
+    fn is_intact(&self) -> bool {
+        match &self.place {
+            Place::Cuda(hold) => hold.is_intact().is_ok(),
+            Place::Hip(_) => true,
+        }
+    }
+
+    fn exchange_capture_mode(&self, mode: c_int) -> Option<c_int> {
+        let exchange = self.api().exchange_capture_mode?;
+        // SAFETY: the pointer is valid for the call.
+        let (old, status) = answer(mode, |mode| unsafe { exchange(mode) });
+        (status == SUCCESS).then_some(old)
+    }
+
+    fn create(&self, flags: EventFlags) -> Result<Handle, Fault> {
+        let bits = u32::from(flags.blocking_wait) * api::EVENT_BLOCKING_SYNC
+            + u32::from(flags.no_timing) * api::EVENT_DISABLE_TIMING;
+        // SAFETY: the pointer is valid for the call.
+        self.get(Handle::NULL, |out| unsafe {
+            (self.api().event_create)(out, bits)
+        })
+    }
+}
+
+impl Context for Gpu {
+    fn enter(&self) -> Result<Saved, Fault> {
+        let mut saved = match &self.place {
+            Place::Cuda(hold) => hold.enter()?,
+            Place::Hip(hip) => hip.enter(self.device)?,
+        };
+        // In any other mode, a query here would break a global-mode capture on any thread.
+        saved.capture_mode = self.exchange_capture_mode(api::CAPTURE_MODE_RELAXED);
+        Ok(saved)
+    }
+
+    fn leave(&self, saved: &Saved) {
+        if let Some(mode) = saved.capture_mode {
+            self.exchange_capture_mode(mode);
+        }
+        match &self.place {
+            Place::Cuda(hold) => hold.leave(saved),
+            Place::Hip(hip) => hip.leave(saved),
+        }
+    }
+
+    fn describe(&self) -> (String, Option<String>) {
+        let mut name = [0u8; 256];
+        // SAFETY: the buffer is longer than the length given, so it stays terminated.
+        unsafe { (self.api().device_name)(name.as_mut_ptr().cast(), 255, self.device) };
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        // SAFETY: the pointer is valid for the call.
+        let version = self.get(0, |out| unsafe { (self.api().version)(out) });
+        let driver = version.ok().map(|version| match self.place {
+            Place::Cuda(_) => format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
+            Place::Hip(_) => format!("HIP {}.{}", version / 10_000_000, version / 100_000 % 100),
+        });
+        (name.to_string_lossy().into_owned(), driver)
+    }
+
+    fn check(&self, stream: Handle) -> Result<(), Fault> {
+        // SAFETY: see the module's comment.
+        match self.get(0, |out| unsafe {
+            (self.api().stream_is_capturing)(stream, out)
+        })? {
+            api::CAPTURE_STATUS_NONE => Ok(()),
+            _ => Err(Fault::Capture),
+        }
+    }
+
+    fn record(
+        &self,
+        stream: Handle,
+        spare: Option<Handle>,
+        flags: EventFlags,
+    ) -> Result<Handle, Fault> {
+        let event = spare.map_or_else(|| self.create(flags), Ok)?;
+        // SAFETY: see the module's comment.
+        let recorded = self.ok(unsafe { (self.api().event_record)(event, stream) });
+        if recorded.is_err() && spare.is_none() {
+            self.destroy(event);
+        }
+        recorded.map(|()| event)
+    }
+
+    fn reuses_events(&self) -> bool {
+        true
+    }
+
+    fn is_complete(&self, event: Handle) -> Result<bool, Fault> {
+        // SAFETY: see the module's comment.
+        match unsafe { (self.api().event_query)(event) } {
+            NOT_READY => Ok(false),
+            status => self.ok(status).map(|()| true),
+        }
+    }
+
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<f64, Fault> {
+        // SAFETY: see the module's comment.
+        let millis = self.get(0.0, |out| unsafe {
+            (self.api().event_elapsed)(out, start, end)
+        })?;
+        Ok(f64::from(millis) * 1e6)
+    }
+
+    fn wait(&self, event: Handle) -> Result<(), Fault> {
+        // SAFETY: see the module's comment.
+        self.ok(unsafe { (self.api().event_wait)(event) })
+    }
+
+    fn make_wait(&self, stream: Handle, event: Handle) -> Result<(), Fault> {
+        // SAFETY: see the module's comment. The event may be of another context.
+        self.ok(unsafe { (self.api().stream_wait)(stream, event, 0) })
+    }
+
+    fn destroy(&self, event: Handle) {
+        // SAFETY: see the module's comment. A pending event is freed once it has happened.
+        unsafe { (self.api().event_destroy)(event) };
+    }
+
+    fn is_idle(&self, stream: Handle) -> Option<bool> {
+        // SAFETY: see the module's comment.
+        match unsafe { (self.api().stream_query)(stream) } {
+            SUCCESS => Some(true),
+            NOT_READY => Some(false),
+            _ => None,
+        }
+    }
+
+    fn idle_stream(&self) -> Option<Handle> {
+        // SAFETY: the pointer is valid for the call.
+        let create = |out| unsafe { (self.api().stream_create)(out, api::STREAM_NON_BLOCKING) };
+        *self
+            .idle_stream
+            .get_or_init(|| self.get(Handle::NULL, create).ok())
+    }
+
+    fn is_abandoned(&self) -> bool {
+        #[cfg(feature = "cudarc")]
+        if let Place::Cuda(cuda::Hold {
+            owner: Some(owner), ..
+        }) = &self.place
+        {
+            return Arc::strong_count(owner.get()) == 1;
+        }
+        false
+    }
+
+    fn record_in_graph(self: Arc<Self>, stream: Handle) -> Result<(Arc<OwnedEvent>, u64), Fault> {
+        let Place::Cuda(hold) = &self.place else {
+            return Err(Fault::Capture);
+        };
+        let event = Arc::new(OwnedEvent {
+            handle: self.create(EventFlags::new())?,
+            context: self.clone(),
+        });
+        let capture = graph::record(hold.cuda, stream, &event)?;
+        Ok((event, capture))
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if let Some(&Some(stream)) = self.idle_stream.get()
+            && let Ok(saved) = backend::usable().and_then(|()| self.enter())
+        {
+            // SAFETY: the stream is ours, and its context is entered.
+            unsafe { (self.api().stream_destroy)(stream) };
+            self.leave(&saved);
+        }
+    }
+}

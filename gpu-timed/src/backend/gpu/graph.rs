@@ -1,0 +1,72 @@
+//! Events that are nodes of a CUDA graph, and so must live as long as the graph does.
+
+use std::ffi::{c_uint, c_void};
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
+
+use super::cuda::Cuda;
+use crate::backend::{Fault, Handle, OwnedEvent};
+use crate::state::lock;
+
+const EVENT_RECORD_EXTERNAL: c_uint = 1;
+const USER_OBJECT_NO_DESTRUCTOR_SYNC: c_uint = 1;
+const CAPTURE_STATUS_ACTIVE: i32 = 1;
+
+/// The events of graphs that are gone. The driver's callback may not call the driver.
+static RELEASED: Mutex<Vec<Arc<OwnedEvent>>> = Mutex::new(Vec::new());
+
+pub(crate) fn destroy_released_events() {
+    let released = std::mem::take(&mut *lock(&RELEASED));
+    drop(released);
+}
+
+extern "system" fn release(event: *mut c_void) {
+    // SAFETY: the driver calls this once, with the pointer that `record` leaked.
+    let event = unsafe { Arc::from_raw(event.cast::<OwnedEvent>()) };
+    lock(&RELEASED).push(event);
+}
+
+/// Hands the graph a share in `event`, and then records it. Gives the capture's id.
+pub(super) fn record(cuda: &Cuda, stream: Handle, event: &Arc<OwnedEvent>) -> Result<u64, Fault> {
+    let calls = &cuda.calls;
+    let (Some(info), Some(create), Some(retain), Some(let_go), Some(record)) = (
+        calls.capture_info,
+        calls.user_object_create,
+        calls.graph_retain,
+        calls.user_object_release,
+        calls.record_with_flags,
+    ) else {
+        return Err(Fault::Unsupported(
+            "timing inside a graph needs a driver for CUDA 11.4 or later",
+        ));
+    };
+    let (mut id, mut graph) = (0, Handle::NULL);
+    // SAFETY: the stream is alive, and the last two answers are optional.
+    let status = cuda.get(0, |out| unsafe {
+        info(
+            stream,
+            out,
+            &raw mut id,
+            &raw mut graph,
+            null_mut(),
+            null_mut(),
+        )
+    })?;
+    if status != CAPTURE_STATUS_ACTIVE {
+        return Err(Fault::Capture);
+    }
+    let share = Arc::into_raw(event.clone()).cast_mut().cast();
+    // SAFETY: `release` takes exactly such a pointer.
+    let object = cuda.get(Handle::NULL, |out| unsafe {
+        create(out, share, release, 1, USER_OBJECT_NO_DESTRUCTOR_SYNC)
+    });
+    let object = object.inspect_err(|_| release(share))?;
+    // SAFETY: the graph lives while it is captured, and we own one reference to the object.
+    let retained = unsafe { retain(graph, object, 1, 0) };
+    // SAFETY: this gives up our own reference.
+    unsafe { let_go(object, 1) };
+    cuda.check(retained)?;
+    // SAFETY: the event and the stream are alive and of one context.
+    cuda.check(unsafe { record(event.handle, stream, EVENT_RECORD_EXTERNAL) })?;
+    Ok(id)
+}

@@ -1,0 +1,138 @@
+//! What only HIP has: a current device, and a last error that belongs to the program.
+
+use std::ffi::{c_char, c_int};
+
+use once_cell::sync::OnceCell;
+
+use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer, entry_points};
+use crate::backend::{Fault, Handle, Saved};
+
+entry_points! {
+    struct Calls {
+        error_name = "hipGetErrorName": fn(Status) -> *const c_char;
+        peek_error = "hipPeekAtLastError": fn() -> Status;
+        take_error = "hipGetLastError": fn() -> Status;
+        device = "hipGetDevice": fn(*mut c_int) -> Status;
+        set_device = "hipSetDevice": fn(c_int) -> Status;
+    }
+    optional {
+        stream_device = "hipStreamGetDevice": fn(Handle, *mut c_int) -> Status;
+        stream_device_id = "hipGetStreamDeviceId": fn(Handle) -> c_int;
+    }
+}
+
+pub(super) struct Hip {
+    pub common: Common,
+    calls: Calls,
+    /// From ROCm 7 on, a call that succeeds leaves the last error alone.
+    keeps_errors: bool,
+}
+
+/// Each name of the runtime, and whether it keeps errors. PyTorch's copy has no version.
+const NAMES: &[(&str, bool)] = if cfg!(windows) {
+    &[
+        ("amdhip64_7.dll", true),
+        ("amdhip64_6.dll", false),
+        ("amdhip64.dll", false),
+    ]
+} else {
+    &[
+        ("libamdhip64.so.7", true),
+        ("libamdhip64.so.6", false),
+        ("libamdhip64.so.5", false),
+        ("libamdhip64.so", false),
+    ]
+};
+
+/// The runtime that the program has loaded. Another copy would not know its streams.
+pub(super) fn runtime() -> Result<&'static Hip, Fault> {
+    static RUNTIME: OnceCell<Result<Hip, Fault>> = OnceCell::new();
+    let found = RUNTIME.get_or_try_init(|| {
+        let loaded = |&(name, keeps_errors)| Some((api::already_loaded(name)?, keeps_errors));
+        let absent = Fault::Failed("the program has not loaded the HIP runtime (libamdhip64)");
+        let (library, keeps_errors) = NAMES.iter().find_map(loaded).ok_or(absent)?;
+        Ok(Common::load(library, api::HIP_SPELLING).and_then(|common| {
+            Ok(Hip {
+                common,
+                calls: Calls::load(library, 0)?,
+                keeps_errors,
+            })
+        }))
+    });
+    found?.as_ref().map_err(|&fault| fault)
+}
+
+impl Hip {
+    pub fn check(&self, status: Status) -> Result<(), Fault> {
+        // SAFETY: it takes any value, and the runtime's names are constants.
+        unsafe { api::check(status, || (self.calls.error_name)(status)) }
+    }
+
+    /// Refuses if a call of ours would erase an error that the program has yet to read.
+    fn protect_error(&self) -> Result<Saved, Fault> {
+        // SAFETY: it takes no arguments.
+        let last = unsafe { (self.calls.peek_error)() };
+        let had_error = last != SUCCESS && last != NOT_READY;
+        if had_error && !self.keeps_errors {
+            // SAFETY: as in `check`.
+            return Err(Fault::Unread(unsafe {
+                api::error_name((self.calls.error_name)(last))
+            }));
+        }
+        Ok(Saved {
+            had_error,
+            ..Saved::default()
+        })
+    }
+
+    fn current_device(&self) -> Result<c_int, Fault> {
+        // SAFETY: the pointer is valid for the call.
+        let (device, status) = answer(0, |out| unsafe { (self.calls.device)(out) });
+        self.check(status).map(|()| device)
+    }
+
+    /// The stream's device; the current one for a default stream, or if the runtime cannot say.
+    pub fn locate(&self, stream: Handle, is_default: bool) -> Result<c_int, Fault> {
+        let saved = self.protect_error()?;
+        let device = match (self.calls.stream_device, self.calls.stream_device_id) {
+            (Some(call), _) if !is_default => {
+                // SAFETY: `Stream::from_hip`'s caller vouches for the stream.
+                let (device, status) = answer(0, |out| unsafe { call(stream, out) });
+                self.check(status).map(|()| device)
+            }
+            // SAFETY: as above.
+            (_, Some(call)) if !is_default => match unsafe { call(stream) } {
+                ..0 => Err(Fault::Failed("the HIP runtime does not know the stream")),
+                device => Ok(device),
+            },
+            _ => self.current_device(),
+        };
+        self.leave(&saved);
+        device
+    }
+
+    pub fn enter(&self, device: c_int) -> Result<Saved, Fault> {
+        let mut saved = self.protect_error()?;
+        let switched = self.current_device().and_then(|current| {
+            if current != device {
+                // SAFETY: it checks the ordinal itself.
+                self.check(unsafe { (self.calls.set_device)(device) })?;
+                saved.previous = Some(current);
+            }
+            Ok(())
+        });
+        switched.inspect_err(|_| self.leave(&saved))?;
+        Ok(saved)
+    }
+
+    pub fn leave(&self, saved: &Saved) {
+        if let Some(device) = saved.previous {
+            // SAFETY: this device was current before.
+            unsafe { (self.calls.set_device)(device) };
+        }
+        if !saved.had_error {
+            // SAFETY: it takes no arguments. Any error that it clears is ours.
+            unsafe { (self.calls.take_error)() };
+        }
+    }
+}

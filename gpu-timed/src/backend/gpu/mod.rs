@@ -1,0 +1,138 @@
+//! CUDA and HIP, whose events work alike.
+
+mod api;
+mod context;
+mod cuda;
+mod graph;
+mod hip;
+#[cfg(feature = "cudarc")]
+mod owner;
+
+use std::sync::Arc;
+
+#[cfg(feature = "cudarc")]
+use cudarc::driver::{CudaContext, CudaStream};
+
+use super::{Context, DeviceId, Fault, Handle, StreamKey};
+use crate::report::Backend;
+use crate::state;
+use api::{STREAM_LEGACY, STREAM_PER_THREAD};
+pub(crate) use cuda::may_have_cuda;
+pub(crate) use graph::destroy_released_events;
+#[cfg(feature = "cudarc")]
+use owner::{InContext, Owner};
+
+#[derive(Clone)]
+pub(crate) enum Stream {
+    Cuda(Handle),
+    Hip(Handle),
+    /// The default stream of this primary context, on this device.
+    Assumed(Handle, i32),
+    #[cfg(feature = "cudarc")]
+    Shared(Owner<CudaStream>),
+    /// A `&CudaStream`, from which no `Arc` can be had.
+    #[cfg(feature = "cudarc")]
+    Lent(Handle, Owner<CudaContext>),
+}
+
+impl Stream {
+    #[cfg(feature = "cudarc")]
+    #[inline]
+    pub fn shared(stream: &Arc<CudaStream>) -> Self {
+        Self::Shared(Owner::new(stream))
+    }
+
+    #[cfg(feature = "cudarc")]
+    pub fn lent(stream: &CudaStream) -> Self {
+        Self::Lent(
+            Handle(stream.cu_stream().cast()),
+            Owner::new(stream.context()),
+        )
+    }
+
+    /// The default stream, if a primary CUDA context is current on this thread.
+    #[inline]
+    pub fn assumed() -> Option<Self> {
+        let (context, device) = cuda::driver().ok()?.current_primary()?;
+        Some(Self::Assumed(context, device))
+    }
+
+    pub fn is_lent(&self) -> bool {
+        match self {
+            #[cfg(feature = "cudarc")]
+            Self::Lent(stream, _) => !is_default(*stream),
+            _ => false,
+        }
+    }
+
+    pub fn backend(&self) -> Backend {
+        match self {
+            Self::Hip(_) => Backend::Hip,
+            _ => Backend::Cuda,
+        }
+    }
+
+    pub fn key(&self) -> Result<StreamKey, Fault> {
+        super::usable()?;
+        #[cfg(feature = "cudarc")]
+        let place = |context: &CudaContext| (context.context_handle(), context.cu_device());
+        let (stream, (context, device)) = match self {
+            &Self::Cuda(stream) => (stream, cuda::driver()?.locate(stream)?),
+            &Self::Hip(stream) => (
+                stream,
+                (
+                    Handle::NULL,
+                    hip::runtime()?.locate(stream, is_default(stream))?,
+                ),
+            ),
+            &Self::Assumed(context, device) => (Handle::NULL, (context, device)),
+            #[cfg(feature = "cudarc")]
+            Self::Shared(stream) => (
+                Handle(stream.get().cu_stream().cast()),
+                place(stream.get().context()),
+            ),
+            #[cfg(feature = "cudarc")]
+            Self::Lent(stream, context) => (*stream, place(context.get())),
+        };
+        Ok(StreamKey {
+            device: DeviceId {
+                backend: self.backend(),
+                ordinal: Some(device.unsigned_abs()),
+            },
+            context,
+            stream: if stream == STREAM_LEGACY {
+                Handle::NULL
+            } else {
+                stream
+            },
+            thread: (stream == STREAM_PER_THREAD).then(state::thread_number),
+        })
+    }
+
+    pub fn context(&self, key: StreamKey) -> Result<Arc<dyn Context>, Fault> {
+        context::share(key, |device| {
+            if let Self::Hip(_) = self {
+                return Ok(context::Place::Hip(hip::runtime()?));
+            }
+            #[allow(unused_mut, reason = "only cudarc has an owner to add")]
+            let mut hold = cuda::Hold::new(key.context, device)?;
+            #[cfg(feature = "cudarc")]
+            {
+                let context = match self {
+                    Self::Shared(stream) => Some(stream.get().context()),
+                    Self::Lent(_, context) => Some(context.get()),
+                    _ => None,
+                };
+                // Only a primary context can be retained through the driver.
+                hold.owner = context
+                    .filter(|context| !context.is_primary())
+                    .map(Owner::new);
+            }
+            Ok(context::Place::Cuda(hold))
+        })
+    }
+}
+
+fn is_default(stream: Handle) -> bool {
+    [Handle::NULL, STREAM_LEGACY, STREAM_PER_THREAD].contains(&stream)
+}

@@ -1,0 +1,265 @@
+//! Settings, from code and from the environment.
+
+mod environment;
+mod filter;
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use once_cell::sync::Lazy;
+
+use crate::state::{self, State, lock};
+use crate::{export, lifecycle, nvtx, scope};
+pub(crate) use filter::Filter;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What an annotation does.
+///
+/// ```
+/// gpu_timed::Config::new().mode(gpu_timed::Mode::Nvtx).apply();
+/// ```
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Times calls and opens NVTX ranges.
+    #[default]
+    On,
+    /// Nothing.
+    Off,
+    /// Opens NVTX ranges only.
+    Nvtx,
+}
+
+/// Settings from code. Each has an environment variable, which wins where it is set.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// gpu_timed::Config::new()
+///     .mode(gpu_timed::Mode::On)
+///     .out(std::env::temp_dir().join("profile-{rank}.json"))
+///     .quiet(true)
+///     .budget(0.01)
+///     .filter("model,-model::rope")
+///     .timeout(Duration::from_secs(2))
+///     .interval(Duration::from_secs(60))
+///     .rank(0)
+///     .apply();
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use = "nothing changes until `apply` is called"]
+pub struct Config {
+    mode: Option<Mode>,
+    out: Option<Vec<PathBuf>>,
+    quiet: Option<bool>,
+    budget: Option<f64>,
+    filter: Option<Filter>,
+    timeout: Option<Duration>,
+    interval: Option<Duration>,
+    rank: Option<u32>,
+}
+
+impl Config {
+    /// Settings that change nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// `GPU_TIMED`: what annotations do.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = Some(mode);
+        self
+    }
+
+    /// `GPU_TIMED_OUT`: adds a file to write; its ending picks the format. The files of one
+    /// `Config` replace those of an earlier one.
+    pub fn out(mut self, path: impl Into<PathBuf>) -> Self {
+        self.out.get_or_insert_default().push(path.into());
+        self
+    }
+
+    /// `GPU_TIMED_QUIET`: whether to leave the table off standard error.
+    pub fn quiet(mut self, quiet: bool) -> Self {
+        self.quiet = Some(quiet);
+        self
+    }
+
+    /// `GPU_TIMED_BUDGET`: the share of each thread's time that timing may take, `0.01` for 1%.
+    /// Zero means no budget.
+    pub fn budget(mut self, share: f64) -> Self {
+        self.budget = Some(share);
+        self
+    }
+
+    /// `GPU_TIMED_FILTER`: comma-separated prefixes of the function paths to time; `-prefix`
+    /// leaves out. An empty list means all.
+    pub fn filter(mut self, prefixes: &str) -> Self {
+        self.filter = Some(Filter::parse(prefixes));
+        self
+    }
+
+    /// `GPU_TIMED_TIMEOUT`: how long a report waits for the device.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// `GPU_TIMED_INTERVAL`: how often a background thread rewrites the files. Zero means never.
+    pub fn interval(mut self, interval: Duration) -> Self {
+        self.interval = Some(interval);
+        self
+    }
+
+    /// This process's rank, for a job whose launcher does not put it in the environment.
+    pub fn rank(mut self, rank: u32) -> Self {
+        self.rank = Some(rank);
+        self
+    }
+
+    /// Puts these settings in force. Those that were not given stay as they were.
+    pub fn apply(mut self) {
+        change(|sources| {
+            if let Some(share) = self.budget.take_if(|share| !(0.0..1.0).contains(share)) {
+                export::warn(&format!(
+                    "Config::budget({share}) is ignored: it takes a share below 1, as in 0.01 for 1%"
+                ));
+            }
+            self.drop_unknown_outputs("Config::out");
+            sources.code = self.or(&sources.code);
+        });
+    }
+
+    fn or(&self, other: &Self) -> Self {
+        Self {
+            mode: self.mode.or(other.mode),
+            out: self.out.as_ref().or(other.out.as_ref()).cloned(),
+            quiet: self.quiet.or(other.quiet),
+            budget: self.budget.or(other.budget),
+            filter: self.filter.as_ref().or(other.filter.as_ref()).cloned(),
+            timeout: self.timeout.or(other.timeout),
+            interval: self.interval.or(other.interval),
+            rank: self.rank.or(other.rank),
+        }
+    }
+
+    /// Warns now, and not after a week's run, of a file that will never be written.
+    fn drop_unknown_outputs(&mut self, setting: &str) {
+        let Some(paths) = &mut self.out else { return };
+        paths.retain(|path| {
+            let warn = |error: &_| export::warn(&format!("{setting}: {error}"));
+            export::check_output(path).inspect_err(warn).is_ok()
+        });
+        // A later change of directory must not move the files.
+        for path in paths.iter_mut() {
+            if let Ok(absolute) = std::path::absolute(&path) {
+                *path = absolute;
+            }
+        }
+        self.out.take_if(|paths| paths.is_empty());
+    }
+}
+
+/// Pauses or resumes timing and ranges. Calls already begun are still reported.
+///
+/// `false` always pauses; `true` does not override `GPU_TIMED=off`.
+///
+/// ```
+/// gpu_timed::set_enabled(false);
+/// drop(gpu_timed::scope!("unseen"));
+/// gpu_timed::set_enabled(true);
+/// assert!(gpu_timed::snapshot().rows.is_empty());
+/// ```
+pub fn set_enabled(enabled: bool) {
+    change(|sources| {
+        sources.paused = !enabled;
+        sources
+            .code
+            .mode
+            .take_if(|mode| enabled && *mode == Mode::Off);
+    });
+}
+
+struct Sources {
+    environment: Config,
+    code: Config,
+    paused: bool,
+}
+
+static SOURCES: Lazy<Mutex<Sources>> = Lazy::new(|| {
+    Mutex::new(Sources {
+        environment: environment::read(),
+        code: Config::new(),
+        paused: false,
+    })
+});
+
+/// The settings in force.
+pub(crate) struct Settings {
+    pub mode: Mode,
+    pub out: Vec<PathBuf>,
+    pub quiet: bool,
+    pub budget: Option<f64>,
+    pub filter: Filter,
+    pub timeout: Duration,
+    pub interval: Option<Duration>,
+    pub rank: Option<u32>,
+}
+
+impl Sources {
+    fn settings(&self) -> Settings {
+        let config = self.environment.or(&self.code);
+        Settings {
+            mode: config.mode.unwrap_or_default(),
+            out: config.out.unwrap_or_default(),
+            quiet: config.quiet.unwrap_or(false),
+            budget: config.budget.filter(|&share| share > 0.0),
+            filter: config.filter.unwrap_or_default(),
+            timeout: config.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            interval: config.interval.filter(|interval| !interval.is_zero()),
+            rank: config.rank,
+        }
+    }
+
+    fn publish(&self) {
+        let settings = self.settings();
+        let mode = if self.paused {
+            Mode::Off
+        } else {
+            settings.mode
+        };
+        let flags = [
+            (State::TIMING, mode == Mode::On),
+            (State::RANGES, mode != Mode::Off && nvtx::attached()),
+            (State::FILTER, !settings.filter.is_empty()),
+            (
+                State::TRACE,
+                settings.out.iter().any(|path| export::is_trace(path)),
+            ),
+        ];
+        state::publish(flags.iter().filter(|flag| flag.1).map(|flag| flag.0).sum());
+        lifecycle::set_interval(settings.interval.filter(|_| !settings.out.is_empty()));
+    }
+}
+
+pub(crate) fn settings() -> Settings {
+    lock(&SOURCES).settings()
+}
+
+/// Reads the environment, if that is still to do, and tells the timed path.
+pub(crate) fn publish() {
+    lock(&SOURCES).publish();
+}
+
+fn change(edit: impl FnOnce(&mut Sources)) {
+    if state::is_forked() {
+        return;
+    }
+    scope::muted(|| {
+        lifecycle::install_hooks();
+        let mut sources = lock(&SOURCES);
+        edit(&mut sources);
+        sources.publish();
+    });
+}

@@ -1,0 +1,75 @@
+//! The hooks for exit and fork. No signal handler is installed.
+
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use crate::scope::muted;
+use crate::state::{self, State};
+
+/// Enough for every driver to have loaded all its parts, and a bound for programs that keep
+/// making contexts.
+const MAX_EXIT_HOOKS: u32 = 64;
+
+/// Must run before any lock of ours is taken, so that a child never finds one held unawares.
+pub(crate) fn install_hooks() {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.load(Ordering::Relaxed) && !INSTALLED.swap(true, Ordering::Relaxed) {
+        #[cfg(unix)]
+        {
+            // SAFETY: the handler only changes an atomic, which is safe in a forked child.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            stay_loaded();
+        }
+        hook_exit();
+    }
+}
+
+/// Exit hooks run last first, and a driver shuts down in one of its own. Hooking again once the
+/// driver is up puts the report ahead of that.
+pub(crate) fn report_before_driver_exits() {
+    static HOOKS: AtomicU32 = AtomicU32::new(0);
+    install_hooks();
+    let count = |hooks| (hooks < MAX_EXIT_HOOKS).then_some(hooks + 1);
+    if HOOKS
+        .fetch_update(Ordering::Relaxed, Ordering::Relaxed, count)
+        .is_ok()
+    {
+        hook_exit();
+    }
+}
+
+fn hook_exit() {
+    // SAFETY: `at_exit` does not unwind, and its code stays loaded.
+    unsafe { libc::atexit(at_exit) };
+}
+
+extern "C" fn at_exit() {
+    if State::load().has(State::FINAL) {
+        return;
+    }
+    state::end(State::EXITING);
+    // On Windows other threads are dead by now, and a driver call can wait for one of them for good.
+    let _ = catch_unwind(|| muted(|| super::report_at_exit(!cfg!(windows))));
+}
+
+#[cfg(unix)]
+extern "C" fn in_child() {
+    state::end(State::FORKED);
+}
+
+/// Keeps `dlclose` from unmapping a library that this crate is part of. Thread-local destructors,
+/// driver callbacks and the interval thread would be left pointing into it.
+#[cfg(unix)]
+fn stay_loaded() {
+    let mut found = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: `dladdr` fills `found` if it succeeds. With `RTLD_NOLOAD`, `dlopen` runs no code.
+    unsafe {
+        if libc::dladdr(at_exit as *const libc::c_void, found.as_mut_ptr()) != 0 {
+            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+            // It fails for the executable itself, and that error is not the program's to find.
+            if libc::dlopen(found.assume_init().dli_fname, flags).is_null() {
+                libc::dlerror();
+            }
+        }
+    }
+}

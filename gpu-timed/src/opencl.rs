@@ -1,0 +1,77 @@
+//! OpenCL commands' own events. Their queue needs `CL_QUEUE_PROFILING_ENABLE`, and may be out of order.
+
+use crate::backend::{OwnedEvent, opencl};
+use crate::report::Backend;
+use crate::stream::Kind;
+use crate::{Error, ErrorKind, Event, Stream, scope};
+
+/// Counts a command as a call named `name`, timed by its own start and end. It does not wait.
+///
+/// ```no_run
+/// # let kernel_event: opencl3::event::Event = unimplemented!();
+/// gpu_timed::opencl::track("matmul", &kernel_event);
+/// ```
+pub fn track(name: &str, command: &opencl3::event::Event) {
+    scope::track(name, command);
+}
+
+/// The moments in a command's life, on its device's clock.
+///
+/// ```no_run
+/// # let kernel_event: opencl3::event::Event = unimplemented!();
+/// let times = gpu_timed::Event::from_opencl(&kernel_event)?.command_times()?;
+/// println!("ran for {} ns", times.end_ns - times.start_ns);
+/// # Ok::<(), gpu_timed::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CommandTimes {
+    /// The host put it on the queue.
+    pub queued_ns: u64,
+    /// The driver handed it to the device.
+    pub submit_ns: u64,
+    /// The device began it.
+    pub start_ns: u64,
+    /// The device finished it.
+    pub end_ns: u64,
+}
+
+impl Event {
+    /// The event at the end of an OpenCL command. `command` stays the caller's too.
+    ///
+    /// # Errors
+    ///
+    /// For a user event, which belongs to no queue.
+    pub fn from_opencl(command: &opencl3::event::Event) -> Result<Self, Error> {
+        let stream = Stream(Kind::OpenCl(opencl::Queue::of(command)));
+        let key = stream.key()?;
+        let (context, handle) = (stream.context(key)?, opencl::adopt(command)?);
+        Ok(Self::adopted(key, OwnedEvent { context, handle }))
+    }
+
+    /// When an OpenCL command was queued, submitted, started and ended. It waits for the command.
+    ///
+    /// # Errors
+    ///
+    /// If the event is of another backend, its queue has no profiling, or the command failed.
+    pub fn command_times(&self) -> Result<CommandTimes, Error> {
+        if self.key().device.backend != Backend::OpenCl {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "only an OpenCL event has a command's times",
+            ));
+        }
+        self.wait()?;
+        let [queued_ns, submit_ns, start_ns, end_ns] = self.ask([0; 4], |context, event| {
+            // Says why, if the queue keeps no times.
+            context.elapsed(event.handle, event.handle)?;
+            opencl::command_times(event.handle)
+        })?;
+        Ok(CommandTimes {
+            queued_ns,
+            submit_ns,
+            start_ns,
+            end_ns,
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! The statements that an annotation becomes, with timing and under `--cfg gpu_timed_off`.
+//!
+//! `$site` is the builder calls of the constant options, and `$describe` is the closure that
+//! evaluates the others.
+
+#[cfg(not(gpu_timed_off))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __gpu_timed {
+    (guard $site:tt $describe:tt) => {
+        $crate::__gpu_timed!(begin [$crate::__private::enter] $site $describe)
+    };
+    (call $loan:ident $site:tt $describe:tt) => {
+        let $loan = $crate::__private::Loan::new();
+        let __gpu_timed_guard = $crate::__gpu_timed!(guard $site $describe);
+    };
+    (future $loan:ident $site:tt $describe:tt [$($hold:tt)*] $body:tt) => {{
+        // An async block has no declared type for `?` and `return` to convert to. These two
+        // returns, which never run, give it the function's.
+        let __gpu_timed_output = $crate::__private::Output::new();
+        if false {
+            return __gpu_timed_output.value();
+        }
+        let $loan = $crate::__private::Loan::new();
+        #[allow(clippy::async_yields_async)]
+        let (__gpu_timed_shortcut, __gpu_timed_future) = $crate::__private::Timed::start(
+            $crate::__gpu_timed!(begin [$crate::__private::Task::start] $site $describe),
+            async move {
+                $($hold)*
+                if false {
+                    return __gpu_timed_output.value();
+                }
+                $body
+            },
+        );
+        $crate::__private::hold(&__gpu_timed_shortcut);
+        __gpu_timed_future.await
+    }};
+    (begin [$($begin:tt)*] [$($site:tt)*] [$($describe:tt)*]) => {{
+        use $crate::__private::methods::*;
+        fn __gpu_timed() {}
+        static __GPU_TIMED_SITE: $crate::__private::Site = $crate::__private::Site::new(
+            || $crate::__private::path_of(&__gpu_timed),
+            ::core::file!(),
+            ::core::line!(),
+        )$($site)*;
+        $crate::__private::submit!($crate::__private::Listed(&__GPU_TIMED_SITE));
+        $($begin)*(&__GPU_TIMED_SITE, $crate::__private::describe($($describe)*))
+    }};
+}
+
+#[cfg(gpu_timed_off)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __gpu_timed {
+    (guard $site:tt $describe:tt) => {{
+        $crate::__gpu_timed!(call __gpu_timed_loan $site $describe);
+        const { $crate::__private::Guard::inert() }
+    }};
+    (call $loan:ident [$($site:tt)*] [$($describe:tt)*]) => {
+        // Checked by the compiler, and then dropped even in a build without optimisation.
+        if false {
+            use $crate::__private::methods::*;
+            const _: $crate::__private::Site = $crate::__private::Site::new(|| "", "", 0)$($site)*;
+            let $loan = $crate::__private::Loan::new();
+            let _ = $crate::__private::describe($($describe)*);
+        }
+    };
+    (future $loan:ident $site:tt $describe:tt $hold:tt $body:tt) => {{
+        $crate::__gpu_timed!(call $loan $site $describe);
+        $body
+    }};
+}

@@ -1,0 +1,52 @@
+//! A thread's samples on their way to the registry, which can take them at any time.
+
+use rtrb::{Producer, PushError, RingBuffer};
+
+use super::Sample;
+
+const CAPACITY: usize = 256;
+/// A thread offers its samples well before it must, so that it can pass over a busy registry.
+const OFFER_EVERY: usize = 64;
+
+pub(crate) struct Log {
+    id: u64,
+    samples: Producer<Sample>,
+    written: usize,
+}
+
+impl Log {
+    #[cold]
+    pub fn open() -> Self {
+        let (samples, reader) = RingBuffer::new(CAPACITY);
+        Self {
+            id: super::lock().add_log(reader),
+            samples,
+            written: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, sample: Sample) {
+        if let Err(PushError::Full(sample)) = self.samples.push(sample) {
+            self.overflow(sample);
+        }
+        self.written = self.written.wrapping_add(1);
+        if self.written.is_multiple_of(OFFER_EVERY) {
+            self.offer();
+        }
+    }
+
+    #[cold]
+    fn offer(&self) {
+        if let Some(mut registry) = super::try_lock() {
+            registry.read_log(self.id);
+        }
+    }
+
+    #[cold]
+    fn overflow(&self, sample: Sample) {
+        let mut registry = super::lock();
+        registry.read_log(self.id);
+        registry.add(&sample);
+    }
+}

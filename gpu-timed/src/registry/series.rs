@@ -1,0 +1,88 @@
+//! The distribution of one row's times on one clock.
+
+use hdrhistogram::Histogram;
+
+use crate::report::Time;
+
+/// Buckets at most 0.8% wide.
+const SIGNIFICANT_DIGITS: u8 = 2;
+
+/// Every call but the first, each counted by its weight.
+#[derive(Default)]
+pub(super) struct Series {
+    weight: u64,
+    sum: u128,
+    squares: u128,
+    min: u64,
+    max: u64,
+    histogram: Option<Box<Histogram<u64>>>,
+}
+
+impl Series {
+    #[inline]
+    pub fn add(&mut self, ns: u64, weight: u32) {
+        let (weight, wide) = (u64::from(weight), u128::from(ns));
+        self.min = if self.weight == 0 {
+            ns
+        } else {
+            self.min.min(ns)
+        };
+        self.max = self.max.max(ns);
+        self.weight += weight;
+        let weighted = wide * u128::from(weight);
+        self.sum += weighted;
+        self.squares = self.squares.saturating_add(weighted.saturating_mul(wide));
+        if self.histogram.is_none() {
+            self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
+        }
+        if let Some(histogram) = &mut self.histogram
+            && histogram.record_n(ns, weight).is_err()
+        {
+            histogram.saturating_record_n(ns, weight);
+        }
+    }
+
+    pub fn mean(&self) -> Option<u64> {
+        self.sum
+            .checked_div(self.weight.into())
+            .map(|mean| mean as u64)
+    }
+
+    /// The statistics of a first call and of `later` more, for which this series stands.
+    pub fn time(&self, first_ns: u64, later: u64, estimated: bool) -> Time {
+        let mut time = Time {
+            total_ns: first_ns,
+            first_ns,
+            mean_ns: first_ns,
+            min_ns: first_ns,
+            max_ns: first_ns,
+            estimated,
+            ..Time::default()
+        };
+        if let Some(histogram) = &self.histogram {
+            let (weight, later) = (u128::from(self.weight), u128::from(later));
+            let (mean, rest) = (self.sum / weight, self.sum % weight);
+            let total = u128::from(first_ns) + mean * later + rest * later / weight;
+            // Taken about the rounded mean, so that the subtraction is exact.
+            let squares = self
+                .squares
+                .saturating_sub(mean.saturating_mul(self.sum + rest));
+            time.total_ns = total.try_into().unwrap_or(u64::MAX);
+            time.mean_ns = mean as u64;
+            time.stddev_ns = (squares / weight).isqrt() as u64;
+            (time.min_ns, time.max_ns) = (self.min, self.max);
+            let buckets = histogram.iter_recorded();
+            time.histogram = buckets
+                .map(|it| {
+                    (
+                        histogram.median_equivalent(it.value_iterated_to()),
+                        it.count_at_value(),
+                    )
+                })
+                .collect();
+        }
+        time.self_ns = time.total_ns;
+        time.set_percentiles();
+        time
+    }
+}

@@ -1,0 +1,169 @@
+//! What a row has gathered since the last reset.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::series::Series;
+use super::{Cause, Measured, Outcome, RowId, Sample, Tally, Ticket};
+use crate::report::{Reason, Row};
+
+#[derive(Default)]
+pub(super) struct Stats {
+    tallies: Vec<Arc<Tally>>,
+    /// The counts of threads that have let go of their tallies.
+    settled: Box<Tally>,
+    withdrawn: u64,
+    pub causes: BTreeMap<Cause, u64>,
+    pub timed: u64,
+    /// The timed call that began first, which need not be the first to be read.
+    first: Option<(Ticket, Measured)>,
+    time: Series,
+    host: Series,
+    /// Weighted sums over the calls in `time`.
+    weight: u64,
+    work: [Option<f64>; 3],
+    /// The weighted time of all timed calls, by their `within`.
+    within: Vec<(RowId, u128)>,
+    secondary: u64,
+    /// Weighted: the calls at whose return the stream was asked, and those at which it was dry.
+    asked: u64,
+    ran_dry: u64,
+    pub cost_ns: u64,
+}
+
+impl Stats {
+    pub fn new_tally(&mut self) -> Arc<Tally> {
+        let settled = &self.settled;
+        self.tallies.retain_mut(|tally| {
+            Arc::get_mut(tally)
+                .map(|orphan| settled.add(orphan))
+                .is_none()
+        });
+        let tally = Arc::<Tally>::default();
+        self.tallies.push(tally.clone());
+        tally
+    }
+
+    #[inline]
+    pub fn add(&mut self, Sample { ticket, outcome }: &Sample) {
+        match outcome {
+            Outcome::Timed(measured) => self.add_timed(ticket, measured),
+            Outcome::Untimed(cause) => *self.causes.entry(*cause).or_default() += 1,
+            Outcome::Withdrawn => self.withdrawn += 1,
+        }
+    }
+
+    #[inline]
+    fn add_timed(&mut self, ticket: &Ticket, measured: &Measured) {
+        let weight = u64::from(ticket.weight);
+        self.timed += 1;
+        self.secondary += u64::from(ticket.secondary);
+        self.cost_ns += u64::from(measured.cost_ns);
+        if let Some(ran_dry) = measured.ran_dry {
+            self.asked += weight;
+            self.ran_dry += weight * u64::from(ran_dry);
+        }
+        let ns = u128::from(measured.ns) * u128::from(weight);
+        match self.within.iter_mut().find(|part| part.0 == ticket.within) {
+            Some(part) => part.1 += ns,
+            None => self.within.push((ticket.within, ns)),
+        }
+        match &self.first {
+            Some((first, _)) if first.began <= ticket.began => self.add_later(ticket, measured),
+            _ => self.replace_first(ticket, measured),
+        }
+    }
+
+    #[cold]
+    fn replace_first(&mut self, ticket: &Ticket, measured: &Measured) {
+        if let Some((ticket, measured)) = self.first.replace((*ticket, *measured)) {
+            self.add_later(&ticket, &measured);
+        }
+    }
+
+    #[inline]
+    fn add_later(&mut self, ticket: &Ticket, measured: &Measured) {
+        self.weight += u64::from(ticket.weight);
+        self.time.add(measured.ns, ticket.weight);
+        if let Some(ns) = measured.host_ns {
+            self.host.add(ns, ticket.weight);
+        }
+        for (sum, amount) in self.work.iter_mut().zip(ticket.work.0) {
+            if !amount.is_nan() {
+                *sum.get_or_insert(0.0) += amount * f64::from(ticket.weight);
+            }
+        }
+    }
+
+    pub fn mean_ns(&self) -> Option<u64> {
+        self.time.mean().or(self.first.map(|first| first.1.ns))
+    }
+
+    /// The share of this row's time that lies in each caller's row on the same stream.
+    pub fn shares_within(&self) -> impl Iterator<Item = (RowId, f64)> {
+        let all: u128 = self.within.iter().map(|part| part.1).sum();
+        let parts = self
+            .within
+            .iter()
+            .filter(|part| part.0 != RowId::NONE && part.1 > 0);
+        parts.map(move |&(row, ns)| (row, ns as f64 / all as f64))
+    }
+
+    /// The share of this row's host time that is in no other row of the same calls.
+    pub fn primary_share(&self) -> f64 {
+        1.0 - self.secondary as f64 / self.timed.max(1) as f64
+    }
+
+    /// The row's figures, with no callee taken off yet. `None` if it has no call.
+    pub fn figures(&self, host_is_time: bool) -> Option<Row> {
+        let tally = Tally::default();
+        tally.add(&self.settled);
+        self.tallies.iter().for_each(|each| tally.add(each));
+        let started = tally.started.get() - self.withdrawn;
+        let mut row = Row {
+            calls: started + tally.skipped.get(),
+            timed: self.timed,
+            recursive_calls: tally.recursive.get(),
+            host_bound: (self.asked > 0).then(|| self.ran_dry as f64 / self.asked as f64),
+            ..Row::default()
+        };
+        if row.calls + row.recursive_calls == 0 {
+            return None;
+        }
+        let pending = started - self.timed - self.causes.values().sum::<u64>();
+        let causes = self
+            .causes
+            .iter()
+            .map(|(cause, &count)| (cause.reason(), count));
+        for (reason, count) in causes.chain([
+            (Reason::Sampling, tally.skipped.get()),
+            (Reason::Pending, pending),
+        ]) {
+            if count > 0 {
+                *row.untimed.entry(reason).or_default() += count;
+            }
+        }
+        if let Some((ticket, first)) = &self.first {
+            let left_out: u64 = [Reason::Sampling, Reason::Backlog]
+                .iter()
+                .filter_map(|it| row.untimed.get(it))
+                .sum();
+            let later = self.timed - 1 + left_out;
+            row.time = Some(self.time.time(first.ns, later, left_out > 0));
+            row.host = match first.host_ns.or(self.host.mean()) {
+                Some(ns) => Some(self.host.time(ns, later, left_out > 0)),
+                None => row.time.clone().filter(|_| host_is_time),
+            };
+            let scale = later as f64 / self.weight.max(1) as f64;
+            [row.bytes, row.flops, row.items] = [0, 1, 2].map(|kind| {
+                let first = Some(ticket.work.0[kind]).filter(|amount| !amount.is_nan());
+                let sum = first
+                    .into_iter()
+                    .chain(self.work[kind].map(|sum| sum * scale))
+                    .reduce(|a, b| a + b);
+                sum.filter(|sum| sum.is_finite())
+            });
+        }
+        Some(row)
+    }
+}

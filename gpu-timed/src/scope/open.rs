@@ -1,0 +1,325 @@
+//! Begins a call.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::Entry;
+use super::call::{Call, Description};
+use super::thread::{Current, Frame, Leg, Local, Start, Timing};
+use crate::backend::{DeviceId, Fault, StreamKey};
+use crate::clock::Tick;
+use crate::path::{MAX_DEPTH, PathId, Step};
+use crate::registry::{self, Account, Cause, Place, Remark, RowId, Ticket, Work};
+use crate::site::{Label, OTHER, Site};
+use crate::state::State;
+use crate::{Stream, nvtx};
+
+/// What all the streams of one call have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Opening {
+    pub serial: u64,
+    pub step: Step,
+    pub place: Place,
+    /// How many frames belong to its callers.
+    pub callers: usize,
+}
+
+impl Local {
+    /// Opens a call, and a range through `range` if a tool listens.
+    #[inline(always)]
+    pub fn open<const ASYNC: bool>(
+        &mut self,
+        site: &'static Site,
+        describe: &mut dyn FnMut(&mut Call<'_>),
+        range: impl FnOnce(nvtx::Name),
+    ) -> Entry {
+        let state = self.state();
+        if state.is_idle() {
+            return Entry::NOTHING;
+        }
+        let mut call = Call::new(site, &mut self.names);
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| describe(&mut call))) {
+            note_panic(site, panic);
+        }
+        let mut call = call.description;
+
+        let serial = self.next_serial();
+        let mut parts = 0;
+        if !state.has(State::FILTER) || site.passes_filter(state) {
+            if state.has(State::RANGES) {
+                range(self.names.range(site, call.label));
+                parts |= Entry::RANGE;
+            }
+            if state.has(State::TIMING) {
+                self.choose_stream(site, &mut call);
+                let opening = Opening {
+                    serial,
+                    step: self.step(site, call.label),
+                    place: Place {
+                        device: DeviceId::HOST,
+                        source: call.source,
+                        is_async: ASYNC,
+                    },
+                    callers: self.frames.len(),
+                };
+                parts |= self.time(opening, &call);
+            }
+        }
+        if call.is_named() {
+            self.currents.push(Current {
+                serial,
+                stream: Some(call.stream.take().unwrap_or(Stream::host())),
+            });
+            parts |= Entry::CURRENT;
+        }
+        Entry(serial | parts)
+    }
+
+    #[inline(always)]
+    pub fn step(&self, site: &'static Site, label: Label) -> Step {
+        let parent = self.frames.last().map_or(PathId::ROOT, |frame| frame.path);
+        Step {
+            parent,
+            site,
+            label,
+        }
+    }
+
+    #[inline(always)]
+    fn time(&mut self, opening: Opening, call: &Description) -> u64 {
+        if let Some(budget) = &mut self.budget {
+            budget.review_if_due(&mut self.slots);
+        }
+        if opening.callers >= MAX_DEPTH && self.count_if_too_deep(opening) {
+            return 0;
+        }
+        match &call.stream {
+            Some(stream) if !stream.is_host() || !call.others.is_empty() => {
+                self.time_on_streams(opening, stream, call)
+            }
+            _ => self.time_on_host(opening, call.work),
+        }
+    }
+
+    #[inline(always)]
+    fn time_on_host(&mut self, opening: Opening, work: Work) -> u64 {
+        let slot = self.slots.get(opening.step, opening.place);
+        let account = &slot.account;
+        if account.is_recursive {
+            account.tally.recursive.add(1);
+            return 0;
+        }
+        let frame = opening.frame(account, 0);
+        let Some(weight) = slot.draw(&mut self.random) else {
+            self.frames.push(frame);
+            return Entry::FRAME;
+        };
+        let mut ticket = opening.ticket(account, &self.frames, 0, work);
+        ticket.weight = weight;
+        self.frames.push(frame);
+        if frame.path == PathId::OVERFLOW {
+            self.log(ticket.untimed(Cause::RowCap));
+            return Entry::FRAME;
+        }
+        let in_panic = std::thread::panicking();
+        ticket.began = Tick::now();
+        self.timings.push(Timing {
+            serial: opening.serial,
+            ticket,
+            in_panic,
+        });
+        Entry::FRAME | Entry::TIMING
+    }
+
+    #[inline(never)]
+    fn time_on_streams(&mut self, opening: Opening, first: &Stream, call: &Description) -> u64 {
+        // In a list, a `None` among device streams is a device that takes no part.
+        let streams = || {
+            std::iter::once(first)
+                .chain(&call.others)
+                .filter(|stream| !stream.is_host())
+        };
+        if streams().next().is_none() {
+            return self.time_on_host(opening, call.work);
+        }
+        let (mut parts, mut weight, mut began) = (0, None, Tick::ZERO);
+        for (index, stream) in streams().enumerate() {
+            let key = stream.key();
+            let (device, digest) = (
+                device_of(stream, key),
+                key.map_or(u64::MAX, |key| key.digest()),
+            );
+            let opening = Opening {
+                place: Place {
+                    device,
+                    ..opening.place
+                },
+                ..opening
+            };
+            let slot = self.slots.get(opening.step, opening.place);
+            let account = &slot.account;
+            if account.is_recursive {
+                account.tally.recursive.add(1);
+                return 0;
+            }
+            // The streams of one device share a row, in which the call counts once.
+            let frame = opening.frame(account, digest);
+            let shares_row = self.frames[opening.callers..]
+                .iter()
+                .any(|earlier| earlier.row == frame.row);
+            if index == 0 && self.recording.is_some() {
+                slot.count(true);
+                weight = Some(1);
+            } else if index == 0 {
+                weight = slot.draw(&mut self.random);
+            } else if !shares_row {
+                slot.count(weight.is_some());
+            }
+            let mut ticket = opening.ticket(account, &self.frames, digest, call.work);
+            self.frames.push(frame);
+            parts |= Entry::FRAME;
+            let Some(weight) = weight else { continue };
+            if frame.path == PathId::OVERFLOW {
+                if !shares_row {
+                    self.log(ticket.untimed(Cause::RowCap));
+                }
+                continue;
+            }
+            if index == 0 {
+                began = Tick::now();
+            }
+            (ticket.weight, ticket.began) = (weight, began);
+            if !call.others.is_empty() {
+                ticket.parts = streams()
+                    .filter(|other| device_of(other, other.key()) == device)
+                    .count() as u16;
+                ticket.secondary = frame.row != self.frames[opening.callers].row;
+            }
+            match key
+                .map_err(Cause::from)
+                .and_then(|key| self.begin_leg(opening, stream, key, ticket))
+            {
+                Ok(()) => parts |= Entry::LEGS,
+                Err(cause) => self.log(ticket.untimed(cause)),
+            }
+        }
+        if parts & Entry::LEGS != 0 {
+            let resumed = Tick::now();
+            let own = self
+                .legs
+                .iter_mut()
+                .rev()
+                .take_while(|leg| leg.timing.serial == opening.serial);
+            own.for_each(|leg| leg.resumed = resumed);
+        }
+        parts
+    }
+
+    #[inline(always)]
+    fn begin_leg(
+        &mut self,
+        opening: Opening,
+        stream: &Stream,
+        key: StreamKey,
+        ticket: Ticket,
+    ) -> Result<(), Cause> {
+        let start = match self.lanes.begin(stream, key, ticket.began) {
+            Err(Cause::Capture) => self.begin_node(opening, stream, key, ticket.work)?,
+            begun => Start::Event(begun?),
+        };
+        self.legs.push(Leg {
+            timing: Timing {
+                serial: opening.serial,
+                ticket,
+                in_panic: std::thread::panicking(),
+            },
+            key,
+            stream: stream.clone(),
+            start,
+            resumed: ticket.began,
+        });
+        Ok(())
+    }
+
+    /// A call on several streams has several frames, so their number only suggests the depth.
+    #[cold]
+    fn count_if_too_deep(&mut self, opening: Opening) -> bool {
+        if self.frames.chunk_by(|a, b| a.serial == b.serial).count() < MAX_DEPTH {
+            return false;
+        }
+        let step = Step {
+            parent: PathId::ROOT,
+            site: &OTHER,
+            label: Label::NONE,
+        };
+        let slot = self.slots.get(step, opening.place);
+        slot.count(true);
+        let ticket = Opening {
+            callers: 0,
+            ..opening
+        }
+        .ticket(&slot.account, &[], 0, Work::NONE);
+        self.log(ticket.untimed(Cause::DepthCap));
+        opening.step.site.mark_called();
+        true
+    }
+}
+
+impl Opening {
+    #[inline(always)]
+    pub fn frame(&self, account: &Account, stream: u64) -> Frame {
+        Frame {
+            serial: self.serial,
+            path: account.path,
+            row: account.row,
+            stream,
+        }
+    }
+
+    /// The ticket of a call that is sure to be timed, with no time of beginning yet.
+    #[inline(always)]
+    pub fn ticket(&self, account: &Account, frames: &[Frame], stream: u64, work: Work) -> Ticket {
+        // An async call may outlast its caller, or overlap its siblings.
+        let callers = if self.place.is_async {
+            &[]
+        } else {
+            &frames[..self.callers]
+        };
+        let serial = callers.last().map_or(0, |frame| frame.serial);
+        let mut caller = callers
+            .iter()
+            .rev()
+            .take_while(|frame| frame.serial == serial);
+        Ticket {
+            row: account.row,
+            within: caller
+                .find(|frame| frame.stream == stream)
+                .map_or(RowId::NONE, |frame| frame.row),
+            epoch: account.epoch,
+            weight: 1,
+            parts: 1,
+            secondary: false,
+            began: Tick::ZERO,
+            work,
+        }
+    }
+}
+
+pub(super) fn device_of(stream: &Stream, key: Result<StreamKey, Fault>) -> DeviceId {
+    key.map_or(
+        DeviceId {
+            backend: stream.backend(),
+            ordinal: None,
+        },
+        |key| key.device,
+    )
+}
+
+#[cold]
+fn note_panic(site: &Site, panic: Box<dyn std::any::Any + Send>) {
+    // The payload is the user's own value, and its destructor may panic too.
+    if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(panic))) {
+        std::mem::forget(second);
+    }
+    let name = site.function_and_name().1;
+    registry::lock().remark(Remark::OptionPanicked(name));
+}

@@ -1,0 +1,133 @@
+//! One static per annotation, and the sites that are made at run time for named things.
+
+mod listing;
+mod names;
+mod type_name;
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use crate::config;
+use crate::nvtx::Color;
+use crate::state::State;
+pub use listing::Listed;
+pub(crate) use listing::{Identity, fnv1a, identify, never_called};
+pub(crate) use names::{
+    LABEL_BYTES, LABELS_PER_SITE, Label, NAMED_SITES, Named, Names, OTHER as OTHER_NAME,
+};
+
+/// What an annotation says that is the same for every call. Its address is its identity.
+pub struct Site {
+    function: Function,
+    name: Option<&'static str>,
+    color: Option<Color>,
+    pub(crate) file: &'static str,
+    pub(crate) line: u32,
+    pub(crate) sample: u32,
+    pub(crate) transfer: bool,
+    pub(crate) host: bool,
+    /// The settings' generation plus one, doubled, plus one if the filter then kept this site.
+    verdict: AtomicU32,
+    called: AtomicBool,
+}
+
+enum Function {
+    /// Gives the `type_name` of an item nested in the function, which is no constant.
+    Nested(fn() -> &'static str),
+    Known(&'static str),
+}
+
+/// Stands in for the calls that a cap keeps from having a row of their own.
+pub(crate) static OTHER: Site = Site::at(Function::Known(names::OTHER), "", 0);
+
+#[allow(
+    missing_docs,
+    reason = "each builder is the attribute's option of the same name"
+)]
+impl Site {
+    pub const fn new(function: fn() -> &'static str, file: &'static str, line: u32) -> Self {
+        Self::at(Function::Nested(function), file, line)
+    }
+
+    pub const fn name(mut self, name: &'static str) -> Self {
+        self.name = Some(name);
+        self
+    }
+
+    pub const fn color(mut self, color: Color) -> Self {
+        self.color = Some(color);
+        self
+    }
+
+    pub const fn sample(mut self, period: u32) -> Self {
+        self.sample = if period == 0 { 1 } else { period };
+        self
+    }
+
+    pub const fn transfer(mut self) -> Self {
+        self.transfer = true;
+        self
+    }
+
+    pub const fn host(mut self) -> Self {
+        self.host = true;
+        self
+    }
+}
+
+impl Site {
+    const fn at(function: Function, file: &'static str, line: u32) -> Self {
+        Self {
+            function,
+            name: None,
+            color: None,
+            file,
+            line,
+            sample: 1,
+            transfer: false,
+            host: false,
+            verdict: AtomicU32::new(0),
+            called: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn id(&'static self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// What tells this site from others of its name, and stays the same when lines move.
+    pub(crate) fn signature(&self) -> (&'static str, Option<&'static str>) {
+        match self.function {
+            Function::Nested(type_name) => (type_name(), self.name),
+            Function::Known(function) => (function, self.name),
+        }
+    }
+
+    /// The function's full path and the name that its rows go by.
+    pub(crate) fn function_and_name(&self) -> (String, String) {
+        let (function, name) = match self.function {
+            Function::Nested(type_name) => type_name::function_and_name(type_name()),
+            Function::Known(function) => (function.into(), function.into()),
+        };
+        (function, self.name.map_or(name, String::from))
+    }
+
+    pub(crate) fn passes_filter(&self, state: State) -> bool {
+        let (stamp, verdict) = (state.generation() + 1, self.verdict.load(Ordering::Relaxed));
+        if verdict / 2 == stamp {
+            return verdict % 2 == 1;
+        }
+        let keep = config::settings().filter.keeps(&self.function_and_name().0);
+        self.verdict
+            .store(stamp * 2 + u32::from(keep), Ordering::Relaxed);
+        keep
+    }
+
+    pub(crate) fn mark_called(&self) {
+        self.called.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn was_called(&self) -> bool {
+        self.called.load(Ordering::Relaxed)
+    }
+}

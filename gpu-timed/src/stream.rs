@@ -1,0 +1,228 @@
+//! The handle for a stream of any backend, and the trait by which values name theirs.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+#[cfg(feature = "opencl")]
+use crate::backend::opencl;
+use crate::backend::{Context, Fault, Handle, StreamKey, gpu, mock};
+use crate::report::Backend;
+
+/// A stream of any backend, or the host's clock. Cheap to clone, and it keeps what it was made
+/// from alive.
+///
+/// ```
+/// use gpu_timed::{Stream, report::Backend};
+///
+/// assert_eq!(Stream::host().backend(), Backend::Host);
+/// ```
+#[derive(Clone)]
+pub struct Stream(pub(crate) Kind);
+
+#[derive(Clone)]
+pub(crate) enum Kind {
+    Host,
+    Gpu(gpu::Stream),
+    #[cfg(feature = "opencl")]
+    OpenCl(opencl::Queue),
+    Mock(Arc<mock::Queue>),
+}
+
+impl Stream {
+    /// The host's clock.
+    pub const fn host() -> Self {
+        Self(Kind::Host)
+    }
+
+    /// A raw `CUstream` or `cudaStream_t`. The default streams (0, 1 and 2) are those of the
+    /// context that is current when the stream is used.
+    ///
+    /// # Safety
+    ///
+    /// The handle must stay valid while this value, a clone of it or a call timed on it exists.
+    /// Unless its context is a primary one, call [`flush`](crate::flush) and drop every
+    /// [`Event`](crate::Event) of it before destroying the context.
+    ///
+    /// ```
+    /// // SAFETY: null is the default stream, which is never destroyed.
+    /// let stream = unsafe { gpu_timed::Stream::from_cuda(std::ptr::null_mut()) };
+    /// let _current = gpu_timed::use_stream(&stream);
+    /// ```
+    pub unsafe fn from_cuda(stream: *mut c_void) -> Self {
+        Self(Kind::Gpu(gpu::Stream::Cuda(Handle(stream))))
+    }
+
+    /// A raw `hipStream_t` of the HIP runtime that the program has loaded. The default streams
+    /// are those of the device that is current when the stream is used.
+    ///
+    /// # Safety
+    ///
+    /// The handle must stay valid while this value, a clone of it or a call timed on it exists.
+    /// Call [`flush`](crate::flush) and drop every [`Event`](crate::Event) before `hipDeviceReset`.
+    ///
+    /// ```
+    /// // SAFETY: null is the default stream, which is never destroyed.
+    /// let stream = unsafe { gpu_timed::Stream::from_hip(std::ptr::null_mut()) };
+    /// let _current = gpu_timed::use_stream(&stream);
+    /// ```
+    pub unsafe fn from_hip(stream: *mut c_void) -> Self {
+        Self(Kind::Gpu(gpu::Stream::Hip(Handle(stream))))
+    }
+
+    /// A raw `cl_command_queue`, which this value retains.
+    ///
+    /// # Safety
+    ///
+    /// The handle must be a valid queue now.
+    ///
+    /// ```no_run
+    /// # let queue: opencl3::command_queue::CommandQueue = unimplemented!();
+    /// // SAFETY: `queue` is alive.
+    /// let stream = unsafe { gpu_timed::Stream::from_opencl(queue.get()) };
+    /// ```
+    #[cfg(feature = "opencl")]
+    pub unsafe fn from_opencl(queue: *mut c_void) -> Self {
+        Self(Kind::OpenCl(opencl::Queue::retain(Handle(queue))))
+    }
+
+    /// The kind of clock behind this stream.
+    pub fn backend(&self) -> Backend {
+        match &self.0 {
+            Kind::Host => Backend::Host,
+            Kind::Gpu(stream) => stream.backend(),
+            #[cfg(feature = "opencl")]
+            Kind::OpenCl(_) => Backend::OpenCl,
+            Kind::Mock(_) => Backend::Mock,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_host(&self) -> bool {
+        matches!(self.0, Kind::Host)
+    }
+
+    /// Which stream this is on this thread, now.
+    pub(crate) fn key(&self) -> Result<StreamKey, Fault> {
+        match &self.0 {
+            Kind::Host => Ok(StreamKey::HOST),
+            Kind::Gpu(stream) => stream.key(),
+            #[cfg(feature = "opencl")]
+            Kind::OpenCl(queue) => queue.key(),
+            Kind::Mock(queue) => Ok(queue.key()),
+        }
+    }
+
+    /// Takes hold of the context that `key` names.
+    pub(crate) fn context(&self, key: StreamKey) -> Result<Arc<dyn Context>, Fault> {
+        match &self.0 {
+            Kind::Host => Err(Fault::Unsupported("the host has no events")),
+            Kind::Gpu(stream) => stream.context(key),
+            #[cfg(feature = "opencl")]
+            Kind::OpenCl(queue) => queue.context(),
+            Kind::Mock(queue) => Ok(queue.clone()),
+        }
+    }
+
+    /// Whether only the caller's borrow keeps the stream alive.
+    pub(crate) fn is_lent(&self) -> bool {
+        matches!(&self.0, Kind::Gpu(stream) if stream.is_lent())
+    }
+
+    /// The stream of `value`, or the host's clock if it has none.
+    pub(crate) fn of(value: &(impl AsStream + ?Sized)) -> Self {
+        value.as_stream().unwrap_or(Self::host())
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.backend()).finish()
+    }
+}
+
+/// A value that can name the stream its work runs on. `#[gpu_timed]` asks each argument.
+///
+/// ```
+/// use gpu_timed::{AsStream, Stream, gpu_timed};
+///
+/// struct Model {
+///     stream: Stream,
+/// }
+///
+/// impl AsStream for Model {
+///     fn as_stream(&self) -> Option<Stream> {
+///         self.stream.as_stream()
+///     }
+/// }
+///
+/// #[gpu_timed]
+/// impl Model {
+///     fn forward(&self) {} // timed on `self.stream`
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not name a stream",
+    label = "not a stream",
+    note = "use cudarc's `Arc<CudaStream>`, opencl3's `CommandQueue`, a `gpu_timed::Stream`, a mock \
+            stream, your own type with `gpu_timed::AsStream`, or a reference, `Arc`, `Rc`, `Box`, \
+            `Pin` or `Option` of one"
+)]
+pub trait AsStream {
+    /// The stream, or `None` if this value has none at the moment.
+    fn as_stream(&self) -> Option<Stream>;
+}
+
+impl AsStream for Stream {
+    #[inline]
+    fn as_stream(&self) -> Option<Stream> {
+        Some(self.clone())
+    }
+}
+
+#[cfg(feature = "cudarc")]
+impl AsStream for Arc<cudarc::driver::CudaStream> {
+    #[inline]
+    fn as_stream(&self) -> Option<Stream> {
+        Some(Stream(Kind::Gpu(gpu::Stream::shared(self))))
+    }
+}
+
+#[cfg(feature = "opencl")]
+impl AsStream for opencl3::command_queue::CommandQueue {
+    fn as_stream(&self) -> Option<Stream> {
+        Some(Stream(Kind::OpenCl(opencl::Queue::retain(Handle(
+            self.get(),
+        )))))
+    }
+}
+
+impl<T: AsStream> AsStream for Option<T> {
+    fn as_stream(&self) -> Option<Stream> {
+        self.as_ref()?.as_stream()
+    }
+}
+
+impl<P: Deref> AsStream for Pin<P>
+where
+    P::Target: AsStream,
+{
+    fn as_stream(&self) -> Option<Stream> {
+        (**self).as_stream()
+    }
+}
+
+macro_rules! through_pointer {
+    ($($pointer:ty),*) => {$(
+        impl<T: AsStream + ?Sized> AsStream for $pointer {
+            fn as_stream(&self) -> Option<Stream> {
+                (**self).as_stream()
+            }
+        }
+    )*};
+}
+
+through_pointer!(&T, &mut T, Arc<T>, Rc<T>, Box<T>);
