@@ -94,7 +94,7 @@ impl Queue {
 
 impl Clone for Queue {
     fn clone(&self) -> Self {
-        self.0.map_or(Self(self.0), Self::retain)
+        self.0.map_or_else(|fault| Self(Err(fault)), Self::retain)
     }
 }
 
