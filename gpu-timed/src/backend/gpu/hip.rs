@@ -6,6 +6,7 @@ use once_cell::sync::OnceCell;
 
 use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer, entry_points};
 use crate::backend::{Fault, Handle, Saved};
+use crate::state::State;
 
 entry_points! {
     struct Calls {
@@ -73,7 +74,8 @@ impl Hip {
         // SAFETY: it takes no arguments.
         let last = unsafe { (self.calls.peek_error)() };
         let had_error = last != SUCCESS && last != NOT_READY;
-        if had_error && !self.keeps_errors {
+        // Once the program is exiting it never will, and the report still has events to read.
+        if had_error && !self.keeps_errors && !State::load().has(State::EXITING) {
             // SAFETY: as in `check`.
             return Err(Fault::Unread(unsafe {
                 api::error_name((self.calls.error_name)(last))
