@@ -42,15 +42,9 @@ impl Gpu {
 
     /// A context of its own, destroyed on drop whoever else uses it.
     pub fn private(device: usize) -> Self {
-        result::init().unwrap();
-        let mut raw = null_mut();
-        // SAFETY: the signature is that of `cuda.h`. cudarc's bindings for CUDA 13 lack it.
-        let context = unsafe {
-            type Create = unsafe extern "C" fn(*mut sys::CUcontext, u32, i32) -> sys::CUresult;
-            let create = sys::culib().get::<Create>(b"cuCtxCreate_v2").unwrap();
-            create(&mut raw, 0, device as i32).result().unwrap();
-            CudaContext::from_raw_context(device, device as i32, raw)
-        };
+        let raw = create_context(device as i32);
+        // SAFETY: nothing else owns the new context.
+        let context = unsafe { CudaContext::from_raw_context(device, device as i32, raw) };
         Self::on(context.unwrap())
     }
 
@@ -162,6 +156,18 @@ impl Drop for Hold<'_> {
     fn drop(&mut self) {
         self.0.store(1, SeqCst);
     }
+}
+
+/// Makes a context that is not the primary one, and makes it current.
+pub fn create_context(device: i32) -> sys::CUcontext {
+    type Create = unsafe extern "C" fn(*mut sys::CUcontext, u32, i32) -> sys::CUresult;
+    result::init().unwrap();
+    let mut context = null_mut();
+    // SAFETY: the signature is that of `cuda.h`. cudarc's bindings for CUDA 13 lack it.
+    unsafe { sys::culib().get::<Create>(b"cuCtxCreate_v2").unwrap()(&mut context, 0, device) }
+        .result()
+        .unwrap();
+    context
 }
 
 pub fn current_context() -> Option<sys::CUcontext> {

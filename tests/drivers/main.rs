@@ -1,9 +1,26 @@
 //! gpu-timed against a CUDA or HIP driver. Each scenario is a process of its own.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod cuda;
+mod examples;
+mod expect;
 mod gpu;
+mod headers;
+mod heap;
+mod hip;
+mod linking;
 mod scenario;
+mod toolchain;
 
 fn main() {
-    scenario::main(cuda::scenarios());
+    let topics = [
+        cuda::scenarios(),
+        examples::scenarios(),
+        headers::scenarios(),
+        hip::scenarios(),
+        linking::scenarios(),
+        toolchain::scenarios(),
+    ];
+    scenario::main(topics.into_iter().flatten().collect());
 }

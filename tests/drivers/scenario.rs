@@ -94,6 +94,21 @@ impl Scenario {
         self.also(Place::Valgrind)
     }
 
+    pub fn only_on_the_stand_in(self) -> Self {
+        Self {
+            places: vec![Place::StandIn],
+            ..self
+        }
+    }
+
+    /// Names a scenario whose program is a closure.
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            ..self
+        }
+    }
+
     /// Tells apart several scenarios of one function.
     pub fn case(mut self, case: impl std::fmt::Display) -> Self {
         self.name = format!("{}::{case}", self.name);
@@ -189,6 +204,9 @@ impl Scenario {
             "status {status:?}, not {}\n{stdout}{stderr}",
             self.status
         );
+        if soaking() {
+            print!("{stdout}");
+        }
         // A child's own child can break a rule without changing the status.
         let allowed = self.status == stand_in::FORBIDDEN_STATUS;
         assert!(allowed || !stderr.contains(stand_in::FORBIDDEN), "{stderr}");
@@ -203,10 +221,15 @@ impl Scenario {
     }
 }
 
+/// Whether the scenarios about long runs take their full length: an hour, or 100 million calls.
+pub fn soaking() -> bool {
+    std::env::var_os("SOAK").is_some()
+}
+
 /// `None` if the child had to be killed.
 fn finish(command: &mut Command) -> Option<ExitStatus> {
     let (mut child, started) = (command.spawn().unwrap(), Instant::now());
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < PATIENCE || soaking() {
         if let Some(status) = child.try_wait().unwrap() {
             return Some(status);
         }
@@ -234,7 +257,7 @@ impl Outcome {
     pub fn report(&self) -> Report {
         let file = File::open(self.file("report.json"))
             .unwrap_or_else(|_| panic!("no report: {}", self.stderr));
-        serde_json::from_reader(file).unwrap()
+        Report::read(file).unwrap()
     }
 }
 

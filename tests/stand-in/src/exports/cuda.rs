@@ -157,6 +157,11 @@ entry_points! { once_initialised, driver;
 entry_points! { once_initialised, driver;
     fn cuMemAllocAsync(address: Out<usize>, bytes: usize, _stream: Handle) { address.put(driver.allocate(bytes)?) }
     fn cuMemFreeAsync(address: usize, stream: Handle) { driver.free(stream, address) }
+    fn cuMemAlloc_v2(address: Out<usize>, bytes: usize) {
+        driver.potentially_unsafe()?;
+        address.put(driver.allocate(bytes)?)
+    }
+    fn cuMemFree_v2(address: usize) { driver.free(0, address) }
     fn cuMemHostAlloc(address: Out<usize>, bytes: usize, _flags: u32) {
         driver.potentially_unsafe()?;
         address.put(driver.allocate(bytes)?)

@@ -1,0 +1,197 @@
+//! Kernels that fault or never end, and a driver that fails.
+
+use std::time::{Duration, Instant};
+
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_INVALID_VALUE};
+use gpu_timed::report::Reason::{Error, Invalid, Pending};
+use gpu_timed::{Event, scope};
+use stand_in::{Control, Count, Setting};
+
+use super::{empty, work};
+use crate::expect::*;
+use crate::gpu::{Gpu, ms};
+use crate::scenario::{Scenario, anywhere, stand_in};
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        anywhere(a_fault_reaches_the_program_and_names_the_calls_in_flight).also_under_valgrind(),
+        anywhere(cudarcs_stored_error_is_left_for_the_program),
+        anywhere(cudarcs_stored_error_survives_a_stream_that_gpu_timed_held_last),
+        stand_in(a_faulted_context_is_let_go_so_that_the_program_can_make_another),
+        anywhere(a_kernel_that_never_ends_is_named_at_the_timeout)
+            .env("GPU_TIMED_TIMEOUT", "300ms"),
+        stand_in(a_kernel_that_never_ends_does_not_hold_up_the_exit)
+            .env("GPU_TIMED_TIMEOUT", "100ms")
+            .then(|end| {
+                assert!(
+                    end.tables() == 1 && end.stderr.contains("stuck"),
+                    "{}",
+                    end.stderr
+                )
+            }),
+        stand_in(calls_are_errors_while_the_driver_is_out_of_events),
+        stand_in(impossible_times_stay_out_of_the_statistics),
+    ]
+}
+
+const FAULT: DriverError = DriverError(CUDA_ERROR_ILLEGAL_ADDRESS);
+
+fn a_fault_reaches_the_program_and_names_the_calls_in_flight() {
+    let gpu = Gpu::new(0);
+    let stream = gpu.stream();
+    (0..3).for_each(|_| work(&gpu, &stream, ms(1)));
+    stream.synchronize().unwrap();
+    snapshot();
+
+    let hold = gpu.hold(&stream);
+    let call = scope!("scatter", stream = stream);
+    gpu.fault(&stream);
+    drop(call);
+    drop(scope!("gather", stream = stream));
+    drop(hold);
+    assert_eq!(stream.synchronize(), Err(FAULT));
+    (0..2).for_each(|_| empty(&stream));
+
+    let report = report();
+    assert_eq!(stream.synchronize(), Err(FAULT));
+    counts(&report, "work", 3, &[]);
+    counts(&report, "scatter", 0, &[(Error, 1)]);
+    counts(&report, "empty", 0, &[(Error, 2)]);
+    noted(
+        &report,
+        "driver_error",
+        &["CUDA_ERROR_ILLEGAL_ADDRESS", "scatter", "gather"],
+    );
+}
+
+const STORED: Result<(), DriverError> = Err(DriverError(CUDA_ERROR_INVALID_VALUE));
+
+fn cudarcs_stored_error_is_left_for_the_program() {
+    let gpu = Gpu::new(0);
+    let stream = gpu.stream();
+    gpu.context.record_err(STORED);
+    (0..100).for_each(|_| empty(&stream));
+    Event::record(&stream).unwrap().wait().unwrap();
+    counts(&report(), "empty", 100, &[]);
+    assert_eq!(gpu.context.check_err(), STORED);
+}
+
+/// cudarc's own `Drop` takes the stored error and puts it back.
+fn cudarcs_stored_error_survives_a_stream_that_gpu_timed_held_last() {
+    let gpu = Gpu::new(0);
+    empty(&gpu.stream());
+    gpu.context.record_err(STORED);
+    counts(&report(), "empty", 1, &[]);
+    assert_eq!(gpu.context.check_err(), STORED);
+}
+
+/// No report comes between, and the last reference must go for the driver to reset the context.
+fn a_faulted_context_is_let_go_so_that_the_program_can_make_another() {
+    {
+        let gpu = Gpu::new(0);
+        let stream = gpu.stream();
+        let _call = scope!("scatter", stream = stream);
+        gpu.fault(&stream);
+        assert_eq!(stream.synchronize(), Err(FAULT));
+    }
+    assert_eq!(Control::cuda().count(Count::Contexts(0)), 0);
+    let gpu = Gpu::new(0);
+    work(&gpu, &gpu.stream(), ms(1));
+    let report = report();
+    counts(&report, "scatter", 0, &[(Error, 1)]);
+    counts(&report, "work", 1, &[]);
+}
+
+fn a_kernel_that_never_ends_is_named_at_the_timeout() {
+    let gpu = Gpu::new(0);
+    let stream = gpu.stream();
+    work(&gpu, &stream, ms(1));
+    let call = scope!("stuck", stream = stream);
+    let hold = gpu.hold(&stream);
+    drop(call);
+    drop(scope!("behind", stream = stream));
+
+    let started = Instant::now();
+    let meanwhile = report();
+    assert!((ms(300)..Duration::from_secs(9)).contains(&started.elapsed()));
+    counts(&meanwhile, "work", 1, &[]);
+    counts(&meanwhile, "stuck", 0, &[(Pending, 1)]);
+    counts(&meanwhile, "behind", 0, &[(Pending, 1)]);
+    let text = note(&meanwhile, "unfinished");
+    assert!(text.contains("stuck") && !text.contains("behind"), "{text}");
+
+    drop(hold);
+    stream.synchronize().unwrap();
+    let afterwards = report();
+    counts(&afterwards, "stuck", 1, &[]);
+    assert!(!has_note(&afterwards, "unfinished"));
+}
+
+fn a_kernel_that_never_ends_does_not_hold_up_the_exit() {
+    let gpu = Gpu::new(0);
+    let stream = gpu.stream();
+    let _call = scope!("stuck", stream = stream);
+    std::mem::forget(gpu.hold(&stream));
+}
+
+fn calls_are_errors_while_the_driver_is_out_of_events() {
+    let (driver, gpu) = (Control::cuda(), Gpu::new(0));
+    let stream = gpu.stream();
+    let hold = gpu.hold(&stream);
+    // An odd limit leaves one call with a start event and no end event.
+    for limit in [0, 101] {
+        driver.set(Setting::EventLimit(limit));
+        (0..100).for_each(|_| work(&gpu, &stream, ms(1)));
+    }
+    drop(hold);
+    let starved = report();
+    let (timed, errors) = (
+        row(&starved, "work").timed,
+        row(&starved, "work").untimed[&Error],
+    );
+    assert!(
+        (30..=50).contains(&timed) && timed + errors == 200,
+        "{timed} timed, {errors} errors"
+    );
+    within_one_percent(time(&starved, "work").min_ns, 1_000_000);
+    within_one_percent(time(&starved, "work").max_ns, 1_000_000);
+    noted(&starved, "driver_error", &["CUDA_ERROR_OUT_OF_MEMORY"]);
+
+    driver.set(Setting::EventLimit(usize::MAX));
+    (0..100).for_each(|_| work(&gpu, &stream, Duration::ZERO));
+    counts(&report(), "work", timed + 100, &[(Error, errors)]);
+}
+
+fn impossible_times_stay_out_of_the_statistics() {
+    let (driver, gpu) = (Control::cuda(), Gpu::new(0));
+    let stream = gpu.stream();
+    let lies = [
+        -0.5,
+        f32::NAN,
+        f32::INFINITY,
+        f32::NEG_INFINITY,
+        1e12,
+        f32::MAX,
+    ]
+    .map(Some);
+    for elapsed in lies.into_iter().chain([None; 3]) {
+        driver.set(Setting::ElapsedMs(elapsed));
+        let hold = gpu.hold(&stream);
+        work(&gpu, &stream, ms(2));
+        drop(hold);
+        gpu_timed::flush();
+    }
+    let report = report();
+    counts(&report, "work", 3, &[(Invalid, 6)]);
+    within_one_percent(time(&report, "work").total_ns, 6_000_000);
+    within_one_percent(time(&report, "work").max_ns, 2_000_000);
+    assert!(has_note(&report, "invalid"));
+    assert!(
+        report.devices[0]
+            .floor_ns
+            .is_none_or(|floor| (1..1_000_000).contains(&floor)),
+        "{:?}",
+        report.devices
+    );
+}

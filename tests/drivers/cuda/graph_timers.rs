@@ -1,0 +1,163 @@
+//! `GraphTimers` round a program's own capture and launches.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaGraph, CudaStream};
+use gpu_timed::cuda::GraphTimers;
+use gpu_timed::report::Reason::{Backlog, Pending};
+use gpu_timed::{Report, scope};
+use stand_in::{Control, Count, Install};
+
+use super::work;
+use crate::common::untimed;
+use crate::expect::*;
+use crate::gpu::{Gpu, capture, ms, node_count};
+use crate::scenario::{Scenario, anywhere, stand_in};
+
+pub fn scenarios() -> Vec<Scenario> {
+    let fresh = || Install::cuda().fresh_handles();
+    vec![
+        anywhere(each_function_gets_a_time_per_replay).also_under_valgrind(),
+        stand_in(each_function_gets_a_time_per_replay)
+            .case("cuda_11_4")
+            .driver(Install::cuda_version(11_040)),
+        anywhere(a_replay_never_waits_and_one_that_is_overwritten_is_backlog),
+        anywhere(the_graph_may_outlive_the_timers)
+            .driver(fresh())
+            .also_under_valgrind(),
+        anywhere(the_last_replay_is_read_after_graph_and_timers_are_gone).driver(fresh()),
+        anywhere(a_failed_launch_is_not_given_the_previous_time),
+        anywhere(switched_off_the_graph_still_runs_and_has_no_extra_node).env("GPU_TIMED", "off"),
+        stand_in(events_and_context_are_released_after_the_graph).driver(fresh()),
+    ]
+}
+
+struct Step {
+    gpu: Gpu,
+    stream: Arc<CudaStream>,
+    timers: GraphTimers,
+    graph: CudaGraph,
+}
+
+impl Step {
+    /// A graph of `step` (20 ms), which calls `work` twice (5 ms each).
+    fn new() -> Self {
+        let (gpu, timers) = (Gpu::new(0), GraphTimers::new());
+        let stream = gpu.stream();
+        let step = || {
+            let _call = scope!("step", stream = stream, items = 8);
+            gpu.work(&stream, ms(10));
+            (0..2).for_each(|_| work(&gpu, &stream, ms(5)));
+        };
+        let graph = capture(&stream, || timers.capture(step));
+        Self {
+            gpu,
+            stream,
+            timers,
+            graph,
+        }
+    }
+
+    fn replay(&self) {
+        self.timers
+            .replay(&self.stream, || self.graph.launch())
+            .unwrap();
+    }
+}
+
+#[track_caller]
+fn replays_timed(report: &Report, replays: u64) {
+    assert_eq!(
+        (row(report, "step").timed, row(report, "step/work").timed),
+        (replays, 2 * replays)
+    );
+    within_one_percent(time(report, "step").p50_ns, 20_000_000);
+    within_one_percent(time(report, "step/work").p50_ns, 5_000_000);
+}
+
+fn each_function_gets_a_time_per_replay() {
+    let step = Step::new();
+    for _ in 0..5 {
+        let hold = step.gpu.hold(&step.stream);
+        step.replay();
+        drop(hold);
+        step.stream.synchronize().unwrap();
+    }
+    let report = report();
+    replays_timed(&report, 5);
+    within_one_percent(time(&report, "step").total_ns, 100_000_000);
+    assert_eq!(
+        (
+            untimed(row(&report, "step"), Backlog),
+            row(&report, "step").items
+        ),
+        (0, Some(40.0))
+    );
+}
+
+fn a_replay_never_waits_and_one_that_is_overwritten_is_backlog() {
+    let step = Step::new();
+    let hold = step.gpu.hold(&step.stream);
+    (0..4).for_each(|_| step.replay());
+    assert_eq!(untimed(row(&snapshot(), "step"), Pending), 1);
+    drop(hold);
+
+    let report = report();
+    replays_timed(&report, 1);
+    assert_eq!(untimed(row(&report, "step"), Backlog), 3);
+    assert_eq!(untimed(row(&report, "step/work"), Backlog), 6);
+}
+
+fn the_graph_may_outlive_the_timers() {
+    let step = Step::new();
+    step.replay();
+    drop(step.timers);
+    report();
+    for _ in 0..3 {
+        step.graph.launch().unwrap();
+        step.stream.synchronize().unwrap();
+    }
+    assert_eq!(row(&report(), "step").timed, 1);
+}
+
+fn the_last_replay_is_read_after_graph_and_timers_are_gone() {
+    let step = Step::new();
+    let hold = step.gpu.hold(&step.stream);
+    step.replay();
+    drop(hold);
+    drop(step);
+    replays_timed(&report(), 1);
+}
+
+fn a_failed_launch_is_not_given_the_previous_time() {
+    let step = Step::new();
+    let launch_nothing = || {
+        step.timers
+            .replay(&step.stream, || Err::<(), _>("the program's error"))
+    };
+    assert_eq!(launch_nothing(), Err("the program's error"));
+    step.replay();
+    step.stream.synchronize().unwrap();
+    launch_nothing().unwrap_err();
+    assert_eq!(row(&report(), "step").timed, 1);
+}
+
+fn switched_off_the_graph_still_runs_and_has_no_extra_node() {
+    let step = Step::new();
+    assert_eq!(node_count(&step.graph), 3);
+    let before = step.gpu.stamped_work(&step.stream, ms(0));
+    step.replay();
+    let after = step.gpu.stamped_work(&step.stream, ms(0));
+    step.stream.synchronize().unwrap();
+    assert!(after.start() - before.end() >= 20_000_000);
+    assert_eq!(report().rows, []);
+}
+
+fn events_and_context_are_released_after_the_graph() {
+    let driver = Control::cuda();
+    Step::new().replay();
+    eventually(|| {
+        gpu_timed::flush();
+        driver.count(Count::Contexts(0)) == 0
+    });
+}

@@ -1,0 +1,142 @@
+//! Memory and events stay bounded, and no call is lost from the counts.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use cudarc::driver::CudaStream;
+use gpu_timed::report::Reason::{Backlog, Pending};
+use gpu_timed::scope;
+use stand_in::{Control, Count};
+
+use super::{empty, work};
+use crate::expect::*;
+use crate::gpu::Gpu;
+use crate::heap;
+use crate::scenario::{Scenario, soaking, stand_in};
+
+const IN_FLIGHT: u64 = 8192;
+const MIB: usize = 1 << 20;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let threads = |case, stream: fn(&Gpu) -> Arc<CudaStream>| {
+        stand_in(move || ten_thousand_threads_each_have_a_stream(stream))
+            .named("cuda::limits::ten_thousand_threads_each_have_a_stream")
+            .case(case)
+    };
+    vec![
+        stand_in(a_stalled_stream_stops_at_the_cap_and_others_go_on),
+        threads("own", Gpu::stream),
+        threads("per_thread", |gpu| gpu.context.per_thread_stream()),
+        stand_in(more_live_streams_than_the_cap_are_all_counted),
+        stand_in(memory_and_events_stay_flat_over_many_calls),
+        stand_in(calls_nested_past_the_cap_are_all_counted),
+    ]
+}
+
+fn a_stalled_stream_stops_at_the_cap_and_others_go_on() {
+    let (driver, gpu) = (Control::cuda(), Gpu::new(0));
+    let (stalled, healthy) = (gpu.stream(), gpu.stream());
+    let hold = gpu.hold(&stalled);
+    let calls = || {
+        for _ in 0..10_000 {
+            empty(&stalled);
+            work(&gpu, &healthy, Duration::ZERO);
+        }
+    };
+    calls();
+    let growth = heap::growth(calls);
+    assert!(growth < MIB / 8, "{growth} bytes");
+    assert!(
+        driver.count(Count::Events) < 2 * IN_FLIGHT + 1000,
+        "{} events",
+        driver.count(Count::Events)
+    );
+
+    healthy.synchronize().unwrap();
+    let meanwhile = snapshot();
+    counts(&meanwhile, "work", 20_000, &[]);
+    counts(
+        &meanwhile,
+        "empty",
+        0,
+        &[(Pending, IN_FLIGHT), (Backlog, 20_000 - IN_FLIGHT)],
+    );
+    assert!(has_note(&meanwhile, "backlog"));
+
+    // The stream is timed again once it moves, with no report to prompt that.
+    drop(hold);
+    stalled.synchronize().unwrap();
+    (0..100).for_each(|_| drop(scope!("resumed", stream = stalled)));
+    let report = report();
+    assert!(row(&report, "resumed").timed >= 50);
+    assert!(time(&report, "empty").estimated);
+}
+
+fn ten_thousand_threads_each_have_a_stream(stream: fn(&Gpu) -> Arc<CudaStream>) {
+    let (driver, gpu) = (Control::cuda(), Gpu::new(0));
+    let five_thousand = || {
+        for _ in 0..5000 {
+            thread::scope(|threads| {
+                threads
+                    .spawn(|| work(&gpu, &stream(&gpu), Duration::ZERO))
+                    .join()
+                    .unwrap()
+            });
+        }
+    };
+    five_thousand();
+    let growth = heap::growth(five_thousand);
+    assert!(growth < MIB, "{growth} bytes");
+    let held = [Count::Events, Count::Streams].map(|count| driver.count(count));
+    assert!(
+        held.iter().all(|&count| count < 1000),
+        "{held:?} events and streams"
+    );
+    counts(&report(), "work", 10_000, &[]);
+    assert_eq!(driver.count(Count::Streams), 0);
+}
+
+fn more_live_streams_than_the_cap_are_all_counted() {
+    let gpu = Gpu::new(0);
+    let streams: Vec<_> = (0..5000).map(|_| gpu.stream()).collect();
+    let hold = gpu.hold(&streams[0]);
+    let gate = streams[0].record_event(None).unwrap();
+    for stream in &streams {
+        stream.wait(&gate).unwrap();
+        empty(stream);
+    }
+    drop(hold);
+    let report = report();
+    counts(&report, "empty", 4096, &[(Backlog, 5000 - 4096)]);
+    assert!(has_note(&report, "stream_cap"));
+}
+
+fn memory_and_events_stay_flat_over_many_calls() {
+    let (driver, stream) = (Control::cuda(), Gpu::new(0).stream());
+    let calls = |count| {
+        for _ in 0..count / 100 {
+            (0..100).for_each(|_| empty(&stream));
+            stream.synchronize().unwrap();
+        }
+    };
+    let (warm_up, all) = (50_000, if soaking() { 100_000_000 } else { 150_000 });
+    calls(warm_up);
+    let growth = heap::growth(|| calls(all - warm_up));
+    println!("{growth} bytes more after {all} calls than after {warm_up}");
+    assert!(growth < MIB / 8, "{growth} bytes");
+    assert!(driver.count(Count::Events) < 1000);
+    counts(&report(), "empty", all, &[]);
+}
+
+fn calls_nested_past_the_cap_are_all_counted() {
+    let (driver, stream) = (Control::cuda(), Gpu::new(0).stream());
+    let mut open: Vec<_> = (0..10_000)
+        .map(|_| scope!("level", stream = stream))
+        .collect();
+    assert!(driver.count(Count::Events) < 1000);
+    while open.pop().is_some() {}
+    let report = report();
+    counts(&report, "level", 1, &[]);
+    assert_eq!(row(&report, "level").recursive_calls, 9999);
+}
