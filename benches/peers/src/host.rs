@@ -1,0 +1,143 @@
+//! One empty function under each profiler, on the host clock.
+
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::thread;
+use std::time::Instant;
+
+use gpu_timed::gpu_timed;
+
+use crate::measure::{Case, Rounds, case, check_all_timed, chosen, interleave, print_ratios};
+use crate::{Result, peers};
+
+const CALLS: usize = 100_000;
+
+#[inline(never)]
+fn empty() {
+    black_box(());
+}
+
+#[inline(never)]
+fn two_instants() {
+    black_box(Instant::now());
+    black_box(Instant::now());
+}
+
+#[inline(never)]
+#[gpu_timed]
+fn timed() {
+    black_box(());
+}
+
+#[inline(never)]
+#[gpu_timed(sample = 1_000_000)]
+fn sampled_out() {
+    black_box(());
+}
+
+#[inline(never)]
+#[hotpath::measure]
+fn with_hotpath() {
+    black_box(());
+}
+
+#[inline(never)]
+#[tracing::instrument]
+fn with_tracing() {
+    black_box(());
+}
+
+#[inline(never)]
+fn with_puffin() {
+    puffin::profile_function!();
+    black_box(());
+}
+
+#[inline(never)]
+fn with_tracy() {
+    let _zone = tracy_client::span!("with_tracy");
+    black_box(());
+}
+
+fn repeat(function: fn()) {
+    // Hidden from the optimiser, so that every case runs the same loop.
+    let function = black_box(function);
+    (0..CALLS).for_each(|_| function());
+}
+
+/// The empty function comes last. Every profiler's calls have a caller, as most real ones do; puffin
+/// would otherwise take a global lock at each.
+fn cases(threads: usize) -> Vec<Case<'static>> {
+    let ours = |function| {
+        move || {
+            let _caller = gpu_timed::scope!("caller");
+            repeat(function);
+        }
+    };
+    let mut cases = vec![
+        case("Two `Instant::now()` calls", || repeat(two_instants)),
+        case("**gpu-timed**, a timed call", ours(timed)),
+        case("hotpath", || {
+            hotpath::measure_block!("caller", repeat(with_hotpath))
+        }),
+        case("tracing, aggregating layer", || {
+            tracing::info_span!("caller").in_scope(|| repeat(with_tracing))
+        }),
+        case("puffin", || {
+            puffin::profile_scope!("caller");
+            repeat(with_puffin);
+        }),
+        case("tracy-client", || {
+            let _caller = tracy_client::span!("caller");
+            repeat(with_tracy);
+        }),
+        case("gpu-timed, left out by sampling", ours(sampled_out)),
+    ];
+    // The switch is global, so one thread would turn it on under the other.
+    if threads == 1 {
+        cases.push(case("gpu-timed, switched off", || {
+            gpu_timed::set_enabled(false);
+            repeat(timed);
+            gpu_timed::set_enabled(true);
+        }));
+    }
+    let mut cases = chosen(cases);
+    cases.push(case("empty", || repeat(empty)));
+    cases
+}
+
+/// Every thread's rounds, with all threads in the same case at once.
+fn on_threads(threads: usize) -> Rounds {
+    let barrier = Barrier::new(threads);
+    let settle = || {
+        if barrier.wait().is_leader() {
+            peers::settle();
+        }
+        barrier.wait();
+        // A core that has just slept is slow.
+        repeat(two_instants);
+        barrier.wait();
+    };
+    thread::scope(|scope| {
+        let work = || interleave(&mut cases(threads), CALLS, settle);
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap())
+            .collect()
+    })
+}
+
+pub fn run(threads: usize, title: &str) -> Result {
+    let _peers = peers::start()?;
+    let mut rounds = on_threads(threads);
+    for times in &mut rounds {
+        let empty = times.pop().unwrap();
+        times.iter_mut().for_each(|time| *time -= empty);
+    }
+    let mut names: Vec<_> = cases(threads).iter().map(|case| case.name).collect();
+    names.pop();
+    check_all_timed("::timed")?;
+    print_ratios(title, &names, &rounds);
+    Ok(())
+}
