@@ -1,26 +1,25 @@
 //! The code that an annotation becomes. What differs under `--cfg gpu_timed_off` is in the macros
 //! of `gpu_timed::__private`, because that flag does not always reach a procedural macro's build.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
-use syn::{Attribute, Expr, Ident, Lit, Meta, Result, parse_quote};
+use syn::{Expr, Ident, Lit, Result};
 
 use crate::item::{self, Block, Function};
+use crate::lints;
 use crate::options::{Entry, Key, Options};
 use crate::parameters::{self, Binding};
-use crate::tokens::{braces, expect_to_allow, mentions, refill, ungroup};
+use crate::tokens::{braces, is_invisible, keep_precedence, mentions, refill, ungroup};
 
 pub(crate) fn function(options: &Options, mut function: Function) -> Result<TokenStream> {
     let (mut inner_attributes, statements) = item::split_inner_attributes(&function.body)?;
     let attributes = function.attributes.iter_mut().chain(&mut inner_attributes);
-    relax(attributes.chain(parameters::attributes(&mut function.signature)));
-    if statements.is_empty() {
-        // These lints spare an empty function, which this one no longer is.
-        let spared = quote!(clippy::extra_unused_type_parameters, clippy::inline_always);
-        function.attributes.push(parse_quote!(#[allow(#spared)]));
-    }
+    lints::relax(attributes.chain(parameters::attributes(&mut function.signature)));
+    function
+        .attributes
+        .extend(lints::allowed(&function, &statements));
 
     let writer = Writer::new(options, true);
     let timed = if function.signature.asyncness.is_some() {
@@ -41,14 +40,15 @@ pub(crate) fn function(options: &Options, mut function: Function) -> Result<Toke
         writer.call(&bindings, &nested(&function.body, &statements))
     };
     function.body = refill(&function.body, quote!(#(#inner_attributes)* #timed));
+    function.body.set_span(lints::body_span(&function));
     Ok(function.into_token_stream())
 }
 
 pub(crate) fn block(options: &Options, block: &Block) -> Result<TokenStream> {
     let (mut inner_attributes, items) = item::split_inner_attributes(&block.items)?;
     let mut attributes = block.attributes.clone();
-    relax(attributes.iter_mut().chain(&mut inner_attributes));
-    let items = mark_methods(options, items)?;
+    lints::relax(attributes.iter_mut().chain(&mut inner_attributes));
+    let items = mark_methods(options, keep_precedence(items, is_invisible))?;
     let items = refill(&block.items, quote!(#(#inner_attributes)* #items));
     let head = &block.head;
     Ok(quote!(#(#attributes)* #head #items))
@@ -58,18 +58,6 @@ pub(crate) fn scope(options: &Options) -> TokenStream {
     let writer = Writer::new(options, false);
     let (private, site, describe) = (&writer.private, writer.site(), writer.describe(&[]));
     quote!(#private::timed!(guard [#site] [#describe]))
-}
-
-fn relax<'a>(attributes: impl Iterator<Item = &'a mut Attribute>) {
-    for attribute in attributes {
-        if let Meta::List(list) = &mut attribute.meta {
-            if list.path.is_ident("expect") {
-                list.path = Ident::new("allow", list.path.span()).into();
-            } else if list.path.is_ident("cfg_attr") {
-                list.tokens = expect_to_allow(list.tokens.clone());
-            }
-        }
-    }
 }
 
 /// The user's statements as a block of their own, so that their items are not in scope for the
@@ -94,9 +82,7 @@ fn mark_methods(options: &Options, items: TokenStream) -> Result<TokenStream> {
             }
             let token = match input.parse()? {
                 // An `$item` of a `macro_rules!`.
-                TokenTree::Group(group)
-                    if !in_signature && group.delimiter() == Delimiter::None =>
-                {
+                TokenTree::Group(group) if !in_signature && is_invisible(group.delimiter()) => {
                     refill(&group, mark_methods(options, group.stream())?).into()
                 }
                 token => token,
@@ -229,7 +215,9 @@ impl<'a> Writer<'a> {
                 return quote!(#call.no_streams(); #(#each)*);
             }
             // Iterating over a variable or a field itself would move it.
-            place @ (Expr::Path(_) | Expr::Field(_) | Expr::Index(_)) => quote!((#place).iter()),
+            place @ (Expr::Path(_) | Expr::Field(_) | Expr::Index(_) | Expr::Unary(_)) => {
+                quote!((#place).iter())
+            }
             other => quote!(#other),
         };
         let stream = standing_for(value);

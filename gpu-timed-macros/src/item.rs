@@ -5,7 +5,7 @@ use quote::ToTokens;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::{Abi, Attribute, Error, Ident, Meta, Result, Signature, Token, Visibility};
 
-use crate::tokens::braces;
+use crate::tokens::{braces, is_invisible, keep_precedence};
 
 /// The attribute by which a block hands its options to a method.
 pub(crate) const METHOD_ATTRIBUTE: &str = "__gpu_timed_method";
@@ -61,7 +61,8 @@ impl Parse for Function {
         let attributes = input.call(Attribute::parse_outer)?;
         let visibility = input.parse()?;
         let default = input.parse()?;
-        let signature: Signature = input.parse()?;
+        let signature = input.parse::<Signature>()?.into_token_stream();
+        let signature: Signature = syn::parse2(keep_precedence(signature, |_| true))?;
         let rest: TokenStream = input.parse()?;
         let Some(body) = rest.into_iter().next().as_ref().and_then(braces) else {
             return Err(Error::new(
@@ -148,7 +149,12 @@ pub(crate) fn function_name(input: ParseStream) -> Result<Ident> {
 /// Splits what is between a pair of braces into its inner attributes and the rest.
 pub(crate) fn split_inner_attributes(braces: &Group) -> Result<(Vec<Attribute>, TokenStream)> {
     let split = |input: ParseStream| Ok((input.call(Attribute::parse_inner)?, input.parse()?));
-    split.parse2(braces.stream())
+    let (attributes, rest) = split.parse2(braces.stream())?;
+    if attributes.is_empty() {
+        // Not taken apart, so that rustc reads it exactly as it would have.
+        return Ok((attributes, braces.stream()));
+    }
+    Ok((attributes, keep_precedence(rest, is_invisible)))
 }
 
 impl ToTokens for Function {

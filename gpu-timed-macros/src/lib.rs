@@ -6,6 +6,7 @@
 
 mod expand;
 mod item;
+mod lints;
 mod options;
 mod parameters;
 mod tokens;

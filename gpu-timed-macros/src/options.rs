@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, ExprPath, Ident, LitStr, Path, Result, Token};
 
-use crate::tokens::mentions;
+use crate::tokens::{keep_precedence, mentions};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Key {
@@ -59,7 +59,7 @@ pub(crate) struct Options {
 impl Options {
     pub(crate) fn of_attribute(tokens: TokenStream) -> Result<Self> {
         let parse = |input: ParseStream| Self::default().with_list(input);
-        parse.parse2(tokens)
+        parse.parse2(keep_precedence(tokens, |_| true))
     }
 
     /// Parses `$crate, "name", options...`.
@@ -80,7 +80,7 @@ impl Options {
             let entries = vec![krate, name];
             Self { entries }.with_list(input)
         };
-        parse.parse2(tokens)
+        parse.parse2(keep_precedence(tokens, |_| true))
     }
 
     fn with_list(mut self, input: ParseStream) -> Result<Self> {

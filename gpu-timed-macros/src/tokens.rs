@@ -1,6 +1,6 @@
 //! Questions about tokens that are not parsed.
 
-use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use syn::Expr;
 
 /// Whether `name` occurs anywhere in `tokens`.
@@ -31,34 +31,51 @@ pub(crate) fn refill(group: &Group, tokens: TokenStream) -> Group {
     refilled
 }
 
-/// Turns `expect(...)` in an attribute into `allow(...)`. The timing code uses every argument and
-/// awaits, so a lint such as `unused_variables` stops firing and its `expect` would warn.
-pub(crate) fn expect_to_allow(attribute: TokenStream) -> TokenStream {
-    let mut in_cfg_attr = false;
-    let mut tokens = attribute.into_iter().peekable();
-    let mut relaxed = TokenStream::new();
-    while let Some(token) = tokens.next() {
-        let has_list = matches!(tokens.peek(), Some(TokenTree::Group(_)));
-        let enter = std::mem::take(&mut in_cfg_attr);
-        relaxed.extend([match token {
-            TokenTree::Ident(name) if has_list && name == "expect" => {
-                Ident::new("allow", name.span()).into()
-            }
-            TokenTree::Ident(name) => {
-                in_cfg_attr = name == "cfg_attr";
-                name.into()
-            }
-            TokenTree::Group(list) if enter => refill(&list, expect_to_allow(list.stream())).into(),
-            other => other,
-        }]);
-    }
-    relaxed
-}
-
 /// An expression without the invisible group that a `$value:expr` puts round it.
 pub(crate) fn ungroup(expr: &Expr) -> &Expr {
     match expr {
         Expr::Group(group) => ungroup(&group.expr),
         other => other,
     }
+}
+
+/// Puts parentheses round each `$value:expr` that has an operator, here and inside the groups that
+/// `enter` accepts. rustc ignores an invisible group once a procedural macro has taken it out of
+/// its stream, which would turn `$sum * 2` into `a + b * 2`.
+pub(crate) fn keep_precedence(tokens: TokenStream, enter: fn(Delimiter) -> bool) -> TokenStream {
+    let protect = |token| match token {
+        TokenTree::Group(group) if is_operation(&group) => {
+            let inner = keep_precedence(group.stream(), enter);
+            let mut parentheses = Group::new(Delimiter::Parenthesis, inner);
+            // As the macro's own, they are no `unused_parens` of the user's.
+            parentheses.set_span(Span::call_site().located_at(group.span()));
+            parentheses.into()
+        }
+        TokenTree::Group(group) if enter(group.delimiter()) => {
+            refill(&group, keep_precedence(group.stream(), enter)).into()
+        }
+        other => other,
+    };
+    tokens.into_iter().map(protect).collect()
+}
+
+pub(crate) fn is_invisible(delimiter: Delimiter) -> bool {
+    delimiter == Delimiter::None
+}
+
+fn is_operation(group: &Group) -> bool {
+    let has_operator = |expr: Expr| {
+        matches!(
+            expr,
+            Expr::Assign(_)
+                | Expr::Binary(_)
+                | Expr::Cast(_)
+                | Expr::Closure(_)
+                | Expr::Range(_)
+                | Expr::RawAddr(_)
+                | Expr::Reference(_)
+                | Expr::Unary(_)
+        )
+    };
+    is_invisible(group.delimiter()) && syn::parse2(group.stream()).is_ok_and(has_operator)
 }

@@ -55,6 +55,13 @@ impl<N: Amount> Amount for &N {
     }
 }
 
+#[diagnostic::do_not_recommend]
+impl<N: Amount> Amount for &mut N {
+    fn to_f64(&self) -> f64 {
+        N::to_f64(self)
+    }
+}
+
 #[inline]
 pub fn stream<S: StreamOption + ?Sized>(value: &S) -> Option<Stream> {
     value.stream()
