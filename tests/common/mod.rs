@@ -35,7 +35,9 @@ pub fn row<'a>(report: &'a Report, path: &str) -> &'a Row {
 #[track_caller]
 pub fn time<'a>(report: &'a Report, path: &str) -> &'a Time {
     let row = row(report, path);
-    row.time.as_ref().unwrap_or_else(|| panic!("no time in {row:?}"))
+    row.time
+        .as_ref()
+        .unwrap_or_else(|| panic!("no time in {:?}", row))
 }
 
 /// Every row's path, sorted.
