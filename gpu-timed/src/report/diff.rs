@@ -18,6 +18,14 @@ const RESOLUTION: f64 = 0.02;
 const CONFIDENCE: f64 = 3.0;
 
 /// What changed between two reports; see [`Report::diff`].
+///
+/// ```
+/// # drop(gpu_timed::scope!("step"));
+/// # let (old, new) = (gpu_timed::snapshot(), gpu_timed::snapshot());
+/// let diff = old.diff(&new, 0.05)?;
+/// assert!(!diff.is_slower(), "{:#?}", diff.changes);
+/// # Ok::<(), gpu_timed::Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Diff {
@@ -28,6 +36,15 @@ pub struct Diff {
 }
 
 /// One row in two reports.
+///
+/// ```
+/// # drop(gpu_timed::scope!("step"));
+/// # let (old, new) = (gpu_timed::snapshot(), gpu_timed::snapshot());
+/// for change in old.diff(&new, 0.05)?.changes {
+///     println!("{}: {:?} to {:?}", change.function, change.old_p50_ns, change.new_p50_ns);
+/// }
+/// # Ok::<(), gpu_timed::Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Change {
@@ -48,6 +65,15 @@ pub struct Change {
 }
 
 /// What a [`Change`] amounts to.
+///
+/// ```
+/// use gpu_timed::report::Verdict;
+///
+/// drop(gpu_timed::scope!("step"));
+/// let one_call = gpu_timed::snapshot();
+/// assert_eq!(one_call.diff(&one_call, 0.05)?.changes[0].verdict, Verdict::TooFewCalls);
+/// # Ok::<(), gpu_timed::Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -145,7 +171,7 @@ impl Report {
 }
 
 impl Diff {
-    /// Whether any row is a regression.
+    /// Whether any row is a regression; see [`Report::diff`] for an example.
     pub fn is_slower(&self) -> bool {
         self.changes
             .iter()

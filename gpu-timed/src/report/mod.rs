@@ -24,6 +24,13 @@ pub use time::Time;
 pub(crate) const EXCERPT: &str = "excerpt";
 
 /// Everything that was measured, as of one moment.
+///
+/// ```
+/// drop(gpu_timed::scope!("step"));
+/// for row in gpu_timed::report().rows {
+///     println!("{}: {} calls", row.path.join(" > "), row.calls);
+/// }
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -66,6 +73,13 @@ pub struct Report {
 }
 
 /// One process of a merged report.
+///
+/// ```
+/// let mut report = gpu_timed::snapshot();
+/// report.rank = Some(3);
+/// assert_eq!(gpu_timed::Report::merge([report])?.ranks[0].rank, 3);
+/// # Ok::<(), gpu_timed::Error>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rank {
@@ -89,6 +103,12 @@ pub(crate) struct Clock {
 }
 
 /// A clock that rows were timed on.
+///
+/// ```
+/// let stream = gpu_timed::mock::Clock::new().stream(1);
+/// drop(gpu_timed::scope!("step", stream = &stream));
+/// assert_eq!(gpu_timed::report().devices[0].device, Some(1));
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Device {
@@ -106,6 +126,16 @@ pub struct Device {
 }
 
 /// The calls of one function along one call path, on one device, from one stream source.
+///
+/// ```
+/// {
+///     let _outer = gpu_timed::scope!("step");
+///     let _inner = gpu_timed::scope!("layer", label = 7);
+/// }
+/// let row = &gpu_timed::report().rows[1];
+/// assert_eq!(row.path, ["step", "layer [7]"]);
+/// assert_eq!((row.calls, row.timed), (1, 1));
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Row {
@@ -167,6 +197,13 @@ pub struct Row {
 }
 
 /// The kind of clock behind a stream.
+///
+/// ```
+/// use gpu_timed::report::Backend;
+///
+/// drop(gpu_timed::scope!("step"));
+/// assert_eq!(gpu_timed::report().rows[0].backend, Backend::Host);
+/// ```
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -187,6 +224,14 @@ pub enum Backend {
 }
 
 /// The rule by which a call found its stream.
+///
+/// ```
+/// use gpu_timed::report::StreamSource;
+///
+/// let stream = gpu_timed::mock::Clock::new().stream(1);
+/// drop(gpu_timed::scope!("step", stream = &stream));
+/// assert_eq!(gpu_timed::report().rows[0].stream_source, StreamSource::Option);
+/// ```
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -209,6 +254,13 @@ pub enum StreamSource {
 }
 
 /// Why a call has no time.
+///
+/// ```
+/// use gpu_timed::report::Reason;
+///
+/// let _still_open = gpu_timed::scope!("step");
+/// assert_eq!(gpu_timed::snapshot().rows[0].untimed[&Reason::Pending], 1);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -230,6 +282,11 @@ pub enum Reason {
 }
 
 /// Something that a reader of the rows must know.
+///
+/// ```
+/// let notes = gpu_timed::report().notes;
+/// assert!(notes.iter().all(|note| note.kind != "assumed_stream"));
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Note {

@@ -6,6 +6,18 @@ use serde::{Deserialize, Serialize};
 ///
 /// The first call is in `total_ns`. Once there is a second, the mean, spread, extremes and
 /// percentiles leave it out, since it holds JIT compilation and module loading.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let stream = gpu_timed::mock::Clock::new().stream(0);
+/// for nanos in [900, 100, 100] {
+///     let _step = gpu_timed::scope!("step", stream = &stream);
+///     stream.launch(Duration::from_nanos(nanos));
+/// }
+/// let time = gpu_timed::report().rows[0].time.clone().unwrap();
+/// assert_eq!((time.total_ns, time.first_ns, time.max_ns), (1100, 900, 100));
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Time {
