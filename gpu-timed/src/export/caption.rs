@@ -26,7 +26,8 @@ pub(super) fn heading(report: &Report) -> Vec<String> {
     let mut by_model = BTreeMap::<_, Vec<_>>::new();
     for &clock in clocks.iter().filter(|clock| !clock.is_host()) {
         let device = report.devices.iter().find(|device| device.clock() == clock);
-        let model = device.map_or("", |device| &device.name);
+        let named = device.filter(|device| device.name != clock.backend.as_str());
+        let model = named.map_or("", |device| &device.name);
         by_model
             .entry((clock.backend, model))
             .or_default()
@@ -68,18 +69,23 @@ pub(super) fn totals(report: &Report, tree: &Tree) -> Vec<String> {
     if !report.excerpt_of.is_empty() || !report.rows.iter().any(|row| row.transfer) {
         return Vec::new();
     }
-    let mark = if report.rows.iter().any(is_estimated) {
-        "~"
-    } else {
-        ""
-    };
     let sums = tree.compute_and_transfer().into_iter();
     sums.filter(|&(clock, [_, transfer])| !clock.is_host() || transfer > 0)
-        .map(|(clock, sums)| {
-            let [compute, transfer] = sums.map(|ns| match ns {
-                0 => "none".into(),
-                _ => format!("{mark}{}", units::duration(ns)),
-            });
+        .map(|(clock, [compute, transfer])| {
+            let estimates = || {
+                report
+                    .rows
+                    .iter()
+                    .filter(|row| row.clock() == clock && is_estimated(row))
+            };
+            let text = |ns, estimated| match (ns, estimated) {
+                (0, _) => "none".into(),
+                (_, true) => format!("~{}", units::duration(ns)),
+                (_, false) => units::duration(ns),
+            };
+            // Compute is what remains of its callers, so any estimate may be in it.
+            let compute = text(compute, estimates().next().is_some());
+            let transfer = text(transfer, estimates().any(|row| row.transfer));
             format!("{clock}  compute {compute}, transfer {transfer}")
         })
         .collect()
@@ -127,6 +133,6 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
     report.notes.iter().map(|note| plain(&note.text)).collect()
 }
 
-fn is_estimated(row: &Row) -> bool {
+pub(super) fn is_estimated(row: &Row) -> bool {
     row.time.as_ref().is_some_and(|time| time.estimated)
 }

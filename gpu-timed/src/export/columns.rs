@@ -1,7 +1,8 @@
 //! The columns that the table, Markdown and HTML share.
 
-use crate::report::tree::{Straggler, Tree, add};
-use crate::report::{Row, Time, units};
+use super::caption::is_estimated;
+use crate::report::tree::{Node, Straggler, Tree, add};
+use crate::report::{Row, units};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Column {
@@ -69,14 +70,14 @@ impl Column {
         matches!(self, Self::Clock | Self::SlowestRank | Self::Rate)
     }
 
-    /// The cell of `row`, one of the rows of a call path that are all in `peers`.
-    pub fn cell(self, tree: &Tree, row: &Row, peers: &[&Row]) -> Option<Cell> {
+    /// The cell of `row`, one of the rows of `node`.
+    pub fn cell(self, tree: &Tree, node: &Node, row: &Row) -> Option<Cell> {
         let cell = |text, value| Cell { text, value };
         let count = |n| cell(units::count(n), n as f64);
         let share = |share| cell(units::percent(share), share);
         let duration = |ns| cell(units::duration(ns), ns as f64);
-        let sum = |time: &Time, ns| {
-            let mark = if time.estimated { "~" } else { "" };
+        let sum = |estimated, ns| {
+            let mark = if estimated { "~" } else { "" };
             cell(format!("{mark}{}", units::duration(ns)), ns as f64)
         };
         let time = row.time.as_ref();
@@ -85,9 +86,18 @@ impl Column {
             Self::Calls => count(row.calls),
             Self::Timed if row.timed == row.calls => return None,
             Self::Timed => count(row.timed),
-            Self::Total => time.map_or(cell(ABSENT.into(), -1.0), |time| sum(time, time.total_ns)),
+            Self::Total => time.map_or(cell(ABSENT.into(), -1.0), |time| {
+                sum(time.estimated, time.total_ns)
+            }),
             Self::Share => share(tree.share(row.clock(), time?.total_ns)?),
-            Self::SelfTime => sum(time?, time?.self_ns),
+            Self::SelfTime => {
+                let callees = node.children.iter().flat_map(|&id| &tree.nodes[id].rows);
+                let mut subtracted = callees.filter(|it| it.clock() == row.clock() && !it.is_async);
+                sum(
+                    is_estimated(row) || subtracted.any(|it| is_estimated(it)),
+                    time?.self_ns,
+                )
+            }
             Self::P50 => duration(time?.p50_ns),
             // Of one call, these would only repeat the median.
             Self::P99 | Self::First if row.timed < 2 => return None,
@@ -100,7 +110,7 @@ impl Column {
                 cell(format!("{:.0}%", idle * 100.0), idle)
             }
             Self::SlowestRank => {
-                let slowest = slowest_rank(row, peers)?;
+                let slowest = slowest_rank(row, &node.rows)?;
                 let text = format!("#{} +{}", slowest.rank, units::percent(slowest.excess()));
                 cell(text.replace("+<", "<"), slowest.excess())
             }

@@ -1,14 +1,22 @@
 //! Makes the slices of a timeline track nest, since Perfetto drops one that partly overlaps another.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use crate::report::timeline::Slice;
 
 /// An overlap up to this long is an error of measurement, and is nudged away.
 const NUDGE_NS: u64 = 20_000;
+/// Slices nest in this many lanes. The rest hold one slice at a time and need no search, since a
+/// server's concurrent requests can fill thousands.
+const NESTING_LANES: usize = 32;
 
 /// A thread or a stream. Slices that truly overlap go to further lanes.
 #[derive(Default)]
 pub(super) struct Track {
     lanes: Vec<Lane>,
+    /// When each further lane is free again, and its number.
+    flat: BinaryHeap<Reverse<(u64, usize)>>,
 }
 
 #[derive(Default)]
@@ -32,6 +40,17 @@ impl Track {
         if let Some(found) = lanes.find_map(|(at, lane)| Some((at, lane.place(slice, host)?))) {
             return found;
         }
+        if self.lanes.len() == NESTING_LANES {
+            let number = match self.flat.peek() {
+                Some(&Reverse((free_ns, number))) if free_ns < slice.start_ns => {
+                    self.flat.pop();
+                    number
+                }
+                _ => self.lanes(),
+            };
+            self.flat.push(Reverse((end(slice), number)));
+            return (number, slice);
+        }
         let mut lane = Lane::default();
         lane.push(slice, host);
         self.lanes.push(lane);
@@ -39,7 +58,7 @@ impl Track {
     }
 
     pub fn lanes(&self) -> usize {
-        self.lanes.len()
+        self.lanes.len() + self.flat.len()
     }
 }
 

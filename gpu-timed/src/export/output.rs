@@ -61,10 +61,8 @@ fn fill(pattern: &Path, report: &Report) -> PathBuf {
     let rank = report.rank.unwrap_or(report.pid).to_string();
     let host = report.host.replace(std::path::is_separator, "_");
     let mut path = PathBuf::new();
-    for (position, part) in pattern.iter().enumerate() {
+    for part in pattern {
         match part.to_str() {
-            // No shell expands the `~` of a second file in a comma-separated list.
-            Some("~") if position == 0 => path.push(std::env::home_dir().unwrap_or(part.into())),
             Some(text) => path.push(
                 text.replace("{rank}", &rank)
                     .replace("{pid}", &report.pid.to_string())
@@ -106,7 +104,8 @@ pub(crate) fn replace_file(
             return Err(io::Error::other("it is not a regular file"));
         }
         let folder = path.parent().unwrap_or(&path);
-        fs::create_dir_all(folder)?;
+        fs::create_dir_all(folder)
+            .map_err(|cause| io::Error::other(format!("cannot make its folder: {cause}")))?;
         // Not tempfile's own mode: a metrics collector that runs as another user must read this.
         let mut builder = tempfile::Builder::new();
         let draft = builder.prefix(".gpu-timed-").suffix(".tmp");

@@ -166,7 +166,7 @@ impl Builder<'_> {
             line.marks = marks(row);
             line.cells = Column::ALL.map(|column| {
                 column
-                    .cell(self.tree, row, &node.rows)
+                    .cell(self.tree, node, row)
                     .map(|cell| cell.text)
                     .unwrap_or_default()
             });

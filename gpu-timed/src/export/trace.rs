@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::lanes::Track;
 use super::text::plain;
@@ -137,7 +137,7 @@ impl Trace<'_> {
             let fields = format!(
                 r#""dur":{},"name":{},"args":{{"call":{},"measured_ns":{}}}"#,
                 Micros(slice.length_ns),
-                json!(plain(&call.name)),
+                quoted(&call.name),
                 call.id,
                 measured.length_ns,
             );
@@ -167,10 +167,7 @@ impl Trace<'_> {
     }
 
     fn name(&mut self, kind: &str, pid: u32, tid: usize, name: &str) -> io::Result<()> {
-        let fields = format!(
-            r#""name":"{kind}","args":{{"name":{}}}"#,
-            json!(plain(name))
-        );
+        let fields = format!(r#""name":"{kind}","args":{{"name":{}}}"#, quoted(name));
         self.event(
             "M",
             Anchor {
@@ -191,6 +188,12 @@ impl Trace<'_> {
             "{comma}\n{{\"ph\":\"{phase}\",\"pid\":{pid},\"tid\":{tid},\"ts\":{ts},{fields}}}"
         )
     }
+}
+
+/// Perfetto 52 cannot load a file in which a name ends with a backslash, so a space follows it.
+fn quoted(name: &str) -> Value {
+    let space = if name.ends_with('\\') { " " } else { "" };
+    json!(plain(name) + space)
 }
 
 /// Nanoseconds, written as the format's microseconds with no rounding.

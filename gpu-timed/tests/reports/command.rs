@@ -1,8 +1,8 @@
 //! Child processes, and a folder to run them in.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs, process, thread};
 
 use gpu_timed::Report;
 use tempfile::TempDir;
@@ -72,6 +72,20 @@ impl Folder {
         names
     }
 
+    /// Runs the calling test again under `launcher`, with no setting but `GPU_TIMED_OUT`.
+    pub fn program(&self, launcher: &str, out: &str) -> Command {
+        let mut command = Command::new("env");
+        command.current_dir(&self.0).env_clear().env(CHILD, "1");
+        command.env("PATH", env::var_os("PATH").unwrap());
+        command
+            .env("GPU_TIMED_OUT", out)
+            .args(launcher.split_whitespace());
+        command.arg(env::current_exe().unwrap());
+        command.arg(thread::current().name().unwrap());
+        command.args(["--exact", "--include-ignored", "--nocapture"]);
+        command
+    }
+
     /// The command line, with `arguments` split at spaces.
     pub fn gpu_timed(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-timed"));
@@ -79,5 +93,15 @@ impl Folder {
             .current_dir(&self.0)
             .args(arguments.split_whitespace());
         command
+    }
+}
+
+const CHILD: &str = "REPORTS_TEST_CHILD";
+
+/// In the process that [`Folder::program`] starts, runs `program` and exits.
+pub fn play(program: impl FnOnce()) {
+    if env::var_os(CHILD).is_some() {
+        program();
+        process::exit(0);
     }
 }

@@ -7,8 +7,9 @@ use gpu_timed::ErrorKind;
 use gpu_timed::report::{Backend, Format, Reason, Report, StreamSource};
 use serde_json::{Value, json};
 
-use crate::build::{AWKWARD_NAMES, File, MS, assert_has, file, model, named, row, written};
+use crate::build::{AWKWARD_NAMES, File, MS, assert_has, file, find, model, named, row, written};
 use crate::random;
+use crate::table::line;
 
 const FORMATS: [Format; 6] = [
     Format::Text,
@@ -80,6 +81,38 @@ fn only_the_fields_of_version_1_are_needed() {
     }
     let table = written(&report, Format::Text);
     assert!(!table.contains("host p50"), "absent, not zero:\n{table}");
+}
+
+/// The file was written by release 0.1.0, on mock streams. Never regenerate it.
+#[test]
+fn a_saved_version_1_file_keeps_its_meaning() {
+    let text = include_str!("version-1.json");
+    let report = Report::read(text.as_bytes()).unwrap();
+    let saved: Value = serde_json::from_str(text).unwrap();
+    let copy: Value = serde_json::from_str(&written(&report, Format::Json)).unwrap();
+    let rows = |file: &Value| file["rows"].as_array().unwrap().clone();
+    for (copy, saved) in rows(&copy).into_iter().zip(rows(&saved)) {
+        assert_eq!(copy.clone().with(saved), copy);
+    }
+
+    let table = written(&report, Format::Text);
+    for (name, cells) in [
+        ("attention", "mock:0 21 4.50 ms 60% 4.50 ms 210 µs"),
+        ("attention", "9.33 TFLOP/s"),
+        ("mlp", "~2.10 ms"),
+        ("upload", "2.62 GB/s"),
+        ("not timed", "1 error"),
+    ] {
+        assert_has(&line(&table, name), cells);
+    }
+    assert_eq!((report.rank, report.notes.len()), (Some(0), 2));
+    assert_eq!(report.never_called, ["decoder::backward"]);
+
+    let mut other = report.clone();
+    other.rank = Some(1);
+    let merged = Report::merge([report, other]).unwrap();
+    let time = find(&merged, "forward [decode]").time.as_ref().unwrap();
+    assert_eq!((time.total_ns, time.p50_ns), (13_200_000, 310_272));
 }
 
 #[test]

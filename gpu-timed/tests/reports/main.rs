@@ -10,6 +10,8 @@ mod file;
 mod html;
 mod markdown;
 mod merge;
+mod outputs;
 mod prometheus;
 mod random;
 mod table;
+mod timeline;

@@ -29,11 +29,11 @@ fn a_model_reads_as_a_tree() {
         "\
 gpu-timed  app  cuda:0 Model A  wall 4.10 s  timer cost 41.0 ms (1.0%)
 
-                  calls    total  share     self      p50      p99    first  host p50  idle  rate
-forward [decode]     81   1.00 s   100%   100 ms  10.0 ms  10.0 ms   200 ms                  81.0 items/s
-└─ block          1,601   900 ms    90%  60.0 ms   500 µs   500 µs   100 ms
-   ├─ attention   1,601   520 ms    52%   520 ms   300 µs   300 µs  40.0 ms    310 µs   97%
-   └─ mlp         1,601  ~320 ms    32%  ~320 ms   200 µs   200 µs   200 µs              4%  400 TFLOP/s
+                  calls    total  share      self      p50      p99    first  host p50  idle  rate
+forward [decode]     81   1.00 s   100%    100 ms  10.0 ms  10.0 ms   200 ms                  81.0 items/s
+└─ block          1,601   900 ms    90%  ~60.0 ms   500 µs   500 µs   100 ms
+   ├─ attention   1,601   520 ms    52%    520 ms   300 µs   300 µs  40.0 ms    310 µs   97%
+   └─ mlp         1,601  ~320 ms    32%   ~320 ms   200 µs   200 µs   200 µs              4%  400 TFLOP/s
 
 ~ estimated from samples
 ! attention is launch time.
@@ -137,10 +137,10 @@ fn transfers_are_totalled_apart_from_compute() {
         row("step", &[10 * MS]).with(json!({ "time": { "self_ns": MS } })),
         row("step > copy", &[4 * MS]).with(json!({ "transfer": true })),
         row("step > copy > pack", &[MS]),
-        row("step > multiply", &[5 * MS]),
+        row("step > multiply", &[5 * MS]).with(json!({ "time": { "estimated": true } })),
     ]));
     assert_has(&table, "copy ⇄");
-    assert_has(&table, "cuda:0  compute 6.00 ms, transfer 4.00 ms");
+    assert_has(&table, "cuda:0  compute ~6.00 ms, transfer 4.00 ms");
 }
 
 #[test]

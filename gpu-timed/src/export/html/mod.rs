@@ -85,7 +85,7 @@ impl<'a> PageNode<'a> {
                 .into_iter()
                 .chain(sheet::recursion(row))
                 .collect(),
-            cells: Column::ALL.map(|column| column.cell(tree, row, &node.rows)),
+            cells: Column::ALL.map(|column| column.cell(tree, node, row)),
             histogram: row.time.as_ref().map_or(&[], |time| &time.histogram),
             ranks: &row.rank_totals_ns,
         };
