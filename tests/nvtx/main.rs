@@ -8,3 +8,4 @@ mod fake_tool;
 mod handshake;
 mod nsight;
 mod ranges;
+mod timed_calls;

@@ -1,5 +1,6 @@
 //! What the real Nsight Systems records, read back from its SQLite export.
 
+use std::pin::pin;
 use std::process::Command;
 use std::thread;
 
@@ -7,6 +8,7 @@ use gpu_timed::nvtx::{self, Color, Range};
 use serde_json::Value;
 
 use crate::child;
+use crate::timed_calls::{inner, outer, poll, task};
 
 // Values of `NVTX_EVENTS.eventType`.
 const MARK: u64 = 34;
@@ -91,4 +93,60 @@ fn users_ranges_and_marks_arrive_with_their_text_and_color() {
     assert!(encloses(&events[0], &events[5]) && !encloses(&events[4], &events[5]));
     assert!(events[5]["end_thread"].is_u64());
     assert_ne!(events[5]["end_thread"], events[5]["thread"]);
+}
+
+fn assert_shows_outer(events: &[Value]) {
+    let expected = [
+        (PUSH_POP, "outer", Color::RED),
+        (PUSH_POP, "inner", Color::from_name("inner")),
+        (PUSH_POP, "block [7]", Color::rgb(0x123456)),
+    ];
+    assert_shows(events, &expected);
+}
+
+#[test]
+#[ignore = "needs Nsight Systems and sqlite3"]
+fn timed_calls_nest_with_their_names_and_colors() {
+    for mode in ["--env-var=GPU_TIMED=on", "--env-var=GPU_TIMED=nvtx"] {
+        let events = profile(&[mode], outer);
+        assert_shows_outer(&events);
+        assert!(encloses(&events[0], &events[1]) && encloses(&events[0], &events[2]));
+        assert!(events[1]["end"].as_u64() <= events[2]["start"].as_u64());
+    }
+}
+
+#[test]
+#[ignore = "needs Nsight Systems and sqlite3"]
+fn an_async_call_is_one_range_across_threads() {
+    let events = profile(&[], || {
+        let mut moved = pin!(task("moved"));
+        poll(moved.as_mut());
+        thread::scope(|scope| drop(scope.spawn(|| poll(moved))));
+    });
+    assert_shows(
+        &events,
+        &[
+            (START_END, "task [moved]", Color::from_name("task")),
+            (PUSH_POP, "inner", Color::from_name("inner")),
+        ],
+    );
+    assert!(encloses(&events[0], &events[1]));
+    assert_eq!(events[0]["end_thread"], events[1]["thread"]);
+    assert_ne!(events[0]["thread"], events[1]["thread"]);
+}
+
+#[test]
+#[ignore = "needs Nsight Systems and sqlite3"]
+fn a_capture_can_start_on_an_annotated_function() {
+    let options = [
+        "--capture-range=nvtx",
+        "--nvtx-capture=outer@gpu-timed",
+        "--capture-range-end=stop",
+    ];
+    let events = profile(&options, || {
+        inner();
+        outer();
+        inner();
+    });
+    assert_shows_outer(&events);
 }
