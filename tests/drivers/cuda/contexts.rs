@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere(a_thread_without_a_context_stays_without),
         anywhere(letting_go_of_the_last_reference_leaves_the_current_context_alone),
         anywhere(the_context_is_released_after_a_report),
+        stand_in(a_context_of_the_programs_own_brings_no_primary_one),
         stand_in(dropped_contexts_do_not_pile_up_without_a_report),
     ];
     let drivers = [
@@ -78,6 +79,15 @@ fn work_on_device_1_makes_no_context_on_device_0() {
         "{:?}",
         report.rows
     );
+}
+
+/// Retaining the primary context, if only to compare handles, would make it.
+fn a_context_of_the_programs_own_brings_no_primary_one() {
+    let gpu = Gpu::private(0);
+    empty(&raw(&gpu.stream()));
+    drop(scope!("bare"));
+    counts(&report(), "empty", 1, &[]);
+    assert_eq!(Control::cuda().count(Count::ContextsMade(0)), 1);
 }
 
 fn every_kind_of_stream(gpu: &Gpu) -> [Arc<CudaStream>; 3] {

@@ -24,6 +24,8 @@ pub fn scenarios() -> Vec<Scenario> {
             .case("nvtx_only")
             .env("GPU_TIMED", "nvtx"),
         stand_in(a_costly_driver_shows_in_the_timers_own_cost),
+        stand_in(the_budget_thins_frequent_calls_and_spares_rare_ones)
+            .env("GPU_TIMED_BUDGET", "1%"),
     ]
 }
 
@@ -131,4 +133,23 @@ fn a_costly_driver_shows_in_the_timers_own_cost() {
         report.timer_cost_ns
     );
     noted(&report, "timer_cost", &["GPU_TIMED_BUDGET"]);
+}
+
+/// How near the budget comes to its share is the benchmark's to say.
+fn the_budget_thins_frequent_calls_and_spares_rare_ones() {
+    let (driver, stream) = (Control::cuda(), Gpu::new(0).stream());
+    driver.set(Setting::RecordCost(crate::common::micros(50)));
+    for _ in 0..10 {
+        let _rare = scope!("rare", stream = stream);
+        (0..CALLS).for_each(|_| empty(&stream));
+        std::thread::sleep(crate::gpu::ms(100));
+    }
+    let report = report();
+    counts(&report, "rare", 10, &[]);
+    let frequent = row(&report, "rare/empty");
+    assert!(
+        frequent.calls == 10 * CALLS && frequent.timed < CALLS,
+        "{frequent:?}"
+    );
+    assert!(time(&report, "rare/empty").estimated);
 }

@@ -1,12 +1,14 @@
 //! Memory and events stay bounded, and no call is lost from the counts.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use cudarc::driver::CudaStream;
 use gpu_timed::report::Reason::{Backlog, Pending};
-use gpu_timed::scope;
+use gpu_timed::report::Row;
+use gpu_timed::{Op, scope};
 use stand_in::{Control, Count};
 
 use super::{empty, work};
@@ -30,7 +32,9 @@ pub fn scenarios() -> Vec<Scenario> {
         threads("per_thread", |gpu| gpu.context.per_thread_stream()),
         stand_in(more_live_streams_than_the_cap_are_all_counted),
         stand_in(memory_and_events_stay_flat_over_many_calls),
+        stand_in(recursion_ten_thousand_deep_takes_one_pair_of_events),
         stand_in(calls_nested_past_the_cap_are_all_counted),
+        stand_in(a_million_labels_share_a_bounded_number_of_rows),
     ]
 }
 
@@ -129,7 +133,7 @@ fn memory_and_events_stay_flat_over_many_calls() {
     counts(&report(), "empty", all, &[]);
 }
 
-fn calls_nested_past_the_cap_are_all_counted() {
+fn recursion_ten_thousand_deep_takes_one_pair_of_events() {
     let (driver, stream) = (Control::cuda(), Gpu::new(0).stream());
     let mut open: Vec<_> = (0..10_000)
         .map(|_| scope!("level", stream = stream))
@@ -139,4 +143,37 @@ fn calls_nested_past_the_cap_are_all_counted() {
     let report = report();
     counts(&report, "level", 1, &[]);
     assert_eq!(row(&report, "level").recursive_calls, 9999);
+}
+
+/// Each op is a site of its own, so none folds into another as recursion does.
+fn calls_nested_past_the_cap_are_all_counted() {
+    fn descend(ops: &[Op]) {
+        if let [op, rest @ ..] = ops {
+            op.run(|| descend(rest)).unwrap();
+        }
+    }
+    let stream = Gpu::new(0).stream();
+    let ops: Vec<_> = (0..200)
+        .map(|level| Op::new(format!("level {level}"), [&stream]))
+        .collect();
+    descend(&ops);
+    let report = report();
+    let sum = |count: fn(&Row) -> u64| report.rows.iter().map(count).sum::<u64>();
+    assert_eq!((sum(|row| row.calls), sum(|row| row.timed)), (200, 64));
+    assert!(has_note(&report, "depth_cap"));
+}
+
+/// Sampling leaves the driver out of most calls, which keeps this quick.
+fn a_million_labels_share_a_bounded_number_of_rows() {
+    let stream = Gpu::new(0).stream();
+    let calls = |labels: Range<u32>| {
+        labels.for_each(|label| drop(scope!("call", stream = stream, label = label, sample = 100)))
+    };
+    calls(0..100_000);
+    let growth = heap::growth(|| calls(100_000..1_000_000));
+    assert!(growth < MIB / 8, "{growth} bytes");
+    let report = report();
+    assert_eq!(report.rows.len(), 257);
+    assert_eq!(row(&report, "call [(other)]").calls, 1_000_000 - 256);
+    assert!(has_note(&report, "label_cap"));
 }

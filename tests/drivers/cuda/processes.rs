@@ -1,7 +1,6 @@
 //! Forks, exits among busy threads, destructors, unloaded libraries and kills.
 
 use std::cell::OnceCell;
-use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{fs, process, thread};
@@ -23,6 +22,14 @@ pub fn scenarios() -> Vec<Scenario> {
             counts(&sound(end.report()), path, calls, &[]);
         }
     };
+    let ended_by = |case, signal| {
+        anywhere(move || a_signal_leaves_the_last_interval_intact(signal))
+            .named("cuda::processes::a_signal_leaves_the_last_interval_intact")
+            .case(case)
+            .env("GPU_TIMED_INTERVAL", "10ms")
+            .exits(-signal)
+            .then(|end| counts(&sound(end.report()), "work", 3, &[]))
+    };
     let scenarios = [
         anywhere(forked_children_touch_nothing)
             .then(|end| assert_eq!(end.tables(), 1, "{}", end.stderr)),
@@ -43,10 +50,27 @@ pub fn scenarios() -> Vec<Scenario> {
             .case("interval")
             .env("GPU_TIMED_INTERVAL", "5ms")
             .then(timed("plugin_call", 2)),
-        anywhere(a_kill_leaves_the_last_interval_intact)
+        ended_by("kill", libc::SIGKILL),
+        ended_by("ctrl_c", libc::SIGINT),
+        stand_in(a_full_disk_leaves_the_last_complete_file)
             .env("GPU_TIMED_INTERVAL", "10ms")
-            .exits(-libc::SIGKILL)
-            .then(|end| counts(&sound(end.report()), "work", 3, &[])),
+            .then(timed("work", 3))
+            .then(|end| {
+                // One from the interval, however often it failed, and one at exit.
+                assert_eq!(
+                    end.stderr.matches("report.json").count(),
+                    2,
+                    "{}",
+                    end.stderr
+                );
+                let files = fs::read_dir(end.file("")).unwrap();
+                let names: Vec<_> = files.map(|file| file.unwrap().file_name()).collect();
+                assert_eq!(
+                    names.len(),
+                    5,
+                    "the report, two outputs and the driver's two: {names:?}"
+                );
+            }),
     ];
     scenarios
         .map(|scenario| scenario.env("GPU_TIMED_OUT", "report.json"))
@@ -148,27 +172,27 @@ fn timed_calls_in_thread_local_destructors() {
 }
 
 /// The library has its own copy of gpu-timed. The threads that called it have ended, so nothing
-/// but gpu-timed itself can keep it loaded.
+/// but gpu-timed itself can keep it loaded, or keep its exit hook from waiting for the device.
 fn a_library_is_unloaded() {
     let gpu = Gpu::new(0);
     let stream = gpu.stream();
-    // SAFETY: the library is `tests/plugin`, and this is its function's signature.
-    let (library, call) = unsafe {
-        let library = Library::new(stand_in::built_library("plugin").unwrap()).unwrap();
-        let call = *library
-            .get::<unsafe extern "C" fn(*mut c_void)>(b"plugin_call")
-            .unwrap();
-        (library, call)
+    let hold = gpu.hold(&stream);
+    let load_call_and_unload = || {
+        // SAFETY: the library is `tests/plugin`, and this is its function's signature. The stream
+        // is live.
+        unsafe {
+            let library = Library::new(stand_in::built_library("plugin").unwrap()).unwrap();
+            let call = *library
+                .get::<unsafe extern "C" fn(usize)>(b"plugin_call")
+                .unwrap();
+            let stream = stream.cu_stream() as usize;
+            thread::spawn(move || call(stream)).join().unwrap();
+            library.close().unwrap();
+        }
     };
-    let on_a_thread = || {
-        gpu.work(&stream, ms(20));
-        // SAFETY: the stream is live and its context is current.
-        unsafe { call(stream.cu_stream().cast()) }
-    };
-    for _ in 0..2 {
-        thread::scope(|threads| threads.spawn(on_a_thread).join().unwrap());
-    }
-    library.close().unwrap();
+    load_call_and_unload();
+    load_call_and_unload();
+    drop(hold);
 
     thread::sleep(ms(50));
     fork((), |()| ());
@@ -176,17 +200,53 @@ fn a_library_is_unloaded() {
     stream.synchronize().unwrap();
 }
 
+fn timed_in_the_file() -> Option<u64> {
+    let report = gpu_timed::Report::read(fs::File::open("report.json").ok()?).unwrap();
+    Some(report.rows.iter().map(|row| row.timed).sum())
+}
+
 /// The interval's thread has no context of its own, and no later call reads the events for it.
-fn a_kill_leaves_the_last_interval_intact() {
+fn a_signal_leaves_the_last_interval_intact(signal: i32) {
+    // SAFETY: a shell makes its background jobs ignore Ctrl-C, and the default needs no handler.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+    let caught = || {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let mask = status
+            .lines()
+            .find_map(|line| line.strip_prefix("SigCgt:\t"));
+        // The C library keeps the signals above these for its threads.
+        u64::from_str_radix(mask.unwrap(), 16).unwrap() & 0x7fff_ffff
+    };
+    let gpu = Gpu::new(0);
+    let (stream, before) = (gpu.stream(), caught());
+    (0..3).for_each(|_| work(&gpu, &stream, ms(10)));
+    eventually(|| timed_in_the_file() == Some(3));
+    assert_eq!(caught(), before, "a signal handler was installed");
+    // SAFETY: `raise` has no preconditions.
+    unsafe { libc::raise(signal) };
+}
+
+/// A limit on the size of files stands in for the disk: a write gets part of the way and fails.
+fn a_full_disk_leaves_the_last_complete_file() {
     let gpu = Gpu::new(0);
     let stream = gpu.stream();
-    (0..3).for_each(|_| work(&gpu, &stream, ms(10)));
-    let saved = || {
-        gpu_timed::Report::read(fs::File::open("report.json").ok()?)
-            .map(Some)
-            .unwrap()
+    (0..3).for_each(|_| work(&gpu, &stream, ms(1)));
+    eventually(|| timed_in_the_file() == Some(3));
+    let size = fs::metadata("report.json").unwrap().len() * 2 / 3;
+    let limit = libc::rlimit {
+        rlim_cur: size,
+        rlim_max: size,
     };
-    eventually(|| saved().is_some_and(|report| report.rows.iter().any(|row| row.timed == 3)));
-    // SAFETY: `raise` has no preconditions.
-    unsafe { libc::raise(libc::SIGKILL) };
+    // SAFETY: `limit` is valid for reading, and an ignored signal needs no handler.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        libc::setrlimit(libc::RLIMIT_FSIZE, &limit);
+    }
+    work(&gpu, &stream, ms(1));
+    eventually(|| {
+        fs::read_to_string("stderr")
+            .unwrap()
+            .contains("report.json")
+    });
+    thread::sleep(ms(100));
 }
