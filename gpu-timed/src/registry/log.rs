@@ -1,12 +1,12 @@
 //! A thread's samples on their way to the registry, which can take them at any time.
 
-use rtrb::{Producer, PushError, RingBuffer};
+use rtrb::{Producer, RingBuffer};
 
 use super::Sample;
 
-const CAPACITY: usize = 256;
+const CAPACITY: usize = 1024;
 /// A thread offers its samples well before it must, so that it can pass over a busy registry.
-const OFFER_EVERY: usize = 64;
+const OFFER_EVERY: usize = 256;
 
 pub(crate) struct Log {
     id: u64,
@@ -27,9 +27,11 @@ impl Log {
 
     #[inline(always)]
     pub fn push(&mut self, sample: Sample) {
-        if let Err(PushError::Full(sample)) = self.samples.push(sample) {
-            self.overflow(sample);
+        if self.samples.is_full() {
+            self.empty();
         }
+        // There is room now, and only this thread takes any.
+        let _ = self.samples.push(sample);
         self.written = self.written.wrapping_add(1);
         if self.written.is_multiple_of(OFFER_EVERY) {
             self.offer();
@@ -44,9 +46,7 @@ impl Log {
     }
 
     #[cold]
-    fn overflow(&self, sample: Sample) {
-        let mut registry = super::lock();
-        registry.read_log(self.id);
-        registry.add(&sample);
+    fn empty(&self) {
+        super::lock().read_log(self.id);
     }
 }

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::backend::DeviceId;
 use crate::clock::Tick;
-use crate::path::{PathId, Paths, Step};
+use crate::path::{MAX_DEPTH, PathId, Paths, Step};
 use crate::report::StreamSource;
 use crate::site::OTHER;
 use crate::state;
@@ -47,14 +47,31 @@ pub(crate) struct Place {
     pub is_async: bool,
 }
 
+impl Place {
+    /// That of a plain call with no stream.
+    pub const NOWHERE: Self = Self {
+        device: DeviceId::HOST,
+        source: StreamSource::None,
+        is_async: false,
+    };
+}
+
 /// Where one thread counts one kind of call.
 pub(crate) struct Account {
     pub path: PathId,
     pub row: RowId,
     pub epoch: u32,
-    /// The function is already running, in `row`.
-    pub is_recursive: bool,
+    /// Why the calls have no row of their own, if they have none.
+    pub folded: Option<Fold>,
     pub tally: Arc<Tally>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fold {
+    /// The function is already running, in the account's row.
+    Recursive,
+    TooDeep,
+    NoRoom,
 }
 
 /// Something to tell the user that belongs to no row's count.
@@ -136,39 +153,35 @@ impl Registry {
     pub fn account(&mut self, step: Step, place: Place) -> Account {
         self.began.get_or_insert_with(Tick::now);
         step.site.mark_called();
-        let overflows = step.parent == PathId::OVERFLOW || step.site.id() == OTHER.id();
-        let running = self
+        let callers = || self.paths.upwards(step.parent);
+        let running = callers().find(|(_, caller)| caller.site.id() == step.site.id());
+        let known = self
             .paths
-            .upwards(step.parent)
-            .find(|(_, it)| it.site.id() == step.site.id());
-        let running = running
-            .filter(|_| !overflows)
-            .map(|(path, _)| self.latest_rows[&path]);
-        let row = running.unwrap_or_else(|| {
-            let known = self
-                .paths
-                .find(step)
-                .and_then(|path| self.row_ids.get(&(path, place)));
-            if overflows || known.is_none() && self.rows.len() >= MAX_ROWS {
-                let (device, source) = (DeviceId::HOST, StreamSource::None);
-                return self.row(
-                    PathId::OVERFLOW,
-                    Place {
-                        device,
-                        source,
-                        is_async: false,
-                    },
-                );
+            .find(step)
+            .and_then(|path| self.row_ids.get(&(path, place)));
+        let folded = if step.parent == PathId::OVERFLOW || step.site.id() == OTHER.id() {
+            Some(Fold::NoRoom)
+        } else if running.is_some() {
+            Some(Fold::Recursive)
+        } else if callers().count() >= MAX_DEPTH {
+            Some(Fold::TooDeep)
+        } else {
+            (known.is_none() && self.rows.len() >= MAX_ROWS).then_some(Fold::NoRoom)
+        };
+        let row = match (folded, running) {
+            (Some(Fold::Recursive), Some((path, _))) => self.latest_rows[&path],
+            (Some(_), _) => self.row(PathId::OVERFLOW, Place::NOWHERE),
+            (None, _) => {
+                let path = self.paths.add(step);
+                self.row(path, place)
             }
-            let path = self.paths.add(step);
-            self.row(path, place)
-        });
+        };
         let entry = &mut self.rows[row.index()];
         Account {
             path: entry.path,
             row,
             epoch: self.epoch,
-            is_recursive: running.is_some(),
+            folded,
             tally: entry.stats.new_tally(),
         }
     }
@@ -183,7 +196,7 @@ impl Registry {
         row
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, sample: &Sample) {
         if sample.ticket.epoch != self.epoch {
             return;

@@ -44,7 +44,10 @@ pub(crate) struct Ticket {
     pub work: Work,
 }
 
+/// The ticket comes first, so that a copy reads it in the same pieces as it was written in; the
+/// processor otherwise stalls for a tenth of a timed call's cost.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Sample {
     pub ticket: Ticket,
     pub outcome: Outcome,

@@ -12,34 +12,35 @@ const SIGNIFICANT_DIGITS: u8 = 2;
 pub(super) struct Series {
     weight: u64,
     sum: u128,
-    squares: u128,
+    /// Squares are summed about the earliest value, which keeps a small spread of long times exact.
+    origin: u64,
+    squares: f64,
     min: u64,
     max: u64,
     histogram: Option<Box<Histogram<u64>>>,
 }
 
 impl Series {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, ns: u64, weight: u32) {
-        let (weight, wide) = (u64::from(weight), u128::from(ns));
-        self.min = if self.weight == 0 {
-            ns
-        } else {
-            self.min.min(ns)
-        };
-        self.max = self.max.max(ns);
-        self.weight += weight;
-        let weighted = wide * u128::from(weight);
-        self.sum += weighted;
-        self.squares = self.squares.saturating_add(weighted.saturating_mul(wide));
-        if self.histogram.is_none() {
-            self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
+        if self.weight == 0 {
+            self.begin(ns);
         }
+        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
+        self.squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2) * f64::from(weight);
+        self.weight += u64::from(weight);
+        self.sum += u128::from(ns) * u128::from(weight);
         if let Some(histogram) = &mut self.histogram
-            && histogram.record_n(ns, weight).is_err()
+            && histogram.record_n(ns, weight.into()).is_err()
         {
-            histogram.saturating_record_n(ns, weight);
+            histogram.saturating_record_n(ns, weight.into());
         }
+    }
+
+    #[cold]
+    fn begin(&mut self, ns: u64) {
+        (self.origin, self.min) = (ns, ns);
+        self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
     }
 
     pub fn mean(&self) -> Option<u64> {
@@ -63,13 +64,11 @@ impl Series {
             let (weight, later) = (u128::from(self.weight), u128::from(later));
             let (mean, rest) = (self.sum / weight, self.sum % weight);
             let total = u128::from(first_ns) + mean * later + rest * later / weight;
-            // Taken about the rounded mean, so that the subtraction is exact.
-            let squares = self
-                .squares
-                .saturating_sub(mean.saturating_mul(self.sum + rest));
+            let offset = (self.sum as i128 - (weight * u128::from(self.origin)) as i128) as f64;
+            let variance = (self.squares - offset * offset / weight as f64) / weight as f64;
             time.total_ns = total.try_into().unwrap_or(u64::MAX);
             time.mean_ns = mean as u64;
-            time.stddev_ns = (squares / weight).isqrt() as u64;
+            time.stddev_ns = variance.sqrt().round() as u64;
             (time.min_ns, time.max_ns) = (self.min, self.max);
             let buckets = histogram.iter_recorded();
             time.histogram = buckets

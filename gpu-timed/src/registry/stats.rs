@@ -44,16 +44,21 @@ impl Stats {
         tally
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, Sample { ticket, outcome }: &Sample) {
         match outcome {
             Outcome::Timed(measured) => self.add_timed(ticket, measured),
-            Outcome::Untimed(cause) => *self.causes.entry(*cause).or_default() += 1,
+            Outcome::Untimed(cause) => self.add_untimed(*cause),
             Outcome::Withdrawn => self.withdrawn += 1,
         }
     }
 
-    #[inline]
+    #[cold]
+    fn add_untimed(&mut self, cause: Cause) {
+        *self.causes.entry(cause).or_default() += 1;
+    }
+
+    #[inline(always)]
     fn add_timed(&mut self, ticket: &Ticket, measured: &Measured) {
         let weight = u64::from(ticket.weight);
         self.timed += 1;
@@ -81,7 +86,7 @@ impl Stats {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_later(&mut self, ticket: &Ticket, measured: &Measured) {
         self.weight += u64::from(ticket.weight);
         self.time.add(measured.ns, ticket.weight);

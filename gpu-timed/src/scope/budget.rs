@@ -91,19 +91,19 @@ impl Budget {
     /// Sets new periods if it is time to. Even a call that is not timed asks, since a function that
     /// has become rare would otherwise keep the period of its busy days.
     #[inline(never)]
-    pub fn review_if_due(&mut self, slots: &mut Slots) {
+    pub fn review_if_due(&mut self, slots: &mut Slots, random: &mut fastrand::Rng) {
         let now = Tick::now();
         let passed = now.since(self.reviewed);
         if passed >= self.window
             || self.spent_ns > self.share * self.window as f64 * 2.0 && passed >= FIRST_WINDOW
         {
-            self.review(slots, passed as f64);
+            self.review(slots, random, passed as f64);
             self.reviewed = now;
             self.window = LONGEST_WINDOW.min(self.window * 2);
         }
     }
 
-    fn review(&mut self, slots: &mut Slots, passed: f64) {
+    fn review(&mut self, slots: &mut Slots, random: &mut fastrand::Rng, passed: f64) {
         let kept = (-passed / MEMORY).exp();
         self.recent_ns = self.recent_ns * kept + passed;
         let driver_cost = self.driver_ns / self.driver_calls.max(f64::MIN_POSITIVE);
@@ -155,7 +155,10 @@ impl Budget {
         let level = level(&self.demands, allowance);
         for (slot, demand) in slots.all().zip(&self.demands) {
             let thinning = (demand.cost / (level * demand.claim)).max(1.0);
-            slot.period = (thinning * f64::from(slot.least_period)).ceil() as u32;
+            slot.set_period(
+                (thinning * f64::from(slot.least_period)).ceil() as u32,
+                random,
+            );
         }
     }
 }

@@ -1,22 +1,27 @@
 //! What a call's options and arguments say about it.
 
+use std::any::Any;
 use std::fmt::{self, Display, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 #[cfg(feature = "cudarc")]
 use std::sync::Arc;
 
 #[cfg(feature = "cudarc")]
 use cudarc::driver::CudaStream;
 
+use super::thread;
 use crate::Stream;
-use crate::registry::Work;
+use crate::registry::{self, Remark, Work};
 use crate::report::StreamSource;
 use crate::site::{LABEL_BYTES, Label, Names, Site};
+use crate::state::State;
 
 /// Filled in by the code that an annotation becomes.
 pub struct Call<'a> {
     site: &'static Site,
     names: &'a mut Names,
-    pub(super) description: Description,
+    /// Stays `None` for a call about which there is nothing to say.
+    description: &'a mut Option<Description>,
 }
 
 pub(super) struct Description {
@@ -29,25 +34,73 @@ pub(super) struct Description {
     pub work: Work,
 }
 
+/// Evaluates a call's options into `description`. False if the call is to be ignored.
+#[inline(always)]
+pub(super) fn describe(
+    site: &'static Site,
+    description: &mut Option<Description>,
+    mut options: impl FnMut(&mut Call<'_>),
+) -> bool {
+    if State::load().has(State::UNSTARTED) && !starts() {
+        return false;
+    }
+    let described = thread::with(|local| {
+        let mut call = Call {
+            site,
+            names: &mut local.names,
+            description,
+        };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| options(&mut call))) {
+            note_panic(site, panic);
+        }
+    });
+    described.is_some()
+}
+
+/// Reads the settings, and says whether they leave anything on.
+#[cold]
+fn starts() -> bool {
+    thread::with(|local| !local.state().is_idle()) == Some(true)
+}
+
+#[cold]
+fn note_panic(site: &Site, panic: Box<dyn Any + Send>) {
+    // The payload is the user's own value, and its destructor may panic too.
+    if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(panic))) {
+        std::mem::forget(second);
+    }
+    let name = site.function_and_name().1;
+    registry::lock().remark(Remark::OptionPanicked(name));
+}
+
+impl Description {
+    #[inline(always)]
+    pub fn blank() -> Self {
+        Self {
+            source: StreamSource::None,
+            stream: None,
+            others: Vec::new(),
+            label: Label::NONE,
+            work: Work::NONE,
+        }
+    }
+}
+
 #[allow(
     missing_docs,
     reason = "each method is the option or the rule of the same name"
 )]
 impl<'a> Call<'a> {
     #[inline(always)]
-    pub(super) fn new(site: &'static Site, names: &'a mut Names) -> Self {
-        let description = Description {
-            source: StreamSource::None,
-            stream: None,
-            others: Vec::new(),
-            label: Label::NONE,
-            work: Work::NONE,
-        };
-        Self {
-            site,
-            names,
-            description,
-        }
+    fn described(&mut self) -> &mut Description {
+        self.description.get_or_insert_with(Description::blank)
+    }
+
+    #[inline(always)]
+    fn source(&self) -> StreamSource {
+        self.description
+            .as_ref()
+            .map_or(StreamSource::None, |call| call.source)
     }
 
     /// `stream`, or the next of `streams`.
@@ -55,40 +108,37 @@ impl<'a> Call<'a> {
     pub fn option(&mut self, stream: Option<Stream>) {
         self.no_streams();
         let stream = stream.unwrap_or(Stream::host());
-        match self.description.stream {
-            None => self.description.stream = Some(stream),
-            Some(_) => self.description.others.push(stream),
+        match self.described().stream {
+            None => self.described().stream = Some(stream),
+            Some(_) => self.described().others.push(stream),
         }
     }
 
     /// `streams` was given. If it stays empty, the call is on the host clock.
     #[inline]
     pub fn no_streams(&mut self) {
-        self.description.source = StreamSource::Option;
+        self.described().source = StreamSource::Option;
     }
 
     #[inline]
     pub fn wants_argument(&self) -> bool {
-        matches!(
-            self.description.source,
-            StreamSource::None | StreamSource::Buffer
-        )
+        matches!(self.source(), StreamSource::None | StreamSource::Buffer)
     }
 
     #[inline]
     pub fn argument(&mut self, stream: Option<Stream>) {
         if stream.is_some() {
-            self.description.stream = stream;
-            self.description.source = StreamSource::Argument;
+            self.described().stream = stream;
+            self.described().source = StreamSource::Argument;
         }
     }
 
     #[cfg(feature = "cudarc")]
     #[inline]
     pub fn buffer(&mut self, allocated_on: &Arc<CudaStream>) {
-        if self.description.source == StreamSource::None {
-            self.description.stream = crate::AsStream::as_stream(allocated_on);
-            self.description.source = StreamSource::Buffer;
+        if self.source() == StreamSource::None {
+            self.described().stream = crate::AsStream::as_stream(allocated_on);
+            self.described().source = StreamSource::Buffer;
         }
     }
 
@@ -105,7 +155,7 @@ impl<'a> Call<'a> {
         let mut text = Clipped(arrayvec::ArrayString::new());
         // An error is a full buffer or a `Display` that gave up; either way the start is the label.
         let _ = write!(text, "{label}");
-        self.description.label = self.names.label(self.site, &text.0);
+        self.described().label = self.names.label(self.site, &text.0);
     }
 
     #[inline]
@@ -126,7 +176,7 @@ impl<'a> Call<'a> {
     #[inline]
     fn work(&mut self, kind: usize, amount: f64) {
         if (0.0..f64::INFINITY).contains(&amount) {
-            self.description.work.0[kind] = amount;
+            self.described().work.0[kind] = amount;
         }
     }
 }

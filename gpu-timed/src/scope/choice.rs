@@ -26,6 +26,12 @@ impl Description {
 }
 
 impl Local {
+    /// Whether a rule after the options and the arguments might give a stream.
+    #[inline(always)]
+    pub fn may_find_stream(&self) -> bool {
+        !self.currents.is_empty() || gpu::may_have_cuda()
+    }
+
     /// Applies the rules that follow the options and the arguments.
     #[inline(always)]
     pub fn choose_stream(&self, site: &Site, call: &mut Description) {

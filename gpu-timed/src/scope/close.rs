@@ -24,7 +24,6 @@ impl Timing {
 }
 
 impl Local {
-    #[inline(always)]
     pub fn close(&mut self, entry: Entry, at: Tick, state: State) {
         let serial = entry.serial();
         // Even without a frame, the call may have lent its stream to those above it.

@@ -99,7 +99,7 @@ impl Local {
                 .last()
                 .map_or(PathId::ROOT, |frame| frame.path);
             let opening = Opening {
-                serial: self.next_serial(),
+                serial: self.serial.next(),
                 step: Step {
                     parent,
                     site: node.site,
@@ -119,20 +119,16 @@ impl Local {
                 ..opening.ticket(account, &self.frames, stream, node.work)
             };
             self.frames.push(opening.frame(account, node.key.digest()));
-            if account.is_recursive {
-                account.tally.recursive.add(1);
+            if account.folded.is_some() {
+                self.count_folded(opening);
                 continue;
             }
             slot.count(true);
-            if account.path == PathId::OVERFLOW {
-                self.log(ticket.untimed(Cause::RowCap));
-            } else {
-                tickets.push((
-                    index,
-                    ticket,
-                    traced.then(|| self.trace(thread::trace_id(opening.serial), 0)),
-                ));
-            }
+            tickets.push((
+                index,
+                ticket,
+                traced.then(|| self.trace(thread::trace_id(opening.serial), 0)),
+            ));
         }
         self.frames.truncate(callers);
     }

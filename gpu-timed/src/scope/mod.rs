@@ -7,6 +7,7 @@ mod choice;
 mod close;
 mod graph;
 mod open;
+mod plain;
 mod slots;
 mod task;
 mod thread;
@@ -21,6 +22,7 @@ use crate::site::{Named, OTHER, Site};
 use crate::state::State;
 use crate::{AsStream, Stream, lifecycle, nvtx};
 pub use call::Call;
+use call::Description;
 pub(crate) use graph::{capture_into, replay};
 pub use task::Task;
 pub(crate) use thread::muted;
@@ -95,7 +97,7 @@ impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
         if self.entry != Entry::NOTHING {
-            leave(self.entry);
+            plain::close(self.entry);
         }
     }
 }
@@ -108,16 +110,32 @@ impl fmt::Debug for Guard {
 
 /// Begins a call. `describe` evaluates its options, and runs only if they are needed.
 #[inline(always)]
-pub fn enter(site: &'static Site, mut describe: impl FnMut(&mut Call<'_>)) -> Guard {
+pub fn enter(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Guard {
     if State::load().is_idle() {
         return Guard::inert();
     }
-    Guard::of(begin(site, &mut describe))
+    Guard::of(begin(site, describe))
+}
+
+/// Generic, so that nothing is left of it for a function with nothing to describe.
+#[inline(never)]
+fn begin(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Entry {
+    let mut description = None;
+    if !call::describe(site, &mut description, describe) {
+        return Entry::NOTHING;
+    }
+    let Some(description) = &mut description else {
+        // There is nothing to drop, which the compiler cannot see.
+        std::mem::forget(description);
+        return plain::open(site);
+    };
+    open(site, description)
 }
 
 #[inline(never)]
-fn begin(site: &'static Site, describe: &mut dyn FnMut(&mut Call<'_>)) -> Entry {
-    thread::with(|local| local.open::<false>(site, describe, nvtx::push)).unwrap_or(Entry::NOTHING)
+fn open(site: &'static Site, description: &mut Description) -> Entry {
+    thread::with(|local| local.open::<false>(site, description, nvtx::push))
+        .unwrap_or(Entry::NOTHING)
 }
 
 /// Begins a call that has a name and no annotation.
@@ -139,17 +157,12 @@ fn named_site(named: Named<'_>) -> Option<&'static Site> {
 }
 
 #[inline(never)]
-fn leave(entry: Entry) {
-    let end = if entry.has(Entry::TIMING | Entry::LEGS) {
-        Tick::now()
-    } else {
-        Tick::ZERO
-    };
+fn close(entry: Entry, at: Tick) {
     let state = State::load();
     if state.has(State::FINAL) {
         return;
     }
-    thread::with(|local| local.close(entry, end, state));
+    thread::with(|local| local.close(entry, at, state));
     if entry.has(Entry::RANGE) {
         nvtx::pop();
     }

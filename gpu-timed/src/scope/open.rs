@@ -1,15 +1,13 @@
 //! Begins a call.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use super::Entry;
-use super::call::{Call, Description};
+use super::call::Description;
 use super::thread::{Current, Frame, Leg, Local, Start, Timing};
 use crate::backend::{DeviceId, Fault, StreamKey};
 use crate::clock::Tick;
-use crate::path::{MAX_DEPTH, PathId, Step};
-use crate::registry::{self, Account, Cause, Place, Remark, RowId, Ticket, Work};
-use crate::site::{Label, OTHER, Site};
+use crate::path::{PathId, Step};
+use crate::registry::{Account, Cause, Fold, Place, RowId, Ticket, Work};
+use crate::site::{Label, Site};
 use crate::state::State;
 use crate::{Stream, nvtx};
 
@@ -29,20 +27,14 @@ impl Local {
     pub fn open<const ASYNC: bool>(
         &mut self,
         site: &'static Site,
-        describe: &mut dyn FnMut(&mut Call<'_>),
+        call: &mut Description,
         range: impl FnOnce(nvtx::Name),
     ) -> Entry {
         let state = self.state();
         if state.is_idle() {
             return Entry::NOTHING;
         }
-        let mut call = Call::new(site, &mut self.names);
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| describe(&mut call))) {
-            note_panic(site, panic);
-        }
-        let mut call = call.description;
-
-        let serial = self.next_serial();
+        let serial = self.serial.next();
         let mut parts = 0;
         if !state.has(State::FILTER) || site.passes_filter(state) {
             if state.has(State::RANGES) {
@@ -50,7 +42,7 @@ impl Local {
                 parts |= Entry::RANGE;
             }
             if state.has(State::TIMING) {
-                self.choose_stream(site, &mut call);
+                self.choose_stream(site, call);
                 let opening = Opening {
                     serial,
                     step: self.step(site, call.label),
@@ -61,7 +53,7 @@ impl Local {
                     },
                     callers: self.frames.len(),
                 };
-                parts |= self.time(opening, &call);
+                parts |= self.time(opening, call);
             }
         }
         if call.is_named() {
@@ -87,10 +79,7 @@ impl Local {
     #[inline(always)]
     fn time(&mut self, opening: Opening, call: &Description) -> u64 {
         if let Some(budget) = &mut self.budget {
-            budget.review_if_due(&mut self.slots);
-        }
-        if opening.callers >= MAX_DEPTH && self.count_if_too_deep(opening) {
-            return 0;
+            budget.review_if_due(&mut self.slots, &mut self.random);
         }
         match &call.stream {
             Some(stream) if !stream.is_host() || !call.others.is_empty() => {
@@ -103,31 +92,60 @@ impl Local {
     #[inline(always)]
     fn time_on_host(&mut self, opening: Opening, work: Work) -> u64 {
         let slot = self.slots.get(opening.step, opening.place);
-        let account = &slot.account;
-        if account.is_recursive {
-            account.tally.recursive.add(1);
-            return 0;
+        if slot.account.folded.is_some() {
+            return self.open_folded(opening);
         }
-        let frame = opening.frame(account, 0);
-        let Some(weight) = slot.draw(&mut self.random) else {
-            self.frames.push(frame);
-            return Entry::FRAME;
-        };
-        let mut ticket = opening.ticket(account, &self.frames, 0, work);
-        ticket.weight = weight;
-        self.frames.push(frame);
-        if frame.path == PathId::OVERFLOW {
-            self.log(ticket.untimed(Cause::RowCap));
+        self.frames.push(opening.frame(&slot.account, 0));
+        if slot.skips() {
             return Entry::FRAME;
         }
+        let weight = slot.start(&mut self.random);
+        let ticket = opening.ticket(&slot.account, &self.frames, 0, work);
+        self.begin_timing(opening.serial, Ticket { weight, ..ticket })
+    }
+
+    #[inline(always)]
+    pub fn begin_timing(&mut self, serial: u64, ticket: Ticket) -> u64 {
         let in_panic = std::thread::panicking();
-        ticket.began = Tick::now();
         self.timings.push(Timing {
-            serial: opening.serial,
+            serial,
             ticket,
             in_panic,
         });
+        // Last, so that the call's time holds as little of ours as it can.
+        if let Some(timing) = self.timings.last_mut() {
+            timing.ticket.began = Tick::now();
+        }
         Entry::FRAME | Entry::TIMING
+    }
+
+    #[inline(never)]
+    fn open_folded(&mut self, opening: Opening) -> u64 {
+        let frame = self.count_folded(opening);
+        // Without a frame, its callees would be taken for its caller's.
+        let frame = frame.filter(|_| opening.step.parent != PathId::OVERFLOW);
+        self.frames.extend(frame);
+        frame.map_or(0, |_| Entry::FRAME)
+    }
+
+    /// Counts a call that has no row of its own. Gives a frame if that is for lack of room.
+    pub fn count_folded(&mut self, opening: Opening) -> Option<Frame> {
+        let account = &self.slots.get(opening.step, opening.place).account;
+        let cause = match account.folded? {
+            Fold::TooDeep => Cause::DepthCap,
+            Fold::NoRoom => Cause::RowCap,
+            Fold::Recursive => {
+                account.tally.recursive.add(1);
+                return None;
+            }
+        };
+        account.tally.started.add(1);
+        let (frame, ticket) = (
+            opening.frame(account, 0),
+            opening.ticket(account, &self.frames, 0, Work::NONE),
+        );
+        self.log(ticket.untimed(cause));
+        (cause == Cause::RowCap).then_some(frame)
     }
 
     #[inline(never)]
@@ -157,9 +175,13 @@ impl Local {
             };
             let slot = self.slots.get(opening.step, opening.place);
             let account = &slot.account;
-            if account.is_recursive {
-                account.tally.recursive.add(1);
-                return 0;
+            match (account.folded, index) {
+                (None, _) => {}
+                (Some(_), 0) => return self.open_folded(opening),
+                (Some(_), _) => {
+                    self.count_folded(opening);
+                    continue;
+                }
             }
             // The streams of one device share a row, in which the call counts once.
             let frame = opening.frame(account, digest);
@@ -170,7 +192,7 @@ impl Local {
                 slot.count(true);
                 weight = Some(1);
             } else if index == 0 {
-                weight = slot.draw(&mut self.random);
+                weight = (!slot.skips()).then(|| slot.start(&mut self.random));
             } else if !shares_row {
                 slot.count(weight.is_some());
             }
@@ -178,12 +200,6 @@ impl Local {
             self.frames.push(frame);
             parts |= Entry::FRAME;
             let Some(weight) = weight else { continue };
-            if frame.path == PathId::OVERFLOW {
-                if !shares_row {
-                    self.log(ticket.untimed(Cause::RowCap));
-                }
-                continue;
-            }
             if index == 0 {
                 began = Tick::now();
             }
@@ -239,29 +255,6 @@ impl Local {
         });
         Ok(())
     }
-
-    /// A call on several streams has several frames, so their number only suggests the depth.
-    #[cold]
-    fn count_if_too_deep(&mut self, opening: Opening) -> bool {
-        if self.frames.chunk_by(|a, b| a.serial == b.serial).count() < MAX_DEPTH {
-            return false;
-        }
-        let step = Step {
-            parent: PathId::ROOT,
-            site: &OTHER,
-            label: Label::NONE,
-        };
-        let slot = self.slots.get(step, opening.place);
-        slot.count(true);
-        let ticket = Opening {
-            callers: 0,
-            ..opening
-        }
-        .ticket(&slot.account, &[], 0, Work::NONE);
-        self.log(ticket.untimed(Cause::DepthCap));
-        opening.step.site.mark_called();
-        true
-    }
 }
 
 impl Opening {
@@ -312,14 +305,4 @@ pub(super) fn device_of(stream: &Stream, key: Result<StreamKey, Fault>) -> Devic
         },
         |key| key.device,
     )
-}
-
-#[cold]
-fn note_panic(site: &Site, panic: Box<dyn std::any::Any + Send>) {
-    // The payload is the user's own value, and its destructor may panic too.
-    if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(panic))) {
-        std::mem::forget(second);
-    }
-    let name = site.function_and_name().1;
-    registry::lock().remark(Remark::OptionPanicked(name));
 }

@@ -1,5 +1,7 @@
 //! A thread's own accounts with the registry, one for each kind of call that it has made.
 
+use std::cell::Cell;
+
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::budget::Rate;
@@ -9,16 +11,26 @@ use crate::registry::{self, Account, MAX_ROWS, Place};
 /// Calls that share the overflow row still have a slot each, so the rows do not bound these.
 const MAX_SLOTS: usize = 2 * MAX_ROWS;
 
+const HINTS: usize = 512;
+
 pub(super) struct Slot {
+    key: Key,
     pub account: Account,
     /// One call in this many is timed.
-    pub period: u32,
+    period: u32,
+    /// How many calls to leave out before the next timed one.
+    gap: Cell<u64>,
     /// The `sample` option.
     pub least_period: u32,
     pub rate: Rate,
 }
 
-pub(super) struct Slots(FxHashMap<Key, Slot>);
+pub(super) struct Slots {
+    slots: Vec<Slot>,
+    indices: FxHashMap<Key, u16>,
+    /// The index last found for a key's hash, which saves a warm call the map.
+    hints: [u16; HINTS],
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
@@ -48,59 +60,121 @@ impl Key {
             parent_and_place: place << 20 | u64::from(step.parent.0),
         }
     }
+
+    #[inline(always)]
+    fn hint(self) -> usize {
+        let mixed = (self.site ^ self.label) as u64 ^ self.parent_and_place.rotate_left(24);
+        (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - HINTS.ilog2())) as usize
+    }
 }
 
 const _: () = assert!(
-    MAX_ROWS < 1 << 19,
-    "a path's number must fit below the place"
+    MAX_SLOTS <= 1 << 16,
+    "indices and the numbers of paths must fit their fields"
 );
 
 impl Slots {
     pub const fn new() -> Self {
-        Self(FxHashMap::with_hasher(FxBuildHasher))
+        Self {
+            slots: Vec::new(),
+            indices: FxHashMap::with_hasher(FxBuildHasher),
+            hints: [0; HINTS],
+        }
+    }
+
+    /// The slot and its index, if it was used lately.
+    #[inline(always)]
+    pub fn recent(&self, step: Step, place: Place) -> Option<(&Slot, usize)> {
+        let key = Key::new(step, place);
+        let index = usize::from(self.hints[key.hint()]);
+        Some((self.slots.get(index).filter(|slot| slot.key == key)?, index))
     }
 
     #[inline(always)]
-    pub fn get(&mut self, step: Step, place: Place) -> &mut Slot {
-        if self.0.len() >= MAX_SLOTS {
-            self.0.clear();
+    pub fn at(&self, index: usize) -> &Slot {
+        &self.slots[index]
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, step: Step, place: Place) -> &Slot {
+        let key = Key::new(step, place);
+        if self.recent(step, place).is_none() {
+            self.hints[key.hint()] = self.find(step, place);
         }
-        self.0
-            .entry(Key::new(step, place))
-            .or_insert_with(|| Slot::open(step, place))
+        &self.slots[usize::from(self.hints[key.hint()])]
+    }
+
+    #[inline(never)]
+    fn find(&mut self, step: Step, place: Place) -> u16 {
+        let key = Key::new(step, place);
+        if let Some(&index) = self.indices.get(&key) {
+            return index;
+        }
+        if self.slots.len() == MAX_SLOTS {
+            *self = Self::new();
+        }
+        let index = self.slots.len() as u16;
+        self.indices.insert(key, index);
+        self.slots.push(Slot {
+            key,
+            account: registry::lock().account(step, place),
+            period: step.site.sample,
+            gap: Cell::new(0),
+            least_period: step.site.sample,
+            rate: Rate::on(place.device),
+        });
+        index
     }
 
     pub fn all(&mut self) -> impl Iterator<Item = &mut Slot> {
-        self.0.values_mut()
+        self.slots.iter_mut()
     }
 }
 
 impl Slot {
-    #[cold]
-    fn open(step: Step, place: Place) -> Self {
-        Self {
-            account: registry::lock().account(step, place),
-            period: step.site.sample,
-            least_period: step.site.sample,
-            rate: Rate::on(place.device),
+    /// Counts a call as left out, if it is to be. Otherwise [`Slot::start`] must follow.
+    #[inline(always)]
+    pub fn skips(&self) -> bool {
+        let Some(gap) = self.gap.get().checked_sub(1) else {
+            return false;
+        };
+        self.gap.set(gap);
+        self.count(false);
+        true
+    }
+
+    /// Counts a call as one to time, and gives the inverse of the chance of that.
+    #[inline(always)]
+    pub fn start(&self, random: &mut fastrand::Rng) -> u32 {
+        let weight = if self.period == 1 {
+            1
+        } else {
+            self.draw_gap(random)
+        };
+        self.count(true);
+        weight
+    }
+
+    /// Draws the gap that a toss for each call would leave. Gives the weight of the call before it.
+    #[inline(never)]
+    fn draw_gap(&self, random: &mut fastrand::Rng) -> u32 {
+        let chance = 1.0 / f64::from(self.period);
+        self.gap
+            .set(((-random.f64()).ln_1p() / (-chance).ln_1p()) as u64);
+        if self.account.tally.started.get() == 0 {
+            1
+        } else {
+            self.period
         }
     }
 
-    /// Counts a call. If it is to be timed, gives the inverse of the chance of that.
-    #[inline(always)]
-    pub fn draw(&self, random: &mut fastrand::Rng) -> Option<u32> {
-        let is_first = || self.account.tally.started.get() == 0;
-        let weight = match self.period {
-            1 => Some(1),
-            _ if is_first() => Some(1),
-            period => random
-                .u64(..)
-                .checked_mul(period.into())
-                .is_some()
-                .then_some(period),
-        };
-        self.count(weight.is_some());
-        weight
+    pub fn set_period(&mut self, period: u32, random: &mut fastrand::Rng) {
+        // Tosses have no memory, so a gap can be drawn again at any time.
+        if std::mem::replace(&mut self.period, period) != period
+            && self.account.tally.started.get() > 0
+        {
+            self.draw_gap(random);
+        }
     }
 
     #[inline(always)]

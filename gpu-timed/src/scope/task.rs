@@ -3,6 +3,7 @@
 
 use std::panic::AssertUnwindSafe;
 
+use super::call::{self, Description};
 use super::close::Ending;
 use super::thread::{self, Frame, Leg, Local, Timing};
 use super::{Call, Entry, Guard};
@@ -37,12 +38,17 @@ struct Parked {
 impl Task {
     /// Begins the call. `describe` evaluates its options, and runs only if they are needed.
     #[inline]
-    pub fn start(site: &'static Site, mut describe: impl FnMut(&mut Call<'_>)) -> Self {
-        if State::load().is_idle() {
+    pub fn start(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Self {
+        let mut description = None;
+        if State::load().is_idle() || !call::describe(site, &mut description, describe) {
             return Self::default();
         }
+        Self::open(site, description.get_or_insert_with(Description::blank))
+    }
+
+    fn open(site: &'static Site, call: &mut Description) -> Self {
         Self(AssertUnwindSafe(thread::with(|local| {
-            Parked::open(local, site, &mut describe)
+            Parked::open(local, site, call)
         })))
     }
 
@@ -64,13 +70,9 @@ impl Task {
 }
 
 impl Parked {
-    fn open(
-        local: &mut Local,
-        site: &'static Site,
-        describe: &mut dyn FnMut(&mut Call<'_>),
-    ) -> Self {
+    fn open(local: &mut Local, site: &'static Site, call: &mut Description) -> Self {
         let mut range = None;
-        let entry = local.open::<true>(site, describe, |name| range = Some(nvtx::start(name)));
+        let entry = local.open::<true>(site, call, |name| range = Some(nvtx::start(name)));
         let serial = entry.serial();
         let (mut frame, mut leg, mut more_legs) = (None, None, Vec::new());
         while let Some(earlier) = local.frames.pop_if(|frame| frame.serial == serial) {

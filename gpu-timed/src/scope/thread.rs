@@ -19,7 +19,7 @@ use crate::{Stream, config, lifecycle};
 
 thread_local! {
     /// Has no destructor, so that calls made by other thread-locals' destructors still count.
-    static LOCAL: ManuallyDrop<RefCell<Local>> = const { ManuallyDrop::new(RefCell::new(Local::new(0, false))) };
+    static LOCAL: ManuallyDrop<RefCell<Local>> = const { ManuallyDrop::new(RefCell::new(Local::new(Serial(0), false))) };
     static RETIRE: Retire = const { Retire };
 }
 
@@ -84,11 +84,25 @@ pub(super) struct Current {
     pub stream: Option<Stream>,
 }
 
+/// Numbers a thread's calls. It never starts again, since a guard may outlive everything else.
+#[derive(Clone, Copy)]
+pub(super) struct Serial(u64);
+
+impl Serial {
+    #[inline(always)]
+    pub fn next(&mut self) -> u64 {
+        self.0 += Entry::STEP;
+        self.0
+    }
+}
+
 pub(super) struct Local {
     /// The switches that `epoch` and `budget` were read under.
-    pub seen: State,
+    seen: State,
     epoch: u32,
-    serial: u64,
+    /// The same, if they leave no tool, filter, budget or timeline to see to.
+    pub seen_plain: State,
+    pub serial: Serial,
     /// Each of these is in the order of its serial numbers.
     pub frames: Vec<Frame>,
     pub timings: Vec<Timing>,
@@ -103,14 +117,15 @@ pub(super) struct Local {
     log: Option<Log>,
     identity: Option<Arc<Thread>>,
     /// The thread's destructors have run, so nothing else will free this.
-    pub retired: bool,
+    retired: bool,
 }
 
 impl Local {
-    const fn new(serial: u64, retired: bool) -> Self {
+    const fn new(serial: Serial, retired: bool) -> Self {
         Self {
             seen: State::UNSEEN,
             epoch: 0,
+            seen_plain: State::UNSEEN,
             serial,
             frames: Vec::new(),
             timings: Vec::new(),
@@ -157,6 +172,12 @@ impl Local {
                 self.epoch = epoch;
             }
         }
+        let extras = State::RANGES | State::FILTER | State::TRACE;
+        let is_plain = state.has(State::TIMING)
+            && !state.has(extras)
+            && self.budget.is_none()
+            && !self.retired;
+        self.seen_plain = if is_plain { state } else { State::UNSEEN };
         self.seen = state;
         state
     }
@@ -166,19 +187,23 @@ impl Local {
     }
 
     #[inline(always)]
-    pub fn next_serial(&mut self) -> u64 {
-        self.serial += Entry::STEP;
-        self.serial
+    pub fn log(&mut self, sample: Sample) {
+        if self.log.is_none() {
+            self.open_log();
+        }
+        if let Some(log) = &mut self.log {
+            log.push(sample);
+        }
     }
 
-    #[inline(always)]
-    pub fn log(&mut self, sample: Sample) {
-        self.log.get_or_insert_with(Log::open).push(sample);
+    #[cold]
+    fn open_log(&mut self) {
+        self.log = Some(Log::open());
     }
 
     pub fn push_current(&mut self, stream: Option<Stream>) -> u64 {
         self.watch_for_the_end();
-        let serial = self.next_serial();
+        let serial = self.serial.next();
         self.currents.push(Current { serial, stream });
         serial
     }
@@ -238,7 +263,7 @@ struct Retire;
 impl Drop for Retire {
     fn drop(&mut self) {
         with(|local| {
-            local.retired = true;
+            (local.retired, local.seen_plain) = (true, State::UNSEEN);
             local.release();
         });
     }

@@ -7,7 +7,6 @@ use super::{named_site, thread};
 use crate::Stream;
 use crate::backend::opencl::Queue;
 use crate::clock::Tick;
-use crate::path::PathId;
 use crate::registry::{Cause, Place, Ticket, Work};
 use crate::report::StreamSource;
 use crate::site::{Label, Named};
@@ -29,7 +28,7 @@ pub(crate) fn track(name: &str, command: &Event) {
         let stream = Stream(Kind::OpenCl(Queue::of(command)));
         let key = stream.key();
         let opening = Opening {
-            serial: local.next_serial(),
+            serial: local.serial.next(),
             step: local.step(site, Label::NONE),
             place: Place {
                 device: device_of(&stream, key),
@@ -40,8 +39,9 @@ pub(crate) fn track(name: &str, command: &Event) {
         };
         let slot = local.slots.get(opening.step, opening.place);
         let account = &slot.account;
-        if account.is_recursive {
-            return account.tally.recursive.add(1);
+        if account.folded.is_some() {
+            local.count_folded(opening);
+            return;
         }
         slot.count(true);
         let digest = key.map_or(u64::MAX, |key| key.digest());
@@ -49,11 +49,7 @@ pub(crate) fn track(name: &str, command: &Event) {
             began: Tick::now(),
             ..opening.ticket(account, &local.frames, digest, Work::NONE)
         };
-        let key = if account.path == PathId::OVERFLOW {
-            Err(Cause::RowCap)
-        } else {
-            key.map_err(Cause::from)
-        };
+        let key = key.map_err(Cause::from);
         let trace = state
             .has(State::TRACE)
             .then(|| local.trace(thread::trace_id(opening.serial), 0));
