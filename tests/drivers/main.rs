@@ -11,6 +11,7 @@ mod heap;
 mod hip;
 mod linking;
 mod scenario;
+mod timers;
 mod toolchain;
 
 fn main() {
@@ -20,6 +21,7 @@ fn main() {
         headers::scenarios(),
         hip::scenarios(),
         linking::scenarios(),
+        timers::scenarios(),
         toolchain::scenarios(),
     ];
     scenario::main(topics.into_iter().flatten().collect());
