@@ -1,24 +1,19 @@
 //! The CPU time of a clean release build of an empty program with one dependency.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::{fs, mem};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
 use crate::Result;
-use crate::measure::{Spread, table};
-
-const ROUNDS: usize = 3;
+use crate::measure::table;
 
 /// User and system seconds of all the processes that have been waited for.
 fn children_cpu_seconds() -> f64 {
-    // SAFETY: `rusage` is plain numbers, and valid for writing.
-    let usage = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
-        usage
-    };
-    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    seconds(usage.ru_utime) + seconds(usage.ru_stime)
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
 fn cargo(folder: &Path, arguments: &[&str]) -> Result {
@@ -49,20 +44,17 @@ pub fn run() -> Result {
     let ours = format!("gpu-timed = {{ path = {path:?} }}");
     // Without this feature hotpath compiles to nothing.
     let hotpath = r#"hotpath = { version = "=0.30.3", features = ["hotpath"] }"#;
-    let round = |_| Ok([clean_build(hotpath)?, clean_build(&ours)?]);
-    let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+    let (theirs, ours) = (clean_build(hotpath)?, clean_build(&ours)?);
 
     table(
         "Clean release build",
         &["Dependency", "Ratio", "CPU seconds"],
     );
-    for (index, name) in ["hotpath", "**gpu-timed**, default features"]
-        .iter()
-        .enumerate()
-    {
-        let ratio = Spread::of(rounds.iter().map(|times| times[index] / times[0]));
-        let seconds = Spread::of(rounds.iter().map(|times| times[index]));
-        println!("| {name} | {} | {:.0} |", ratio.show(2), seconds.median);
+    for (name, seconds) in [
+        ("hotpath", theirs),
+        ("**gpu-timed**, default features", ours),
+    ] {
+        println!("| {name} | {:.2} | {seconds:.0} |", seconds / theirs);
     }
     Ok(())
 }

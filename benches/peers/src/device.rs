@@ -5,7 +5,7 @@ use std::hint::black_box;
 use gpu_timed::{AsStream, gpu_timed};
 
 use crate::Result;
-use crate::measure::{case, check_all_timed, chosen, interleave, print_ratios};
+use crate::measure::{case, check_all_timed, chosen, interleave, nanoseconds, print_ratios};
 
 pub const CALLS: usize = 4096;
 
@@ -61,7 +61,10 @@ pub fn compare(title: &str, device: &impl Device) -> Result {
             }
         }),
     ]);
-    let rounds = interleave(&mut cases, CALLS, || device.wait(&device.event()));
+    let rounds = interleave(&mut cases, CALLS, |batch| {
+        device.wait(&device.event());
+        nanoseconds(batch)
+    });
     check_all_timed("::on_device")?;
     let names: Vec<_> = cases.iter().map(|case| case.name).collect();
     print_ratios(title, &names, &rounds);

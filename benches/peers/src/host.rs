@@ -7,7 +7,10 @@ use std::time::Instant;
 
 use gpu_timed::gpu_timed;
 
-use crate::measure::{Case, Rounds, case, check_all_timed, chosen, interleave, print_ratios};
+use crate::measure::{
+    Case, Rounds, case, check_all_timed, chosen, cpu_nanoseconds, interleave, nanoseconds,
+    print_ratios,
+};
 use crate::{Result, peers};
 
 const CALLS: usize = 100_000;
@@ -109,7 +112,7 @@ fn cases(threads: usize) -> Vec<Case<'static>> {
 /// Every thread's rounds, with all threads in the same case at once.
 fn on_threads(threads: usize) -> Rounds {
     let barrier = Barrier::new(threads);
-    let settle = || {
+    let time = |batch: &mut dyn FnMut()| {
         if barrier.wait().is_leader() {
             peers::settle();
         }
@@ -117,9 +120,10 @@ fn on_threads(threads: usize) -> Rounds {
         // A core that has just slept is slow.
         repeat(two_instants);
         barrier.wait();
+        nanoseconds(batch)
     };
     thread::scope(|scope| {
-        let work = || interleave(&mut cases(threads), CALLS, settle);
+        let work = || interleave(&mut cases(threads), CALLS, time);
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         workers
             .into_iter()
@@ -128,9 +132,25 @@ fn on_threads(threads: usize) -> Rounds {
     })
 }
 
+/// What the calling threads pay.
 pub fn run(threads: usize, title: &str) -> Result {
     let _peers = peers::start()?;
-    let mut rounds = on_threads(threads);
+    print(title, threads, on_threads(threads))
+}
+
+/// What the process pays, with the work that a profiler puts off or leaves to its own thread.
+pub fn run_with_deferred_work() -> Result {
+    let _peers = peers::start()?;
+    let rounds = interleave(&mut cases(1), CALLS, |batch| {
+        cpu_nanoseconds(|| {
+            batch();
+            peers::settle();
+        })
+    });
+    print("Host clock, CPU time of the whole process", 1, rounds)
+}
+
+fn print(title: &str, threads: usize, mut rounds: Rounds) -> Result {
     for times in &mut rounds {
         let empty = times.pop().unwrap();
         times.iter_mut().for_each(|time| *time -= empty);

@@ -39,6 +39,8 @@ enum Section {
     Host,
     /// The same with two threads on one function
     Threads,
+    /// The same in CPU time, with the work that profilers put off
+    Cpu,
     /// A call on the first OpenCL device, against hand-written markers
     Opencl,
     /// A call on the first CUDA device, against hand-written events, and the 1% budget
@@ -47,7 +49,7 @@ enum Section {
     StandIn,
     /// Memory, the first call, and a large report
     Scale,
-    /// A clean release build, against hotpath's (several minutes)
+    /// A clean release build, against hotpath's (about two minutes)
     Build,
 }
 
@@ -56,6 +58,7 @@ impl Section {
         match self {
             Self::Host => host::run(1, "Host clock, one thread"),
             Self::Threads => host::run(2, "Host clock, two threads on one function"),
+            Self::Cpu => host::run_with_deferred_work(),
             Self::Opencl => opencl::run(),
             Self::Cuda => cuda::run(),
             Self::StandIn => stand_in::run(),

@@ -1,7 +1,9 @@
 //! Interleaved rounds, and the tables that show them.
 
 use std::sync::OnceLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
 
 /// One way to make a batch of calls.
 pub struct Case<'a> {
@@ -40,15 +42,26 @@ pub fn nanoseconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_nanos() as f64
 }
 
-/// Times one batch of `calls` calls of every case in each round. The order rotates, so that drift in
-/// the machine's speed falls on all alike. `settle` runs before each batch and is not timed.
-pub fn interleave(cases: &mut [Case], calls: usize, settle: impl Fn()) -> Rounds {
+/// The processor time that all threads of the process spend while `work` runs.
+pub fn cpu_nanoseconds(work: impl FnOnce()) -> f64 {
+    let now = || Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap());
+    let start = now();
+    work();
+    (now() - start).as_nanos() as f64
+}
+
+/// Has `time` run one batch of `calls` calls of every case in each round. The order rotates, so that
+/// drift in the machine's speed falls on all alike.
+pub fn interleave(
+    cases: &mut [Case],
+    calls: usize,
+    time: impl Fn(&mut dyn FnMut()) -> f64,
+) -> Rounds {
     let round = |round: usize| {
         let mut times = vec![0.0; cases.len()];
         for turn in 0..cases.len() {
             let index = (round + turn) % cases.len();
-            settle();
-            times[index] = nanoseconds(&mut cases[index].batch) / calls as f64;
+            times[index] = time(&mut cases[index].batch) / calls as f64;
         }
         times
     };

@@ -42,7 +42,7 @@ pub fn start() -> Result<Running> {
     })
 }
 
-/// Lets the peers do the work that they put off, so that it is in nobody's figure.
+/// Lets the peers do the work that they put off, so that it is not in the next case's figure.
 pub fn settle() {
     puffin::GlobalProfiler::lock().new_frame();
     // hotpath's worker wakes every 50 ms.

@@ -11,7 +11,7 @@ use crate::cuda::Cuda;
 use crate::device::{CALLS, Device, on_device};
 use crate::measure::table;
 
-const NAME: &str = "stand-in driver at 2.5 µs a record (not a GPU)";
+const NAME: &str = "CUDA stand-in at 2.5 µs a record (not a GPU)";
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -55,6 +55,8 @@ fn print_counts(cuda: &Cuda, driver: Control) {
         ("Event queries", "EventQuery"),
         ("Stream queries", "StreamQuery"),
         ("Elapsed-time readings", "ElapsedTime"),
+        ("Readings of the current context and its id", "CtxGet"),
+        ("Exchanges of the thread's capture mode", "CaptureMode"),
         ("Event creations", "EventCreate"),
         ("Waits", "Synchronize"),
     ]
@@ -64,7 +66,10 @@ fn print_counts(cuda: &Cuda, driver: Control) {
     counts.push(("Other driver calls", driver.calls("") - listed));
     counts.push(("Allocations", allocations));
 
-    table(&format!("What a warm call does: {NAME}"), &["", "Per call"]);
+    table(
+        &format!("What a warm call does: {NAME}"),
+        &["Work", "Per call"],
+    );
     for (name, count) in counts {
         println!("| {name} | {:.3} |", count as f64 / calls as f64);
     }
