@@ -30,6 +30,38 @@ fn methods_of_the_same_name_are_told_apart_by_their_type() {
 }
 
 #[test]
+fn any_type_names_its_methods_and_a_blanket_impl_goes_by_its_trait() {
+    trait Reduce {
+        fn reduce(&self);
+    }
+    struct Compare<const OPERATOR: char>;
+    macro_rules! implement {
+        ($($type:ty),*) => {$(
+            #[gpu_timed]
+            impl Reduce for $type {
+                fn reduce(&self) {}
+            }
+        )*};
+    }
+    implement!(u8, [u8; 2], Vec<Vec<u8>>, Compare<'<'>);
+    #[gpu_timed]
+    impl<T> Reduce for &T {
+        fn reduce(&self) {}
+    }
+
+    let _registry = exclusive();
+    let values: [&dyn Reduce; 5] = [&Compare, &&(), &vec![vec![0]], &[0; 2], &0_u8];
+    for value in values {
+        Reduce::reduce(value);
+    }
+    let owners = ["Compare", "Reduce", "Vec", "[u8; 2]", "u8"];
+    assert_eq!(
+        paths(&gpu_timed::report()),
+        owners.map(|owner| format!("{owner}::reduce"))
+    );
+}
+
+#[test]
 fn a_row_names_its_function_file_and_line() {
     const LINE: u32 = line!() + 1;
     #[gpu_timed(name = "renamed")]

@@ -32,17 +32,21 @@ pub(super) fn function_and_name(nested: &str) -> (String, String) {
     (path.join("::"), name)
 }
 
-/// The type in `<Type as Trait>`, `<impl Trait for Type>`, `<impl Type>` or `<dyn Trait>`.
+/// The type in `<Type as Trait>`, `<impl Trait for Type>`, `<impl Type>` or `<dyn Trait>`. A blanket
+/// impl has `_` for its type, and goes by its trait.
 fn self_type(segment: &str) -> Option<&str> {
     let inner = segment.strip_prefix('<')?.strip_suffix('>')?;
-    let mut name = match inner.strip_prefix("impl ") {
-        Some(header) => split(header, " for ").pop()?,
-        None => split(inner, " as ")[0],
+    let type_then_trait = match inner.strip_prefix("impl ") {
+        Some(header) => split(header, " for ").into_iter().rev().collect(),
+        None => split(inner, " as "),
     };
-    for prefix in ["&", "mut ", "dyn "] {
-        name = name.trim_start_matches(prefix);
-    }
-    Some(split(name, " + ")[0])
+    let mut names = type_then_trait.into_iter().map(|mut name| {
+        for prefix in ["&", "mut ", "dyn "] {
+            name = name.trim_start_matches(prefix);
+        }
+        split(name, " + ")[0]
+    });
+    names.find(|name| *name != "_")
 }
 
 fn without_generics(segment: &str) -> &str {
@@ -54,6 +58,8 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
     for (at, character) in text.char_indices() {
         match character {
+            // A `char` as a const argument.
+            _ if text[..at].ends_with('\'') && text[at..].chars().nth(1) == Some('\'') => {}
             '<' | '(' | '[' => depth += 1,
             '>' if text[..at].ends_with('-') => {}
             '>' | ')' | ']' => depth -= 1,
