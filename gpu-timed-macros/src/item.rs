@@ -113,9 +113,7 @@ impl Function {
     /// arguments that the options need.
     pub(crate) fn boxed_body(&self) -> Option<(Group, Group)> {
         let mut lifetimes = self.signature.generics.lifetimes();
-        lifetimes.find(|generic| {
-            generic.lifetime.ident == "async_trait" || generic.lifetime.ident == "async_recursion"
-        })?;
+        lifetimes.find(|generic| generic.lifetime.ident == "async_trait")?;
         let TokenTree::Group(arguments) = self.body.stream().into_iter().last()? else {
             return None;
         };

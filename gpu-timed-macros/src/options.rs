@@ -119,9 +119,8 @@ impl Options {
 
     /// Lets `stream = self.stream` stand on a block that also has a constructor.
     pub(crate) fn drop_uses_of_self(&mut self) {
-        self.entries.retain(|entry| {
-            entry.key == Key::Crate || !mentions(entry.value.to_token_stream(), "self")
-        });
+        self.entries
+            .retain(|entry| !mentions(entry.value.to_token_stream(), "self"));
     }
 }
 

@@ -3,10 +3,20 @@
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use syn::Expr;
 
-/// Whether `name` occurs anywhere in `tokens`.
+/// Whether `name` occurs anywhere in `tokens`, other than as the module in a path.
 pub(crate) fn mentions(tokens: TokenStream, name: &str) -> bool {
-    tokens.into_iter().any(|token| match token {
-        TokenTree::Ident(ident) => ident == name,
+    let tokens: Vec<TokenTree> = tokens.into_iter().collect();
+    let is_module = |index: usize| match &tokens[index + 1..] {
+        [
+            TokenTree::Punct(first),
+            TokenTree::Punct(second),
+            TokenTree::Ident(_),
+            ..,
+        ] => first.as_char() == ':' && second.as_char() == ':',
+        _ => false,
+    };
+    tokens.iter().enumerate().any(|(index, token)| match token {
+        TokenTree::Ident(ident) => ident == name && !is_module(index),
         TokenTree::Group(group) => mentions(group.stream(), name),
         _ => false,
     })

@@ -7,11 +7,13 @@ use gpu_timed::{gpu_timed, gpu_timed as aliased, mock};
 
 use crate::common::{exclusive, micros, paths, row, time};
 
+const ITEMS: u8 = 3;
+
 struct Model {
     stream: mock::Stream,
 }
 
-#[gpu_timed(stream = self.stream, items = 3)]
+#[gpu_timed(stream = self.stream, items = self::ITEMS)]
 impl Model {
     #![allow(clippy::unused_self)]
 
