@@ -8,9 +8,11 @@
 mod common;
 
 mod blocks;
+mod devices;
 mod futures;
 mod names;
 mod options;
+mod sample;
 mod signatures;
 mod streams;
 mod unchanged;

@@ -3,10 +3,9 @@
 use std::cell::Cell;
 use std::fmt::{self, Display, Formatter};
 
-use gpu_timed::report::{Backend, Reason, StreamSource};
 use gpu_timed::{Color, gpu_timed, mock};
 
-use crate::common::{exclusive, micros, note, paths, row, rows, time, untimed};
+use crate::common::{exclusive, micros, note, paths, row, time};
 
 #[test]
 fn work_is_any_primitive_number() {
@@ -132,75 +131,4 @@ fn a_label_that_panics_or_fails_does_not_stop_the_call() {
     assert_eq!(report.rows.iter().map(|row| row.calls).sum::<u64>(), 3);
     assert_eq!(row(&report, "labelled [fine]").timed, 1);
     assert!(note(&report, "option_panicked").contains("labelled"));
-}
-
-#[test]
-fn sample_counts_every_call_and_times_some() {
-    #[gpu_timed(sample = 10)]
-    fn frequent(stream: &mock::Stream) {
-        stream.launch(micros(2));
-    }
-
-    let _registry = exclusive();
-    let stream = mock::Clock::new().stream(0);
-    (0..2000).for_each(|_| frequent(&stream));
-    let report = gpu_timed::report();
-    let frequent = row(&report, "frequent");
-    assert_eq!(frequent.timed + untimed(frequent, Reason::Sampling), 2000);
-    assert!((100..400).contains(&frequent.timed), "{frequent:?}");
-}
-
-#[test]
-fn streams_takes_a_list_a_collection_or_an_iterator() {
-    #[gpu_timed(streams = [from, to], transfer)]
-    fn listed(from: mock::Stream, to: &mock::Stream) {
-        from.launch(micros(1));
-        to.launch(micros(2));
-        drop(from);
-    }
-    #[gpu_timed(streams = all)]
-    fn owned(all: Vec<mock::Stream>) {
-        collected(&all);
-        drop(all);
-    }
-    #[gpu_timed(streams = all.iter().skip(1))]
-    fn collected(all: &[mock::Stream]) {}
-
-    let _registry = exclusive();
-    let clock = mock::Clock::new();
-    listed(clock.stream(0), &clock.stream(1));
-    owned((0..3).map(|device| clock.stream(device)).collect());
-    let report = gpu_timed::report();
-    let devices = |path| {
-        let mut devices: Vec<_> = rows(&report, path)
-            .iter()
-            .filter_map(|row| row.device)
-            .collect();
-        devices.sort_unstable();
-        devices
-    };
-    assert_eq!(devices("listed"), [0, 1]);
-    assert_eq!(devices("owned"), [0, 1, 2]);
-    assert_eq!(devices("owned/collected"), [1, 2]);
-    for row in rows(&report, "listed") {
-        let expected = 1000 * u64::from(row.device.unwrap() + 1);
-        assert_eq!(row.time.as_ref().unwrap().total_ns, expected);
-        assert!(row.transfer);
-    }
-}
-
-#[test]
-fn no_streams_at_all_means_the_host_clock() {
-    #[gpu_timed(streams = all)]
-    fn reduce(all: &[mock::Stream]) {}
-
-    let _registry = exclusive();
-    let _current = gpu_timed::use_stream(&mock::Clock::new().stream(0));
-    reduce(&[]);
-    let report = gpu_timed::report();
-    let reduce = row(&report, "reduce");
-    assert_eq!(
-        (reduce.backend, reduce.stream_source),
-        (Backend::Host, StreamSource::Option)
-    );
 }

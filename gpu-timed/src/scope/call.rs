@@ -103,11 +103,13 @@ impl<'a> Call<'a> {
             .map_or(StreamSource::None, |call| call.source)
     }
 
-    /// `stream`, or the next of `streams`.
+    /// `stream`, or the next of `streams`. In a list, a `None` is a device that takes no part.
     #[inline]
     pub fn option(&mut self, stream: Option<Stream>) {
         self.no_streams();
-        let stream = stream.unwrap_or(Stream::host());
+        let Some(stream) = stream.filter(|stream| !stream.is_host()) else {
+            return;
+        };
         match self.described().stream {
             None => self.described().stream = Some(stream),
             Some(_) => self.described().others.push(stream),

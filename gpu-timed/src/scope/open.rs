@@ -82,9 +82,7 @@ impl Local {
             budget.review_if_due(&mut self.slots, &mut self.random);
         }
         match &call.stream {
-            Some(stream) if !stream.is_host() || !call.others.is_empty() => {
-                self.time_on_streams(opening, stream, call)
-            }
+            Some(stream) if !stream.is_host() => self.time_on_streams(opening, stream, call),
             _ => self.time_on_host(opening, call.work),
         }
     }
@@ -150,15 +148,7 @@ impl Local {
 
     #[inline(never)]
     fn time_on_streams(&mut self, opening: Opening, first: &Stream, call: &Description) -> u64 {
-        // In a list, a `None` among device streams is a device that takes no part.
-        let streams = || {
-            std::iter::once(first)
-                .chain(&call.others)
-                .filter(|stream| !stream.is_host())
-        };
-        if streams().next().is_none() {
-            return self.time_on_host(opening, call.work);
-        }
+        let streams = || std::iter::once(first).chain(&call.others);
         let (mut parts, mut weight, mut began) = (0, None, Tick::ZERO);
         for (index, stream) in streams().enumerate() {
             let key = stream.key();
