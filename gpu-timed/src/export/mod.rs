@@ -155,7 +155,9 @@ pub(crate) fn warn(text: &str) {
 /// One write, so that ranks which share a terminal do not mix their lines.
 fn print(bytes: &[u8]) {
     // With standard error closed there is nobody to tell.
-    let _ = io::stderr().write_all(bytes);
+    if !crate::lifecycle::stderr_is_broken() {
+        let _ = io::stderr().write_all(bytes);
+    }
 }
 
 pub(crate) fn takes_color(stream: &impl IsTerminal) -> bool {

@@ -73,3 +73,22 @@ fn stay_loaded() {
         }
     }
 }
+
+/// Whether standard error is a pipe that nobody reads. Writing to it would kill a program that
+/// does not ignore `SIGPIPE`.
+#[cfg(unix)]
+pub(crate) fn stderr_is_broken() -> bool {
+    let mut stderr = libc::pollfd {
+        fd: libc::STDERR_FILENO,
+        events: libc::POLLOUT,
+        revents: 0,
+    };
+    // SAFETY: the pointer is to one `pollfd`.
+    unsafe { libc::poll(&raw mut stderr, 1, 0) };
+    stderr.revents & (libc::POLLERR | libc::POLLHUP) != 0
+}
+
+#[cfg(not(unix))]
+pub(crate) fn stderr_is_broken() -> bool {
+    false
+}

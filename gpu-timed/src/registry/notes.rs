@@ -8,7 +8,7 @@ use crate::clock::MILLISECOND;
 use crate::collect::{MAX_IN_FLIGHT, MAX_SLICES, MAX_STREAMS};
 use crate::path::MAX_DEPTH;
 use crate::report::units::{count, counted, duration, percent};
-use crate::report::{Backend, Note, Report, Row};
+use crate::report::{Note, Report, Row};
 use crate::site::{self, LABELS_PER_SITE, NAMED_SITES};
 
 const NAMES_PER_NOTE: usize = 4;
@@ -142,7 +142,7 @@ impl Notes<'_> {
         );
         self.add_for_rows(
             "host_bound",
-            |row| row.host_bound.is_some_and(|share| share > HOST_BOUND_SHARE) && !row.at_floor && row.backend != Backend::Mock,
+            |row| row.host_bound.is_some_and(|share| share > HOST_BOUND_SHARE) && !row.at_floor,
             "the device had run dry at the end of most calls, so this is launch time or a wait in the body, \
              not device work. Batch the launches, use a graph, or move the wait out.",
         );

@@ -26,12 +26,10 @@ impl Timing {
 impl Local {
     pub fn close(&mut self, entry: Entry, at: Tick, state: State) {
         let serial = entry.serial();
-        // Even without a frame, the call may have lent its stream to those above it.
         if self
             .frames
             .last()
             .is_some_and(|frame| frame.serial > serial)
-            && entry.has(Entry::FRAME | Entry::CURRENT)
         {
             self.close_above(serial);
         }
@@ -71,6 +69,15 @@ impl Local {
 
     #[cold]
     fn close_above(&mut self, serial: u64) {
+        // A call that a caller has ended is below nothing. One with no frame may still have lent
+        // its stream to those above it.
+        let frames = self.frames.iter().map(|frame| frame.serial);
+        if !frames
+            .chain(self.currents.iter().map(|current| current.serial))
+            .any(|open| open == serial)
+        {
+            return;
+        }
         while let Some(frame) = self.frames.pop_if(|frame| frame.serial > serial) {
             self.remove_current(frame.serial);
         }

@@ -1,0 +1,152 @@
+//! `sample` and the budget. The draws differ from run to run, so each bound is many standard
+//! deviations wide.
+
+use std::time::{Duration, Instant};
+
+use gpu_timed::report::Reason;
+use gpu_timed::{mock, report, scope};
+
+use crate::common::*;
+use crate::program::succeed;
+use crate::{stream, work};
+
+#[track_caller]
+fn within(share: f64, measured: f64, truth: f64) {
+    assert!(
+        (measured / truth - 1.0).abs() < share,
+        "{measured} against a true {truth}"
+    );
+}
+
+#[test]
+fn a_workload_whose_every_fourth_call_is_long_is_not_misjudged() {
+    let (_registry, clock) = (exclusive(), mock::Clock::new());
+    let stream = clock.stream(0);
+    for call in 0..100_000 {
+        let _call = scope!("step", stream = stream, sample = 4, items = 2);
+        let length = micros(if call % 4 == 0 { 100 } else { 20 });
+        stream.launch(length);
+        clock.advance(length);
+    }
+    let report = report();
+    let (row, time) = (row(&report, "step"), time(&report, "step"));
+    assert_eq!(
+        (row.calls, row.timed + untimed(row, Reason::Sampling)),
+        (100_000, 100_000)
+    );
+    within(0.05, row.timed as f64, 25_000.0);
+    within(0.05, time.total_ns as f64, 4e9);
+    within(1e-9, row.items.unwrap(), 200_000.0);
+    within(0.01, time.p50_ns as f64, 20_000.0);
+    within(0.01, time.p90_ns as f64, 100_000.0);
+    assert!(time.estimated);
+}
+
+#[test]
+fn the_first_call_is_always_timed_and_never_scaled() {
+    let (_registry, stream) = (exclusive(), stream());
+    for call in 0..2001 {
+        let _call = scope!("step", stream = stream, sample = 20);
+        stream.launch(micros(if call == 0 { 50_000 } else { 10 }));
+    }
+    let report = report();
+    assert_eq!(
+        (
+            time(&report, "step").first_ns,
+            time(&report, "step").total_ns
+        ),
+        (50_000_000, 70_000_000)
+    );
+}
+
+#[test]
+fn an_estimate_from_the_first_call_alone_says_so() {
+    let (_registry, stream) = (exclusive(), stream());
+    for _ in 0..10 {
+        let _call = scope!("rare", stream = stream, sample = 4_000_000_000);
+        stream.launch(micros(10));
+    }
+    let report = report();
+    assert_eq!(
+        (
+            time(&report, "rare").total_ns,
+            time(&report, "rare").estimated
+        ),
+        (10_000, true)
+    );
+    assert!(note(&report, "few_samples").contains("rare"));
+}
+
+#[test]
+fn a_call_that_is_left_out_is_still_its_callees_caller() {
+    let (_registry, stream) = (exclusive(), stream());
+    for _ in 0..1000 {
+        let _step = scope!("step", stream = stream, sample = 10);
+        stream.launch(micros(3));
+        let _layer = scope!("layer");
+        stream.launch(micros(7));
+    }
+    let report = report();
+    assert_eq!(
+        (
+            row(&report, "step/layer").timed,
+            time(&report, "step/layer").total_ns
+        ),
+        (1000, 7_000_000)
+    );
+    assert_eq!(
+        (
+            time(&report, "step").total_ns,
+            time(&report, "step").self_ns
+        ),
+        (10_000_000, 3_000_000)
+    );
+}
+
+fn for_a_while(time: Duration, mut call: impl FnMut()) -> u64 {
+    let started = Instant::now();
+    (0..)
+        .take_while(|_| started.elapsed() < time)
+        .map(|_: u64| call())
+        .count() as u64
+}
+
+#[test]
+fn the_budget_thins_a_function_while_it_is_busy_and_no_longer() {
+    succeed(&[("GPU_TIMED_BUDGET", "1%")], || {
+        let clock = mock::Clock::new();
+        let stream = clock.stream(0);
+        let call = || (work(&stream, 1), clock.advance(micros(1))).0;
+        let calls = for_a_while(Duration::from_millis(400), call);
+        let busy = report();
+        assert_eq!(
+            (row(&busy, "work").calls, time(&busy, "work").total_ns),
+            (calls, calls * 1000)
+        );
+        assert!(
+            row(&busy, "work").timed < calls / 4,
+            "{:?}",
+            row(&busy, "work")
+        );
+
+        // The first pause ends the busy spell, and the second lets the memory of it fade.
+        for pause in [200, 2500] {
+            std::thread::sleep(Duration::from_millis(pause));
+            call();
+        }
+        let before = row(&report(), "work").timed;
+        for _ in 0..3 {
+            std::thread::sleep(Duration::from_millis(200));
+            call();
+        }
+        assert_eq!(row(&report(), "work").timed, before + 3);
+    });
+}
+
+#[test]
+fn a_budget_that_counting_alone_exceeds_gets_a_note() {
+    succeed(&[("GPU_TIMED_BUDGET", "0.001%")], || {
+        for_a_while(Duration::from_millis(300), || drop(scope!("tiny")));
+        assert!(note(&report(), "budget").contains("GPU_TIMED_FILTER"));
+    });
+}
