@@ -135,6 +135,9 @@ pub(crate) trait Context: Send + Sync {
         Ok(Saved::default())
     }
 
+    /// Lets this thread make any call without breaking another thread's graph capture.
+    fn relax(&self, _saved: &mut Saved) {}
+
     /// Puts the thread back as the program had it.
     fn leave(&self, _saved: &Saved) {}
 
@@ -207,11 +210,24 @@ pub(crate) struct Bound<'a> {
 }
 
 pub(crate) fn bind(context: &Arc<dyn Context>) -> Result<Bound<'_>, Fault> {
+    let mut bound = bind_to_record(context)?;
+    bound.relax();
+    Ok(bound)
+}
+
+/// Enough to check a stream and record a spare event. Anything else needs [`Bound::relax`].
+pub(crate) fn bind_to_record(context: &Arc<dyn Context>) -> Result<Bound<'_>, Fault> {
     usable()?;
     Ok(Bound {
         saved: context.enter()?,
         context: &**context,
     })
+}
+
+impl Bound<'_> {
+    pub fn relax(&mut self) {
+        self.context.relax(&mut self.saved);
+    }
 }
 
 impl std::ops::Deref for Bound<'_> {

@@ -7,7 +7,7 @@ use super::anchor::Anchor;
 use super::reader::Reader;
 use super::{Trace, table};
 use crate::EventFlags;
-use crate::backend::{Bound, Context, Fault, Handle, StreamKey, bind};
+use crate::backend::{Bound, Context, Fault, Handle, StreamKey, bind, bind_to_record};
 use crate::clock::{MILLISECOND, Tick};
 use crate::registry::{self, Cause, Measured, Ticket};
 use crate::state::{State, lock};
@@ -97,7 +97,7 @@ struct Admission {
 
 impl Lane {
     /// Reads a batch if one is due, and takes a place for one more call.
-    fn admit(self: &Arc<Self>, context: &Bound<'_>, now: Tick) -> Result<Admission, Refusal> {
+    fn admit(self: &Arc<Self>, context: &mut Bound<'_>, now: Tick) -> Result<Admission, Refusal> {
         let mut queue = lock(&self.queue);
         queue.last_used = now;
         queue.calls_since_read += 1;
@@ -107,6 +107,7 @@ impl Lane {
         {
             (queue.calls_since_read, queue.last_read) = (0, now);
             drop(queue);
+            context.relax();
             self.read_some(context, calls / CALLS_PER_QUERY);
             queue = lock(&self.queue);
         }
@@ -125,7 +126,7 @@ impl Lane {
     }
 
     pub fn begin(self: &Arc<Self>, now: Tick) -> Result<Begun, Refusal> {
-        let context = bind(&self.context).map_err(|fault| self.refuse(fault))?;
+        let mut context = bind_to_record(&self.context).map_err(|fault| self.refuse(fault))?;
         context
             .check(self.key.stream)
             .map_err(|fault| self.refuse(fault))?;
@@ -133,11 +134,15 @@ impl Lane {
             spares: [start, spare],
             anchor,
             wants_floor,
-        } = self.admit(&context, now)?;
+        } = self.admit(&mut context, now)?;
+        let is_traced = State::load().has(State::TRACE);
+        if start.is_none() || wants_floor || is_traced {
+            context.relax();
+        }
         if wants_floor {
             self.measure_floor(&context);
         }
-        let anchor = if State::load().has(State::TRACE) {
+        let anchor = if is_traced {
             self.renew(anchor, &context, now)
         } else {
             None
@@ -150,6 +155,7 @@ impl Lane {
                 anchor,
             }),
             Err(fault) => {
+                context.relax();
                 self.give_up(Some(&context), [start, spare]);
                 Err(self.refuse(fault))
             }
@@ -163,8 +169,8 @@ impl Lane {
         now: Tick,
         command: impl Fn() -> Result<Handle, Fault>,
     ) -> Result<Begun, Refusal> {
-        let context = bind(&self.context).map_err(|fault| self.refuse(fault))?;
-        self.admit(&context, now)?;
+        let mut context = bind(&self.context).map_err(|fault| self.refuse(fault))?;
+        self.admit(&mut context, now)?;
         let start = command().map_err(|fault| {
             self.give_up(None, [None; 2]);
             self.refuse(fault)

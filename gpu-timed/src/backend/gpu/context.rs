@@ -97,13 +97,17 @@ impl Gpu {
 
 impl Context for Gpu {
     fn enter(&self) -> Result<Saved, Fault> {
-        let mut saved = match &self.place {
-            Place::Cuda(hold) => hold.enter()?,
-            Place::Hip(hip) => hip.enter(self.device)?,
-        };
+        match &self.place {
+            Place::Cuda(hold) => hold.enter(),
+            Place::Hip(hip) => hip.enter(self.device),
+        }
+    }
+
+    fn relax(&self, saved: &mut Saved) {
         // In any other mode, a query here would break a global-mode capture on any thread.
-        saved.capture_mode = self.exchange_capture_mode(api::CAPTURE_MODE_RELAXED);
-        Ok(saved)
+        if saved.capture_mode.is_none() {
+            saved.capture_mode = self.exchange_capture_mode(api::CAPTURE_MODE_RELAXED);
+        }
     }
 
     fn leave(&self, saved: &Saved) {
@@ -234,8 +238,9 @@ impl Context for Gpu {
 impl Drop for Gpu {
     fn drop(&mut self) {
         if let Some(&Some(stream)) = self.idle_stream.get()
-            && let Ok(saved) = backend::usable().and_then(|()| self.enter())
+            && let Ok(mut saved) = backend::usable().and_then(|()| self.enter())
         {
+            self.relax(&mut saved);
             // SAFETY: the stream is ours, and its context is entered.
             unsafe { (self.api().stream_destroy)(stream) };
             self.leave(&saved);
