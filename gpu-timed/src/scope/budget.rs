@@ -18,6 +18,9 @@ const MEMORY: f64 = 200e6;
 /// Timing keeps this part of the budget even when counting alone uses all of it.
 const LEAST_PART: f64 = 0.1;
 
+/// A call is always timed if that adds less than this part of the budget to its own length.
+const NEGLIGIBLE_PART: f64 = 0.25;
+
 /// How often a slot is called.
 pub(super) struct Rate {
     on_device: bool,
@@ -122,7 +125,7 @@ impl Budget {
         }
         let counting =
             calls * (clock::counted_call_cost() + clock::reading_cost()) / self.recent_ns;
-        let allowance = (AIM * self.share - counting).max(LEAST_PART * self.share);
+        let mut allowance = AIM * self.share - counting;
 
         // A report may hold the registry for a while; this review then goes by the rates alone.
         let mut registry = registry::try_lock();
@@ -138,9 +141,14 @@ impl Budget {
             let length = registry
                 .as_ref()
                 .and_then(|registry| registry.mean_ns(slot.account.row));
+            let length = length.unwrap_or(0) as f64;
+            let mut demand = per_ns * cost / f64::from(slot.least_period);
+            if cost < NEGLIGIBLE_PART * self.share * length {
+                allowance -= std::mem::take(&mut demand);
+            }
             Demand {
-                cost: per_ns * cost / f64::from(slot.least_period),
-                claim: (per_ns * length.unwrap_or(0) as f64).min(1.0) + 1.0 / f64::max(kinds, 1.0),
+                cost: demand,
+                claim: (per_ns * length).min(1.0) + 1.0 / f64::max(kinds, 1.0),
             }
         }));
         if let Some(registry) = &mut registry
@@ -152,7 +160,7 @@ impl Budget {
         }
         drop(registry);
 
-        let level = level(&self.demands, allowance);
+        let level = level(&self.demands, allowance.max(LEAST_PART * self.share));
         for (slot, demand) in slots.all().zip(&self.demands) {
             let thinning = (demand.cost / (level * demand.claim)).max(1.0);
             slot.set_period(
