@@ -150,3 +150,16 @@ fn a_budget_that_counting_alone_exceeds_gets_a_note() {
         assert!(note(&report(), "budget").contains("GPU_TIMED_FILTER"));
     });
 }
+
+#[test]
+fn a_long_call_is_timed_even_when_counting_uses_up_the_budget() {
+    succeed(&[("GPU_TIMED_BUDGET", "0.001%")], || {
+        let stream = stream();
+        let calls = for_a_while(Duration::from_millis(300), || {
+            work(&stream, 1_000_000_000_000);
+            gpu_timed::flush();
+            (0..100).for_each(|_| drop(scope!("tiny")));
+        });
+        assert_eq!(row(&report(), "work").timed, calls);
+    });
+}

@@ -21,6 +21,12 @@ const LEAST_PART: f64 = 0.1;
 /// A call is always timed if that adds less than this part of the budget to its own length.
 const NEGLIGIBLE_PART: f64 = 0.25;
 
+/// A call that costs this many times the cheapest has set up its stream or lost the processor, and
+/// says little about the next.
+const OUTLIER: f64 = 32.0;
+/// The cost of a timed call is the mean of at least this many, however long ago they were.
+const COSTS_REMEMBERED: f64 = 32.0;
+
 /// How often a slot is called.
 pub(super) struct Rate {
     on_device: bool,
@@ -41,6 +47,7 @@ pub(super) struct Budget {
     /// Recent time in the driver, and the calls that it was for.
     driver_ns: f64,
     driver_calls: f64,
+    cheapest_ns: f64,
     complained: bool,
     demands: Vec<Demand>,
 }
@@ -72,6 +79,7 @@ impl Budget {
             spent_ns: 0.0,
             driver_ns: 0.0,
             driver_calls: 0.0,
+            cheapest_ns: f64::INFINITY,
             complained: false,
             demands: Vec::new(),
         }
@@ -80,13 +88,11 @@ impl Budget {
     /// Records what a timed call cost in the driver, if it was on a device.
     pub fn charge(&mut self, driver_ns: Option<u32>) {
         self.spent_ns += clock::timed_call_cost();
-        if let Some(mut ns) = driver_ns.map(f64::from) {
-            // A call that set up its stream or lost the processor says little about the next.
-            if self.driver_calls > 0.0 {
-                ns = ns.min(32.0 * self.driver_ns / self.driver_calls);
-            }
-            self.spent_ns += ns;
-            self.driver_ns += ns;
+        if let Some(ns) = driver_ns.map(f64::from) {
+            self.cheapest_ns = self.cheapest_ns.min(ns);
+            let limit = OUTLIER * self.cheapest_ns;
+            self.spent_ns += ns.min(limit);
+            self.driver_ns = self.driver_ns.min(limit * self.driver_calls) + ns.min(limit);
             self.driver_calls += 1.0;
         }
     }
@@ -109,8 +115,13 @@ impl Budget {
     fn review(&mut self, slots: &mut Slots, random: &mut fastrand::Rng, passed: f64) {
         let kept = (-passed / MEMORY).exp();
         self.recent_ns = self.recent_ns * kept + passed;
-        let driver_cost = self.driver_ns / self.driver_calls.max(f64::MIN_POSITIVE);
-        self.driver_calls = (self.driver_calls * kept).max(self.driver_calls.min(1.0));
+        // The first call alone would pass its setting up for the cost of every call.
+        let driver_cost = if self.driver_calls < 2.0 {
+            0.0
+        } else {
+            self.driver_ns / self.driver_calls
+        };
+        self.driver_calls = (self.driver_calls * kept).max(self.driver_calls.min(COSTS_REMEMBERED));
         self.driver_ns = driver_cost * self.driver_calls;
         self.spent_ns = 0.0;
 

@@ -138,7 +138,7 @@ fn a_costly_driver_shows_in_the_timers_own_cost() {
 /// How near the budget comes to its share is the benchmark's to say.
 fn the_budget_thins_frequent_calls_and_spares_rare_ones() {
     let (driver, stream) = (Control::cuda(), Gpu::new(0).stream());
-    driver.set(Setting::RecordCost(crate::common::micros(50)));
+    driver.set(Setting::RecordCost(crate::common::micros(3)));
     for _ in 0..10 {
         let _rare = scope!("rare", stream = stream);
         (0..CALLS).for_each(|_| empty(&stream));
