@@ -77,16 +77,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [fastest, median, slowest] = [0, ROUNDS / 2, ROUNDS - 1].map(|round| seconds[round]);
     println!("median {median:.1} s ({fastest:.1} to {slowest:.1} s in {ROUNDS} rounds)");
     #[cfg(target_os = "linux")]
-    println!("peak memory {} MiB", children_peak_kib() / 1024);
+    print_usage();
     Ok(())
 }
 
 #[cfg(target_os = "linux")]
-fn children_peak_kib() -> libc::c_long {
+fn print_usage() {
     let mut usage = std::mem::MaybeUninit::<libc::rusage>::zeroed();
     // SAFETY: the pointer is to a whole `rusage`, for which zero bytes are a valid value.
-    unsafe {
+    let usage = unsafe {
         libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
-        usage.assume_init().ru_maxrss
-    }
+        usage.assume_init()
+    };
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    let cpu = (seconds(usage.ru_utime) + seconds(usage.ru_stime)) / ROUNDS as f64;
+    println!(
+        "{cpu:.1} CPU seconds a round, peak memory {} MiB",
+        usage.ru_maxrss / 1024
+    );
 }
