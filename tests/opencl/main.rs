@@ -6,3 +6,4 @@ mod events;
 mod ops;
 mod pocl;
 mod timed_calls;
+mod timeline;

@@ -183,6 +183,11 @@ pub(crate) trait Context: Send + Sync {
         None
     }
 
+    /// When an event of ours was queued, on a device clock that keeps pace with the host's.
+    fn queued_at(&self, _event: Handle) -> Option<u64> {
+        None
+    }
+
     /// A stream of our own with no work on it, for backends whose events know no `delay`.
     fn idle_stream(&self) -> Option<Handle> {
         None

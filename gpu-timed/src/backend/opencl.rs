@@ -246,11 +246,7 @@ impl Context for Commands {
     }
 
     fn delay(&self, event: Handle) -> Option<u64> {
-        let is_marker = get_event_info(event.0, CL_EVENT_COMMAND_TYPE)
-            .ok()?
-            .to_uint()
-            == CL_COMMAND_MARKER;
-        let reached = if is_marker {
+        let reached = if is_marker(event)? {
             CL_PROFILING_COMMAND_END
         } else {
             CL_PROFILING_COMMAND_START
@@ -259,4 +255,13 @@ impl Context for Commands {
             .ok()?
             .checked_sub(time(event, CL_PROFILING_COMMAND_QUEUED).ok()?)
     }
+
+    fn queued_at(&self, event: Handle) -> Option<u64> {
+        is_marker(event)?.then(|| time(event, CL_PROFILING_COMMAND_QUEUED).ok())?
+    }
+}
+
+fn is_marker(event: Handle) -> Option<bool> {
+    let command = get_event_info(event.0, CL_EVENT_COMMAND_TYPE).ok()?;
+    Some(command.to_uint() == CL_COMMAND_MARKER)
 }

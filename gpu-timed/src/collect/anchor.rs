@@ -1,7 +1,7 @@
-//! Places a CUDA or HIP event on the host's clock, for the timeline.
+//! Places an event on the host's clock, for the timeline.
 //!
-//! An event on a stream with no work happens as it is recorded, so its time is known on both
-//! clocks. Such anchors are renewed often, since an elapsed time is an `f32` and the clocks drift.
+//! A CUDA or HIP event on a stream with no work happens as it is recorded, so its time is known on
+//! both clocks. Such anchors are renewed often, since an elapsed time is an `f32` and clocks drift.
 
 use std::sync::Arc;
 
@@ -27,6 +27,35 @@ pub(super) struct Drift {
     latest: Option<Arc<Anchor>>,
     host_ns: f64,
     device_ns: f64,
+}
+
+/// Matches the clocks by events that know when they were queued. That is some time after their call
+/// began, so the recent call with the least such lag is the best guide.
+#[derive(Default)]
+pub(super) struct Lag {
+    /// When that call began on the host, and when its event was queued on the device.
+    promptest: Option<(Tick, u64)>,
+}
+
+impl Lag {
+    /// Nanoseconds on the host's clock from `began` to `event`.
+    pub fn delay(&mut self, context: &Bound<'_>, began: Tick, event: Handle) -> Option<u64> {
+        let lag = context
+            .queued_at(event)
+            .map_or(0, |queued| self.of(began, queued));
+        Some(context.delay(event)?.saturating_add(lag))
+    }
+
+    fn of(&mut self, began: Tick, queued: u64) -> u64 {
+        let (best_began, best_queued) = self.promptest.unwrap_or((began, queued));
+        let on_host = began.since(best_began) as f64 - best_began.since(began) as f64;
+        let on_device = queued.wrapping_sub(best_queued).cast_signed() as f64;
+        let lag = on_device - on_host - on_host.abs() * MAX_DRIFT;
+        if lag <= 0.0 {
+            self.promptest = Some((began, queued));
+        }
+        lag as u64
+    }
 }
 
 impl Anchor {

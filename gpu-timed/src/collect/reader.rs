@@ -1,6 +1,6 @@
 //! Reads a lane's finished calls.
 
-use super::anchor::Drift;
+use super::anchor::{Drift, Lag};
 use super::lane::{Flight, Lane, Order};
 use super::{plausible, table, timeline};
 use crate::backend::{Bound, DeviceId, Fault, Handle, bind};
@@ -21,6 +21,7 @@ pub(super) struct Reader {
     samples: Vec<Sample>,
     floors: Vec<u64>,
     drift: Drift,
+    lag: Lag,
     /// Events that could not be destroyed when their call was given up.
     pub leftovers: Vec<Handle>,
 }
@@ -94,7 +95,7 @@ impl Reader {
                 Some(anchor) => self
                     .drift
                     .delay(context, anchor, call.ticket.began, flight.start),
-                None => context.delay(flight.start),
+                None => self.lag.delay(context, call.ticket.began, flight.start),
             };
             timeline::add_slice(
                 &call.ticket,
