@@ -41,7 +41,7 @@ impl State {
 
     #[inline]
     pub fn is_idle(self) -> bool {
-        !self.has(Self::UNSTARTED | Self::TIMING | Self::RANGES)
+        cfg!(gpu_timed_off) || !self.has(Self::UNSTARTED | Self::TIMING | Self::RANGES)
     }
 
     /// Differs after each change of the settings and each reset.

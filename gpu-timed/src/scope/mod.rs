@@ -85,6 +85,14 @@ impl Guard {
         }
     }
 
+    #[inline(always)]
+    #[cfg_attr(gpu_timed_off, expect(dead_code))]
+    fn end(&self) {
+        if self.entry != Entry::NOTHING {
+            plain::close(self.entry);
+        }
+    }
+
     /// The call's number in the timeline, if it is timed.
     pub(crate) fn trace_id(&self) -> Option<u64> {
         self.entry
@@ -93,12 +101,12 @@ impl Guard {
     }
 }
 
+// With timing compiled away every guard is inert, and a destructor would link the whole crate in.
+#[cfg(not(gpu_timed_off))]
 impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.entry != Entry::NOTHING {
-            plain::close(self.entry);
-        }
+        self.end();
     }
 }
 
