@@ -66,6 +66,9 @@ fn a_warm_call_makes_few_driver_calls() {
     assert!(per_call("Create") + per_call("Destroy") < 0.02);
     assert!(per_call("EventQuery") <= 0.25);
     assert!(per_call("ElapsedTime") + per_call("StreamQuery") <= 2.05);
+    // These guard the program's context and captures, and never reach the device.
+    assert_eq!(per_call("cuCtx"), 2.0);
+    assert!(per_call("CaptureMode") <= 2.5);
 }
 
 #[gpu_timed]

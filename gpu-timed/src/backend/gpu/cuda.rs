@@ -151,7 +151,7 @@ impl Cuda {
 
     fn id(&self, context: Handle) -> Result<Option<u64>, Fault> {
         let id = |call: unsafe extern "system" fn(_, _) -> _| {
-            // SAFETY: the context is held or current, and a reset leaves its handle valid.
+            // SAFETY: the context is held, current or null, and a reset leaves its handle valid.
             self.get(0, |out| unsafe { call(context, out) })
         };
         self.calls.context_id.map(id).transpose()
@@ -235,6 +235,10 @@ impl Hold {
     }
 
     pub fn enter(&self) -> Result<Saved, Fault> {
+        // Null asks about the current context, so one call shows that ours is current and intact.
+        if self.id.is_some() && self.cuda.id(Handle::NULL) == Ok(self.id) {
+            return Ok(Saved::default());
+        }
         self.is_intact()?;
         Ok(Saved {
             previous: self.cuda.push(self.context)?.then_some(0),
