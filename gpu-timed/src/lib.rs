@@ -63,6 +63,7 @@ mod registry;
 pub mod report;
 mod scope;
 mod site;
+mod sort;
 mod state;
 mod stream;
 mod timer;

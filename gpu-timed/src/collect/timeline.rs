@@ -1,6 +1,6 @@
 //! The most recent calls, kept only while a timeline is among the outputs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -111,7 +111,7 @@ pub(crate) fn timeline() -> Timeline {
         dropped: recent.dropped,
         ..Timeline::default()
     };
-    let (mut streams, mut streams_per_device) = (FxHashMap::default(), BTreeMap::new());
+    let (mut streams, mut streams_per_device) = (FxHashMap::default(), FxHashMap::default());
     for Entry {
         row,
         began,

@@ -1,11 +1,12 @@
 //! What the table says, line by line, before it is laid out for a terminal or as Markdown.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::columns::Column;
 use super::text::plain;
 use crate::report::tree::{Node, ROOT, Tree, add};
 use crate::report::{Clock, Reason, Report, Row, units};
+use crate::sort;
 
 /// This many of the largest call paths are shown however small they are.
 const ALWAYS_SHOWN: usize = 40;
@@ -75,8 +76,8 @@ impl Sheet {
     }
 }
 
-pub(super) fn clocks(report: &Report) -> BTreeSet<Clock> {
-    report.rows.iter().map(Row::clock).collect()
+pub(super) fn clocks(report: &Report) -> Vec<Clock> {
+    sort::distinct(report.rows.iter().map(Row::clock))
 }
 
 /// Which nodes escape folding. No caller has a smaller extent than its callee, so they form a tree.
@@ -90,7 +91,7 @@ fn largest(tree: &Tree) -> Vec<bool> {
     };
     let shares: Vec<_> = tree.nodes.iter().map(share).collect();
     let mut ranking: Vec<_> = (1..shares.len()).collect();
-    ranking.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
+    sort::by(&mut ranking, |&a, &b| shares[b].total_cmp(&shares[a]));
     let mut shown = vec![false; shares.len()];
     for (place, id) in ranking.into_iter().enumerate() {
         shown[id] = place < ALWAYS_SHOWN || shares[id] >= SMALL_SHARE;

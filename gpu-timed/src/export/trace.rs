@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::lanes::Track;
 use super::text::plain;
 use crate::report::Report;
 use crate::report::timeline::{Call, Slice, Timeline};
+use crate::sort;
 
 /// The trace's two "processes", which group its tracks.
 const HOST: u32 = 1;
@@ -63,7 +65,7 @@ pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -
             streams.entry(stream).or_default().push((call, slice));
         }
     }
-    let mut on_host = BTreeMap::new();
+    let mut on_host = FxHashMap::default();
     for (thread, calls) in threads {
         let name = timeline
             .threads
@@ -71,7 +73,7 @@ pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -
             .map_or("thread", String::as_str);
         on_host.extend(trace.track(HOST, name, calls.into_values().collect())?);
     }
-    let mut on_device = BTreeMap::<_, Vec<_>>::new();
+    let mut on_device = FxHashMap::<_, Vec<_>>::default();
     for (stream, mut calls) in streams {
         // The two clocks are matched to some microseconds, but no work starts before its call.
         for (call, slice) in &mut calls {
@@ -120,7 +122,7 @@ impl Trace<'_> {
         mut calls: Vec<(&Call, Slice)>,
     ) -> io::Result<Vec<(u64, Anchor)>> {
         // The calls of one graph replay share their moment on the host.
-        calls.sort_by_key(|(call, slice)| {
+        sort::by_key(&mut calls, |(call, slice)| {
             let replayed =
                 (call.host.length_ns == 0).then_some((slice.start_ns, Reverse(slice.length_ns)));
             (call.host.start_ns, replayed, call.id)

@@ -1,6 +1,5 @@
 //! The thread that rewrites the output files. It exists only once an interval has been set.
 
-use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::time::Duration;
 
@@ -27,7 +26,7 @@ pub(crate) fn set_interval(interval: Option<Duration>) {
 }
 
 fn run() {
-    let mut failing = BTreeSet::new();
+    let mut failing = Vec::new();
     loop {
         wait();
         let _outputs = lock(&PUBLISHED);
@@ -42,10 +41,10 @@ fn run() {
         // A full disk gets one warning, and another only after it has recovered.
         let failed_before = std::mem::take(&mut failing);
         super::save(&report, &settings, |path, error| {
-            if !failed_before.contains(path) {
+            if !failed_before.iter().any(|failed| failed == path) {
                 export::warn(&error.to_string());
             }
-            failing.insert(path.to_owned());
+            failing.push(path.to_owned());
         });
     }
 }

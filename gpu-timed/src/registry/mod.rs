@@ -8,8 +8,8 @@ mod series;
 mod stats;
 mod summary;
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use once_cell::sync::Lazy;
@@ -109,7 +109,7 @@ pub(crate) struct Registry {
     logs_opened: u64,
     /// Calls on several streams of one device: how many parts are in, and the one that decides.
     partial: FxHashMap<(RowId, Tick), (u16, Sample)>,
-    devices: BTreeMap<DeviceId, Device>,
+    devices: FxHashMap<DeviceId, Device>,
     remarks: BTreeSet<Remark>,
 }
 
@@ -125,7 +125,7 @@ impl Registry {
             logs: FxHashMap::default(),
             logs_opened: 0,
             partial: FxHashMap::default(),
-            devices: BTreeMap::new(),
+            devices: FxHashMap::default(),
             remarks: BTreeSet::new(),
         }
     }

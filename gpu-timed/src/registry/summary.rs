@@ -1,7 +1,5 @@
 //! Turns the registry into a [`Report`].
 
-use std::collections::BTreeMap;
-
 use rustc_hash::FxHashMap;
 
 use super::{Registry, RowId, notes};
@@ -11,6 +9,7 @@ use crate::config::Settings;
 use crate::path::PathId;
 use crate::report::{Backend, Device, Reason, Report, Row};
 use crate::site::{self, Identity};
+use crate::sort;
 
 /// A time up to this many times that of an empty pair of events says nothing about the work.
 const NEAR_FLOOR: f64 = 1.5;
@@ -50,7 +49,7 @@ impl Registry {
         };
         report.notes = notes::write(self, &rows, &report, circumstances);
         report.rows = rows.into_iter().flatten().collect();
-        report.rows.sort_by(|a, b| {
+        sort::by(&mut report.rows, |a, b| {
             let [a_steps, b_steps] = [a, b].map(|row| row.path.iter().zip(&row.sites));
             (a_steps.cmp(b_steps))
                 .then((a.clock(), a.stream_source).cmp(&(b.clock(), b.stream_source)))
@@ -179,24 +178,22 @@ impl Registry {
     }
 
     fn devices_of(&self, rows: &[Option<Row>]) -> Vec<Device> {
-        let mut devices = BTreeMap::new();
-        for (entry, _) in self.rows.iter().zip(rows).filter(|(_, row)| row.is_some()) {
-            let id = entry.place.device;
-            devices.entry(id).or_insert_with(|| {
-                let known = self.devices.get(&id);
-                let host = (id.backend == Backend::Host).then(|| std::env::consts::ARCH.to_owned());
-                Device {
-                    backend: id.backend,
-                    device: id.ordinal,
-                    name: host
-                        .or(known.map(|device| device.name.clone()))
-                        .unwrap_or_default(),
-                    driver: known.and_then(|device| device.driver.clone()),
-                    floor_ns: self.floor(id),
-                }
-            });
-        }
-        devices.into_values().collect()
+        let shown = self.rows.iter().zip(rows).filter(|(_, row)| row.is_some());
+        let ids = sort::distinct(shown.map(|(entry, _)| entry.place.device));
+        let device = |id: DeviceId| {
+            let known = self.devices.get(&id);
+            let host = (id.backend == Backend::Host).then(|| std::env::consts::ARCH.to_owned());
+            Device {
+                backend: id.backend,
+                device: id.ordinal,
+                name: host
+                    .or(known.map(|device| device.name.clone()))
+                    .unwrap_or_default(),
+                driver: known.and_then(|device| device.driver.clone()),
+                floor_ns: self.floor(id),
+            }
+        };
+        ids.into_iter().map(device).collect()
     }
 }
 

@@ -1,12 +1,12 @@
 //! Compares two reports.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::sum::RowSum;
 use super::{Backend, Clock, Report, Row, Time};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, sort};
 
 /// A median needs this many calls besides the first.
 const FEWEST_CALLS: u64 = 5;
@@ -165,7 +165,9 @@ impl Report {
             return Err(mismatch("they have no timed device row in common".into()));
         }
         let size = |change: &Change| change.medians().map(|(old, new)| old.abs_diff(new));
-        changes.sort_by_key(|change| (change.verdict, std::cmp::Reverse(size(change))));
+        sort::by_key(&mut changes, |change| {
+            (change.verdict, std::cmp::Reverse(size(change)))
+        });
         Ok(Diff { threshold, changes })
     }
 }
@@ -193,15 +195,14 @@ impl Change {
 }
 
 /// The model of each device that has a time.
-fn timed_devices(report: &Report) -> BTreeMap<Clock, &str> {
+fn timed_devices(report: &Report) -> Vec<(Clock, &str)> {
     let timed = report
         .rows
         .iter()
         .filter(|row| row.time.is_some())
         .map(Row::clock);
     let model = |clock| report.devices.iter().find(|device| device.clock() == clock);
-    let clocks: BTreeSet<_> = timed.filter(|clock| !clock.is_host()).collect();
-    clocks
+    sort::distinct(timed.filter(|clock| !clock.is_host()))
         .into_iter()
         .map(|clock| (clock, model(clock).map_or("", |it| &it.name)))
         .collect()
@@ -210,10 +211,10 @@ fn timed_devices(report: &Report) -> BTreeMap<Clock, &str> {
 fn check_devices(old: &Report, new: &Report) -> Result<(), String> {
     let [old, new] = [old, new].map(timed_devices);
     let [old_backends, new_backends] = [&old, &new].map(|devices| {
-        let backends: BTreeSet<_> = devices.keys().map(|clock| clock.backend.as_str()).collect();
+        let backends = sort::distinct(devices.iter().map(|(clock, _)| clock.backend.as_str()));
         match backends.is_empty() {
             true => "no device".into(),
-            false => Vec::from_iter(backends).join(" and "),
+            false => backends.join(" and "),
         }
     });
     if old_backends != new_backends {
@@ -221,14 +222,15 @@ fn check_devices(old: &Report, new: &Report) -> Result<(), String> {
             "the old report was timed on {old_backends}, the new one on {new_backends}"
         ));
     }
-    old.iter()
-        .try_for_each(|(clock, &model)| match new.get(clock) {
+    old.iter().try_for_each(
+        |&(clock, model)| match new.iter().find(|(other, _)| *other == clock) {
             None => Err(format!("the new report has no time on {clock}")),
-            Some(&other) if other != model && !other.is_empty() && !model.is_empty() => {
+            Some(&(_, other)) if other != model && !other.is_empty() && !model.is_empty() => {
                 Err(format!("{clock} was {model} and is now {other}"))
             }
             Some(_) => Ok(()),
-        })
+        },
+    )
 }
 
 fn judge(old: Option<Row>, new: Option<Row>, threshold: f64) -> Verdict {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::sum::RowSum;
 use super::tree::{Straggler, Tree};
 use super::{Clock, Device, Note, Rank, Report, StreamSource, units};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, sort};
 
 const SLOWEST_RANK: &str = "slowest_rank";
 /// Notes hold figures, so a thousand ranks have a thousand versions of each.
@@ -56,7 +56,7 @@ pub(crate) struct Merger {
     rows: FxHashMap<RowKey, RowSum>,
     /// The ranks that made each note; none for a note of an earlier merge, which says so itself.
     notes: BTreeMap<Note, Vec<u32>>,
-    never_called: Option<BTreeSet<String>>,
+    never_called: Option<Vec<String>>,
     lacks_histograms: bool,
 }
 
@@ -130,9 +130,9 @@ impl Merger {
         {
             self.notes.entry(note).or_default().extend(own);
         }
-        let uncalled: BTreeSet<_> = report.never_called.into_iter().collect();
+        let uncalled = sort::distinct(report.never_called);
         match &mut self.never_called {
-            Some(so_far) => so_far.retain(|function| uncalled.contains(function)),
+            Some(so_far) => so_far.retain(|function| uncalled.binary_search(function).is_ok()),
             None => self.never_called = Some(uncalled),
         }
         Ok(())
@@ -143,7 +143,7 @@ impl Merger {
         let wall_ns = ranks.iter().map(|rank| rank.wall_ns).max();
         let wall_ns = wall_ns.ok_or(Error::new(ErrorKind::Usage, "there is no report to merge"))?;
         let mut rows: Vec<_> = self.rows.into_iter().collect();
-        rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        sort::by(&mut rows, |(a, _), (b, _)| a.cmp(b));
         let device = |(clock, sum): (Clock, DeviceSum)| Device {
             backend: clock.backend,
             device: clock.device,
@@ -196,7 +196,9 @@ fn become_rank(report: &mut Report) -> u32 {
         host_ns: longest(true),
     });
     for row in &mut report.rows {
-        row.rank_totals_ns = row.total_ns().map(|ns| (rank, ns)).into_iter().collect();
+        row.rank_totals_ns.clear();
+        let total = row.total_ns().map(|ns| (rank, ns));
+        row.rank_totals_ns.extend(total);
     }
     rank
 }
@@ -247,7 +249,7 @@ fn slowest_rank(ranks: &[Rank]) -> Option<Note> {
 /// The commonest notes of each kind, each saying which ranks it is about.
 fn attributed(notes: BTreeMap<Note, Vec<u32>>, all_ranks: usize) -> Vec<Note> {
     let mut notes: Vec<_> = notes.into_iter().collect();
-    notes.sort_by(|(a, a_ranks), (b, b_ranks)| {
+    sort::by(&mut notes, |(a, a_ranks), (b, b_ranks)| {
         (&a.kind, b_ranks.len()).cmp(&(&b.kind, a_ranks.len()))
     });
     let mut kept = Vec::new();

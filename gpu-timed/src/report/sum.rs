@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::tree::add;
 use super::{Row, Time};
+use crate::sort;
 
 /// Rows on one clock, on their way to being one row.
 pub(super) struct RowSum {
@@ -102,7 +103,7 @@ impl RowSum {
 }
 
 fn sum(mut terms: Vec<f64>) -> Option<f64> {
-    terms.sort_by(f64::total_cmp);
+    sort::by(&mut terms, f64::total_cmp);
     terms.into_iter().reduce(|sum, term| sum + term)
 }
 
@@ -148,7 +149,7 @@ impl TimeSum {
             return self.totals;
         }
         let mut histogram: Vec<_> = calls.buckets.into_iter().collect();
-        histogram.sort_unstable();
+        sort::by(&mut histogram, Ord::cmp);
         if calls.weight == 1 && histogram[0].0 == self.totals.total_ns {
             histogram.clear();
         }

@@ -1,14 +1,14 @@
 //! The most recent calls, placed on the host's clock, as plain data.
 
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 /// What a `.trace.json` file is written from.
 #[derive(Debug, Default)]
 pub(crate) struct Timeline {
     /// The name of each host thread that a call names.
-    pub threads: BTreeMap<u64, String>,
+    pub threads: FxHashMap<u64, String>,
     /// The name of each device stream that a call names, such as `cuda:0 stream 3`.
-    pub streams: BTreeMap<u64, String>,
+    pub streams: FxHashMap<u64, String>,
     /// In no particular order.
     pub calls: Vec<Call>,
     /// The `Call::id` of an op, then that of an op that waited for it. Either may be gone.
