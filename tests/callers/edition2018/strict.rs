@@ -2,6 +2,8 @@
 
 #![no_std]
 #![no_implicit_prelude]
+// Fails with a release of `inventory` that names a target which this compiler does not know.
+#![deny(unexpected_cfgs)]
 #![forbid(
     unsafe_code,
     unused,
