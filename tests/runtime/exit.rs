@@ -126,3 +126,19 @@ fn a_stream_that_never_gets_to_a_call_is_told_from_one_that_is_stuck_in_it() {
             .contains("After 20ms the device had not reached")
     );
 }
+
+#[test]
+fn a_thread_that_keeps_standard_error_locked_does_not_hold_up_the_exit() {
+    let ended = succeed(&[], || {
+        let (locked, is_locked) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let _log = std::io::stderr().lock();
+            locked.send(()).unwrap();
+            std::thread::sleep(std::time::Duration::from_secs(60));
+            std::process::abort();
+        });
+        is_locked.recv().unwrap();
+        work(&stream(), 10);
+    });
+    assert_eq!(ended.tables(), 1);
+}

@@ -155,9 +155,7 @@ pub(crate) fn warn(text: &str) {
 /// One write, so that ranks which share a terminal do not mix their lines.
 fn print(bytes: &[u8]) {
     // With standard error closed there is nobody to tell.
-    if !crate::lifecycle::stderr_is_broken() {
-        let _ = io::stderr().write_all(bytes);
-    }
+    let _ = crate::lifecycle::write_to_stderr(bytes);
 }
 
 pub(crate) fn takes_color(stream: &impl IsTerminal) -> bool {

@@ -13,7 +13,7 @@ use crate::scope::muted;
 use crate::state::{self, State, lock};
 use crate::{Error, Report, collect, export};
 pub(crate) use interval::set_interval;
-pub(crate) use process::{install_hooks, report_before_driver_exits, stderr_is_broken};
+pub(crate) use process::{install_hooks, report_before_driver_exits, write_to_stderr};
 
 /// What the last report had, and the right to write the outputs.
 static PUBLISHED: Mutex<Option<Progress>> = Mutex::new(None);

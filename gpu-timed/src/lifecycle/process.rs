@@ -1,5 +1,6 @@
 //! The hooks for exit and fork. No signal handler is installed.
 
+use std::io::{self, Write};
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -74,10 +75,11 @@ fn stay_loaded() {
     }
 }
 
-/// Whether standard error is a pipe that nobody reads. Writing to it would kill a program that
-/// does not ignore `SIGPIPE`.
+/// Does not take standard error's lock, which a logging thread may hold for good.
 #[cfg(unix)]
-pub(crate) fn stderr_is_broken() -> bool {
+pub(crate) fn write_to_stderr(bytes: &[u8]) -> io::Result<()> {
+    use std::os::fd::FromRawFd;
+
     let mut stderr = libc::pollfd {
         fd: libc::STDERR_FILENO,
         events: libc::POLLOUT,
@@ -85,10 +87,16 @@ pub(crate) fn stderr_is_broken() -> bool {
     };
     // SAFETY: the pointer is to one `pollfd`.
     unsafe { libc::poll(&raw mut stderr, 1, 0) };
-    stderr.revents & (libc::POLLERR | libc::POLLHUP) != 0
+    // Writing to a pipe that nobody reads would kill a program that does not ignore `SIGPIPE`.
+    if stderr.revents & (libc::POLLERR | libc::POLLHUP) != 0 {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    }
+    // SAFETY: the descriptor is only borrowed, as `io::stderr` borrows it, and never closed.
+    let file = unsafe { std::fs::File::from_raw_fd(stderr.fd) };
+    std::mem::ManuallyDrop::new(file).write_all(bytes)
 }
 
 #[cfg(not(unix))]
-pub(crate) fn stderr_is_broken() -> bool {
-    false
+pub(crate) fn write_to_stderr(bytes: &[u8]) -> io::Result<()> {
+    io::stderr().write_all(bytes)
 }
