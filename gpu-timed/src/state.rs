@@ -97,6 +97,16 @@ pub(crate) fn thread_number() -> u64 {
     NUMBER.get()
 }
 
+/// Runs `work` and puts `errno` back, which the program may be about to read. The driver, the
+/// loader and a contended lock all change it.
+#[inline(always)]
+pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    let before = errno::errno();
+    let result = work();
+    errno::set_errno(before);
+    result
+}
+
 /// Locks without regard to poison: one panic must not become a panic in every timed call.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,6 +3,7 @@
 use rtrb::{Producer, RingBuffer};
 
 use super::Sample;
+use crate::state::keeping_errno;
 
 const CAPACITY: usize = 1024;
 /// A thread offers its samples well before it must, so that it can pass over a busy registry.
@@ -19,7 +20,7 @@ impl Log {
     pub fn open() -> Self {
         let (samples, reader) = RingBuffer::new(CAPACITY);
         Self {
-            id: super::lock().add_log(reader),
+            id: keeping_errno(|| super::lock().add_log(reader)),
             samples,
             written: 0,
         }
@@ -47,6 +48,6 @@ impl Log {
 
     #[cold]
     fn empty(&self) {
-        super::lock().read_log(self.id);
+        keeping_errno(|| super::lock().read_log(self.id));
     }
 }

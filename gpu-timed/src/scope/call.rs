@@ -14,7 +14,7 @@ use crate::Stream;
 use crate::registry::{self, Remark, Work};
 use crate::report::StreamSource;
 use crate::site::{LABEL_BYTES, Label, Names, Site};
-use crate::state::State;
+use crate::state::{State, keeping_errno};
 
 /// Filled in by the code that an annotation becomes.
 pub struct Call<'a> {
@@ -60,7 +60,7 @@ pub(super) fn describe(
 /// Reads the settings, and says whether they leave anything on.
 #[cold]
 fn starts() -> bool {
-    thread::with(|local| !local.state().is_idle()) == Some(true)
+    keeping_errno(|| thread::with(|local| !local.state().is_idle())) == Some(true)
 }
 
 #[cold]

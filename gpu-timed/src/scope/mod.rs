@@ -19,7 +19,7 @@ use std::marker::PhantomData;
 
 use crate::clock::Tick;
 use crate::site::{Named, OTHER, Site};
-use crate::state::State;
+use crate::state::{State, keeping_errno};
 use crate::{AsStream, Stream, lifecycle, nvtx};
 pub use call::Call;
 use call::Description;
@@ -142,7 +142,7 @@ fn begin(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Entry {
 
 #[inline(never)]
 fn open(site: &'static Site, description: &mut Description) -> Entry {
-    thread::with(|local| local.open::<false>(site, description, nvtx::push))
+    keeping_errno(|| thread::with(|local| local.open::<false>(site, description, nvtx::push)))
         .unwrap_or(Entry::NOTHING)
 }
 
@@ -170,10 +170,12 @@ fn close(entry: Entry, at: Tick) {
     if state.has(State::FINAL) {
         return;
     }
-    thread::with(|local| local.close(entry, at, state));
-    if entry.has(Entry::RANGE) {
-        nvtx::pop();
-    }
+    keeping_errno(|| {
+        thread::with(|local| local.close(entry, at, state));
+        if entry.has(Entry::RANGE) {
+            nvtx::pop();
+        }
+    });
 }
 
 /// Makes `stream` the thread's current stream until the guard drops. A timed call that names no

@@ -11,7 +11,7 @@ use crate::clock::Tick;
 use crate::registry::Cause;
 use crate::report::StreamSource;
 use crate::site::Site;
-use crate::state::State;
+use crate::state::{State, keeping_errno};
 use crate::{Stream, nvtx};
 
 /// A timed async call, which ends when this drops.
@@ -47,9 +47,8 @@ impl Task {
     }
 
     fn open(site: &'static Site, call: &mut Description) -> Self {
-        Self(AssertUnwindSafe(thread::with(|local| {
-            Parked::open(local, site, call)
-        })))
+        let parked = keeping_errno(|| thread::with(|local| Parked::open(local, site, call)));
+        Self(AssertUnwindSafe(parked))
     }
 
     /// Runs one poll as this call's own work.
@@ -179,7 +178,7 @@ impl Drop for Task {
     #[inline]
     fn drop(&mut self) {
         if self.0.is_some() {
-            self.end();
+            keeping_errno(|| self.end());
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Kernels that fault or never end, and a driver that fails.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_INVALID_VALUE};
+use cudarc::driver::{CudaStream, DriverError};
 use gpu_timed::report::Reason::{Error, Invalid, Pending};
-use gpu_timed::{Event, scope};
+use gpu_timed::{Event, Guard, gpu_timed, scope};
 use stand_in::{Control, Count, Setting};
 
 use super::{empty, work};
@@ -18,6 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere(a_fault_reaches_the_program_and_names_the_calls_in_flight).also_under_valgrind(),
         anywhere(cudarcs_stored_error_is_left_for_the_program),
         anywhere(cudarcs_stored_error_survives_a_stream_that_gpu_timed_held_last),
+        anywhere(errno_is_left_for_the_program),
         stand_in(a_faulted_context_is_let_go_so_that_the_program_can_make_another),
         anywhere(a_kernel_that_never_ends_is_named_at_the_timeout)
             .env("GPU_TIMED_TIMEOUT", "300ms"),
@@ -84,6 +88,32 @@ fn cudarcs_stored_error_survives_a_stream_that_gpu_timed_held_last() {
     gpu.context.record_err(STORED);
     counts(&report(), "empty", 1, &[]);
     assert_eq!(gpu.context.check_err(), STORED);
+}
+
+fn errno_is_left_for_the_program() {
+    let fail = || std::fs::File::open("/dev/null/nothing").unwrap_err().kind();
+    let last = || std::io::Error::last_os_error().kind();
+    let stream = Gpu::new(0).stream();
+    let calls: [&dyn Fn() -> Guard; 3] = [
+        &|| scope!("on_the_host", host),
+        &|| scope!("assumed"),
+        &|| scope!("named", stream = stream),
+    ];
+    for call in calls.iter().cycle().take(300) {
+        let error = fail();
+        let call = call();
+        assert_eq!(last(), error);
+        drop(call);
+        assert_eq!(last(), error);
+    }
+
+    #[gpu_timed]
+    async fn task(stream: &Arc<CudaStream>) {
+        std::hint::black_box(stream);
+    }
+    let error = fail();
+    let polled = pin!(task(&stream)).poll(&mut Context::from_waker(Waker::noop()));
+    assert_eq!((polled, last()), (Poll::Ready(()), error));
 }
 
 /// No report comes between, and the last reference must go for the driver to reset the context.

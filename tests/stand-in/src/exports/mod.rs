@@ -53,6 +53,8 @@ fn finish(driver: MutexGuard<Driver>, outcome: Result<Then>) -> i32 {
             Ok(())
         }
     });
+    // A real driver makes system calls, of which some fail.
+    errno::set_errno(errno::Errno(libc::EAGAIN));
     result.map_or_else(|status| status as i32, |()| 0)
 }
 
