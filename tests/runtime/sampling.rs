@@ -43,6 +43,22 @@ fn a_workload_whose_every_fourth_call_is_long_is_not_misjudged() {
 }
 
 #[test]
+fn calls_that_could_not_have_been_timed_stay_out_of_the_estimate() {
+    let (_registry, clock) = (exclusive(), mock::Clock::new());
+    let (healthy, failed) = (clock.stream(0), clock.stream(0));
+    failed.fail();
+    for stream in [&healthy, &failed].iter().cycle().take(40_000) {
+        let _call = scope!("step", stream = stream, sample = 4, items = 1);
+        healthy.launch(micros(10));
+        clock.advance(micros(10));
+    }
+    let report = report();
+    assert_eq!(row(&report, "step").calls, 40_000);
+    within(0.05, time(&report, "step").total_ns as f64, 20_000.0 * 10e3);
+    within(0.05, row(&report, "step").items.unwrap(), 20_000.0);
+}
+
+#[test]
 fn the_first_call_is_always_timed_and_never_scaled() {
     let (_registry, stream) = (exclusive(), stream());
     for call in 0..2001 {

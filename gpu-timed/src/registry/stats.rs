@@ -15,6 +15,10 @@ pub(super) struct Stats {
     withdrawn: u64,
     pub causes: BTreeMap<Cause, u64>,
     pub timed: u64,
+    /// How many left-out calls the samples stand for, and how many of those belong to samples that
+    /// stay out of the total, such as captured or failed ones.
+    stood_for: u64,
+    stood_for_in_vain: u64,
     /// The timed call that began first, which need not be the first to be read.
     first: Option<(Ticket, Measured)>,
     time: Series,
@@ -46,16 +50,21 @@ impl Stats {
 
     #[inline(always)]
     pub fn add(&mut self, Sample { ticket, outcome }: &Sample) {
+        let stands_for = u64::from(ticket.weight) - 1;
+        self.stood_for += stands_for;
         match outcome {
             Outcome::Timed(measured) => self.add_timed(ticket, measured),
-            Outcome::Untimed(cause) => self.add_untimed(*cause),
+            Outcome::Untimed(cause) => self.add_untimed(*cause, stands_for),
             Outcome::Withdrawn => self.withdrawn += 1,
         }
     }
 
     #[cold]
-    fn add_untimed(&mut self, cause: Cause) {
+    fn add_untimed(&mut self, cause: Cause, stands_for: u64) {
         *self.causes.entry(cause).or_default() += 1;
+        if cause.reason() != Reason::Backlog {
+            self.stood_for_in_vain += stands_for;
+        }
     }
 
     #[inline(always)]
@@ -153,7 +162,9 @@ impl Stats {
                 .iter()
                 .filter_map(|it| row.untimed.get(it))
                 .sum();
-            let later = self.timed - 1 + left_out;
+            let in_vain = u128::from(tally.skipped.get()) * u128::from(self.stood_for_in_vain)
+                / u128::from(self.stood_for.max(1));
+            let later = self.timed - 1 + left_out - in_vain as u64;
             row.time = Some(self.time.time(first.ns, later, left_out > 0));
             row.host = match first.host_ns.or(self.host.mean()) {
                 Some(ns) => Some(self.host.time(ns, later, left_out > 0)),
