@@ -6,7 +6,7 @@ use super::muted;
 use super::open::Opening;
 use super::thread::{self, Local, Start};
 use crate::Stream;
-use crate::backend::{OwnedEvent, StreamKey, bind};
+use crate::backend::{OwnedEvent, StreamKey, bind, gpu};
 use crate::clock::Tick;
 use crate::collect::{Graph, Node, Trace};
 use crate::path::{PathId, Step};
@@ -28,6 +28,10 @@ pub(crate) fn capture_into<R>(graph: &Arc<Graph>, work: impl FnOnce() -> R) -> R
         }
     }
 
+    // Otherwise a program that keeps capturing would pile up the events of its old graphs.
+    if !State::load().has(State::FINAL) {
+        muted(gpu::destroy_released_events);
+    }
     let _restore = Restore(thread::with(|local| local.recording.replace(graph.clone())));
     work()
 }

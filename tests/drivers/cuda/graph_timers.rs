@@ -28,6 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere(the_last_replay_is_read_after_graph_and_timers_are_gone).driver(fresh()),
         anywhere(a_failed_launch_is_not_given_the_previous_time),
         anywhere(switched_off_the_graph_still_runs_and_has_no_extra_node).env("GPU_TIMED", "off"),
+        stand_in(events_do_not_pile_up_when_the_graph_is_captured_again_and_again),
         stand_in(events_and_context_are_released_after_the_graph).driver(fresh()),
     ]
 }
@@ -151,6 +152,19 @@ fn switched_off_the_graph_still_runs_and_has_no_extra_node() {
     step.stream.synchronize().unwrap();
     assert!(after.start() - before.end() >= 20_000_000);
     assert_eq!(report().rows, []);
+}
+
+fn events_do_not_pile_up_when_the_graph_is_captured_again_and_again() {
+    let (gpu, timers) = (Gpu::new(0), GraphTimers::new());
+    let stream = gpu.stream();
+    for _ in 0..200 {
+        let graph = capture(&stream, || timers.capture(|| work(&gpu, &stream, ms(0))));
+        timers.replay(&stream, || graph.launch()).unwrap();
+        stream.synchronize().unwrap();
+    }
+    let events = Control::cuda().count(Count::Events);
+    assert!(events < 100, "{events} events");
+    counts(&report(), "work", 200, &[]);
 }
 
 fn events_and_context_are_released_after_the_graph() {
