@@ -15,8 +15,10 @@ use crate::{EventFlags, Stream};
 /// The graphs that have a replay to read. They stay here even if their owner drops them.
 static IN_FLIGHT: Mutex<Vec<Arc<Graph>>> = Mutex::new(Vec::new());
 
-/// A call that was captured.
+/// A captured call's share of one stream.
 pub(crate) struct Node {
+    /// The same for all the streams of a call, whose nodes follow each other.
+    pub call: u64,
     pub site: &'static Site,
     pub label: Label,
     pub source: StreamSource,

@@ -71,6 +71,7 @@ impl Local {
         let node = graph.add(
             capture,
             Node {
+                call: thread::trace_id(opening.serial),
                 site,
                 label,
                 source,
@@ -93,8 +94,15 @@ impl Local {
         tickets: &mut Vec<(usize, Ticket, Option<Trace>)>,
     ) {
         let (callers, traced) = (self.frames.len(), self.state().has(State::TRACE));
+        let calls = nodes.chunk_by(|a, b| a.call == b.call);
+        let legs = calls.flat_map(|legs| (0..legs.len()).map(move |leg| (legs, leg)));
+        let mut serial = 0;
         // Each node's frame goes on the stack for a moment, where its callees find it by index.
-        for (index, node) in nodes.iter().enumerate() {
+        for (index, (legs, leg)) in legs.enumerate() {
+            let node = &legs[leg];
+            if leg == 0 {
+                serial = self.serial.next();
+            }
             let (caller, stream) = match node.caller {
                 Some(caller) => (callers + caller + 1, node.key.digest()),
                 None => (callers, replayed_on),
@@ -103,7 +111,7 @@ impl Local {
                 .last()
                 .map_or(PathId::ROOT, |frame| frame.path);
             let opening = Opening {
-                serial: self.serial.next(),
+                serial,
                 step: Step {
                     parent,
                     site: node.site,
@@ -118,8 +126,11 @@ impl Local {
             };
             let slot = self.slots.get(opening.step, opening.place);
             let account = &slot.account;
+            // The streams of one device share a row, in which the call counts once.
+            let shares_row = |other: &&Node| other.key.device == node.key.device;
             let ticket = Ticket {
                 began,
+                parts: legs.iter().filter(shares_row).count() as u16,
                 ..opening.ticket(account, &self.frames, stream, node.work)
             };
             self.frames.push(opening.frame(account, node.key.digest()));
@@ -127,7 +138,9 @@ impl Local {
                 self.count_folded(opening);
                 continue;
             }
-            slot.count(true);
+            if legs[..leg].iter().find(shares_row).is_none() {
+                slot.count(true);
+            }
             tickets.push((
                 index,
                 ticket,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaGraph, CudaStream};
 use gpu_timed::cuda::GraphTimers;
 use gpu_timed::report::Reason::{Backlog, Pending};
-use gpu_timed::{Report, scope};
+use gpu_timed::{Op, Report, scope};
 use stand_in::{Control, Count, Install};
 
 use super::work;
@@ -26,6 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .driver(fresh())
             .also_under_valgrind(),
         anywhere(the_last_replay_is_read_after_graph_and_timers_are_gone).driver(fresh()),
+        anywhere(a_call_on_two_streams_counts_once_per_replay),
         anywhere(a_failed_launch_is_not_given_the_previous_time),
         anywhere(switched_off_the_graph_still_runs_and_has_no_extra_node).env("GPU_TIMED", "off"),
         stand_in(events_do_not_pile_up_when_the_graph_is_captured_again_and_again),
@@ -128,6 +129,32 @@ fn the_last_replay_is_read_after_graph_and_timers_are_gone() {
     drop(hold);
     drop(step);
     replays_timed(&report(), 1);
+}
+
+fn a_call_on_two_streams_counts_once_per_replay() {
+    let (gpu, timers) = (Gpu::new(0), GraphTimers::new());
+    let (main, side) = (gpu.stream(), gpu.stream());
+    let fork = Op::new("fork", [&main]);
+    let both = Op::new("both", [&main, &side]).after(&fork);
+    let step = || {
+        fork.run(|| ()).unwrap();
+        for _ in 0..2 {
+            both.run(|| work(&gpu, &main, ms(10))).unwrap();
+            both.make_wait(&main).unwrap();
+        }
+    };
+    let graph = capture(&main, || timers.capture(step));
+    for _ in 0..3 {
+        timers.replay(&main, || graph.launch()).unwrap();
+        main.synchronize().unwrap();
+    }
+    let report = report();
+    counts(&report, "both", 6, &[]);
+    let time = time(&report, "both");
+    assert!(
+        time.min_ns >= 10_000_000 && time.self_ns < time.total_ns / 2,
+        "{time:?}"
+    );
 }
 
 fn a_failed_launch_is_not_given_the_previous_time() {
