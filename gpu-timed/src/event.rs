@@ -211,7 +211,7 @@ impl Event {
                         context.elapsed(from.handle, to.handle)
                     }
                 })?;
-                collect::plausible(ns, here.device.backend, *earliest, Tick::now())
+                collect::plausible(ns, here.device.backend, *earliest)
                     .ok()
                     .map(Duration::from_nanos)
             }

@@ -77,10 +77,13 @@ pub(crate) fn release_unused() {
 
 /// Accepts a driver's time for something that began at `began` only if it fits in the time since,
 /// with room for the two clocks to disagree. A mock's clock has nothing to do with the host's.
-pub(crate) fn plausible(ns: f64, backend: Backend, began: Tick, now: Tick) -> Result<u64, Cause> {
+pub(crate) fn plausible(ns: f64, backend: Backend, began: Tick) -> Result<u64, Cause> {
+    const ROOM: f64 = (100 * MILLISECOND) as f64;
     let limit = match backend {
         Backend::Mock => f64::INFINITY,
-        _ => now.since(began) as f64 * 1.01 + (100 * MILLISECOND) as f64,
+        // Saves most calls a reading of the clock.
+        _ if ns < ROOM => ROOM,
+        _ => began.elapsed() as f64 * 1.01 + ROOM,
     };
     if (0.0..limit).contains(&ns) {
         Ok(ns.round() as u64)

@@ -47,7 +47,6 @@ impl Reader {
         context: &Bound<'_>,
         flight: &Flight,
         ask_first: bool,
-        now: Tick,
     ) -> Result<bool, Fault> {
         let complete = if ask_first {
             context.is_complete(flight.end)
@@ -82,7 +81,7 @@ impl Reader {
         };
         let ns = elapsed
             .map_err(Into::into)
-            .and_then(|ns| plausible(ns, lane.key.device.backend, earliest, now));
+            .and_then(|ns| plausible(ns, lane.key.device.backend, earliest));
         self.samples.push(match ns {
             Ok(ns) => call.ticket.timed(Measured {
                 ns,
@@ -178,12 +177,12 @@ impl Lane {
         batch.extend(queue.flights.drain(..count));
         drop(queue);
 
-        let (now, mut lost, mut stopped) = (Tick::now(), None, false);
+        let (mut lost, mut stopped) = (None, false);
         unfinished.extend(batch.extract_if(.., |flight| {
             if stopped {
                 return true;
             }
-            let read = reader.read(self, context, flight, ask_first, now);
+            let read = reader.read(self, context, flight, ask_first);
             lost = read.err();
             stopped = lost.is_some() || read == Ok(false) && self.order == Order::InOrder;
             read != Ok(true)

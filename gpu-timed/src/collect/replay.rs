@@ -217,9 +217,8 @@ impl Inner {
         match bind(&after.context).and_then(|context| context.is_complete(after.handle)) {
             Ok(false) => return false,
             Ok(true) => {
-                let now = Tick::now();
                 for (node, ticket, trace) in self.tickets.drain(..) {
-                    let sample = match fence.time(&self.nodes[node], after, now) {
+                    let sample = match fence.time(&self.nodes[node], after) {
                         Ok((offset, ns)) => {
                             if let Some(trace) = trace {
                                 timeline::add_slice(
@@ -246,12 +245,7 @@ impl Inner {
 
 impl Fence {
     /// When a node began, counted from the fence, and how long it took.
-    fn time(
-        &self,
-        node: &Node,
-        after: &OwnedEvent,
-        now: Tick,
-    ) -> Result<(Option<u64>, u64), Cause> {
+    fn time(&self, node: &Node, after: &OwnedEvent) -> Result<(Option<u64>, u64), Cause> {
         let end = node.end.as_ref().map_err(|&cause| cause)?;
         let ns = elapsed(&node.start, end);
         // Events of another context cannot be compared with the fence.
@@ -266,7 +260,7 @@ impl Fence {
             offset = Some(gap(&self.before, &node.start, Cause::NotLaunched)?);
             gap(end, after, Cause::Overwritten)?;
         }
-        Ok((offset, plausible(ns?, Backend::Cuda, self.at, now)?))
+        Ok((offset, plausible(ns?, Backend::Cuda, self.at)?))
     }
 }
 

@@ -36,6 +36,7 @@ pub fn scenarios() -> Vec<Scenario> {
             }),
         stand_in(calls_are_errors_while_the_driver_is_out_of_events),
         stand_in(impossible_times_stay_out_of_the_statistics),
+        stand_in(a_call_that_ends_while_its_reader_is_held_up_is_timed),
     ]
 }
 
@@ -224,4 +225,14 @@ fn impossible_times_stay_out_of_the_statistics() {
         "{:?}",
         report.devices
     );
+}
+
+fn a_call_that_ends_while_its_reader_is_held_up_is_timed() {
+    let gpu = Gpu::new(0);
+    let stream = gpu.stream();
+    empty(&stream);
+    stream.synchronize().unwrap();
+    work(&gpu, &stream, ms(300));
+    Control::cuda().set(Setting::StallQuery(ms(400)));
+    counts(&report(), "work", 1, &[]);
 }

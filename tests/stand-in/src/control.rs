@@ -14,6 +14,8 @@ pub enum Setting {
     ElapsedMs(Option<f32>),
     /// Recording an event keeps the calling thread busy for this long.
     RecordCost(Duration),
+    /// The next event query returns this much later, as if another thread had the driver's lock.
+    StallQuery(Duration),
     /// The devices' clock jumps forward.
     JumpClock(Duration),
     /// All calls are counted from zero again.
@@ -103,6 +105,7 @@ fn apply(driver: &mut Driver, setting: Setting) {
         Setting::EventLimit(limit) => driver.event_limit = limit,
         Setting::ElapsedMs(ms) => driver.elapsed_ms = ms,
         Setting::RecordCost(cost) => driver.record_cost_ns = cost.as_nanos() as u64,
+        Setting::StallQuery(stall) => driver.query_stall_ns = stall.as_nanos() as u64,
         Setting::JumpClock(by) => driver.clock.jump(by.as_nanos() as u64),
         Setting::ForgetCalls => driver.calls.clear(),
     }

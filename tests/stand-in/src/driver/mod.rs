@@ -49,6 +49,7 @@ pub struct Driver {
     pub event_limit: usize,
     pub elapsed_ms: Option<f32>,
     pub record_cost_ns: u64,
+    pub query_stall_ns: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -135,6 +136,7 @@ impl Driver {
             event_limit: usize::MAX,
             elapsed_ms: None,
             record_cost_ns: 0,
+            query_stall_ns: 0,
         }
     }
 

@@ -100,7 +100,7 @@ entry_points! { once_initialised, driver;
     fn cuEventDestroy_v2(event: Handle) { driver.destroy_event(event) }
     fn cuEventRecord(event: Handle, stream: Handle) { record(driver, event, stream, 0) }
     fn cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u32) { record(driver, event, stream, flags) }
-    fn cuEventQuery(event: Handle) { driver.query_event(event) }
+    fn cuEventQuery(event: Handle) { super::query(driver, event) }
     fn cuEventSynchronize(event: Handle) { driver.event_work(event) }
     fn cuEventElapsedTime(ms: Out<f32>, start: Handle, end: Handle) { ms.put(driver.elapsed_ms(start, end)?) }
     fn cuEventElapsedTime_v2(ms: Out<f32>, start: Handle, end: Handle) { ms.put(driver.elapsed_ms(start, end)?) }

@@ -66,6 +66,13 @@ fn record(driver: &mut Driver, event: Handle, stream: Handle, flags: u32) -> Res
     driver.record_event(event, stream, flags).map(|()| then)
 }
 
+fn query(driver: &mut Driver, event: Handle) -> Result<Then> {
+    driver.query_event(event)?;
+    Ok(Then::Spin(
+        clock::now() + std::mem::take(&mut driver.query_stall_ns),
+    ))
+}
+
 /// An output parameter.
 #[repr(transparent)]
 struct Out<T>(*mut T);
