@@ -131,11 +131,11 @@ fn add(
     if table.lanes.len() >= MAX_STREAMS {
         return Err(Cause::StreamCap);
     }
-    queue.wants_floor = queue.wants_floor
-        && !table
-            .lanes
-            .keys()
-            .any(|(other, order)| other.device == key.device && *order == Order::InOrder);
+    // A lane with no flight may be of a stream that never takes an event.
+    let has_measured = |lane: &Arc<Lane>| {
+        (lane.key.device, lane.order) == (key.device, Order::InOrder) && lock(&lane.queue).added > 0
+    };
+    queue.wants_floor = queue.wants_floor && !table.lanes.values().any(has_measured);
     let (queue, reader) = (Mutex::new(queue), Mutex::default());
     let lane = Arc::new(Lane {
         key,

@@ -22,6 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         anywhere(calls_inside_a_capture_add_no_node),
         with_timeline(anywhere(calls_inside_a_capture_add_no_node)),
+        anywhere(a_stream_that_only_captures_leaves_the_floor_to_another),
         anywhere(a_call_may_begin_or_end_a_capture),
         anywhere(the_default_stream_is_left_alone_while_a_blocking_stream_captures),
         anywhere(a_report_inside_a_capture_leaves_it_valid),
@@ -46,6 +47,14 @@ fn calls_inside_a_capture_add_no_node() {
     let report = report();
     counts(&report, "work", 1, &[(Capture, 3)]);
     noted(&report, "capture", &["replay", "GraphTimers"]);
+}
+
+fn a_stream_that_only_captures_leaves_the_floor_to_another() {
+    let gpu = Gpu::new(0);
+    let (capturing, running) = (gpu.stream(), gpu.stream());
+    capture(&capturing, || work(&gpu, &capturing, ms(1)));
+    work(&gpu, &running, ms(1));
+    assert!(report().devices[0].floor_ns.is_some());
 }
 
 fn a_call_may_begin_or_end_a_capture() {
