@@ -40,6 +40,12 @@ impl Reader {
             .for_each(|ns| registry.add_floor(device, ns));
     }
 
+    fn destroy_leftovers(&mut self, context: &Bound<'_>) {
+        self.leftovers
+            .drain(..)
+            .for_each(|event| context.destroy(event));
+    }
+
     /// Takes one flight's result, or says that it has none yet. Only a lost context is an error.
     fn read(
         &mut self,
@@ -112,6 +118,7 @@ impl Lane {
         let Some(mut reader) = try_lock(&self.reader) else {
             return;
         };
+        reader.destroy_leftovers(context);
         let read = match self.order {
             Order::InOrder => self
                 .finished(context, queries)
@@ -227,10 +234,7 @@ impl Lane {
     fn read_all_with(&self, reader: &mut Reader) -> bool {
         let waiting = lock(&self.queue).flights.len();
         let read = bind(&self.context).and_then(|context| {
-            reader
-                .leftovers
-                .drain(..)
-                .for_each(|event| context.destroy(event));
+            reader.destroy_leftovers(&context);
             for _ in 0..waiting.div_ceil(BATCH) {
                 if self.read(reader, &context, BATCH, true)? < BATCH && self.order == Order::InOrder
                 {

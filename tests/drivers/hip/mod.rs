@@ -38,6 +38,7 @@ pub fn scenarios() -> Vec<Scenario> {
             stand_in(the_programs_last_error_is_kept),
             stand_in(no_error_of_ours_is_left_for_the_program),
             stand_in(calls_in_flight_wait_out_an_unread_error),
+            stand_in(calls_that_end_with_an_unread_error_leave_no_events_behind),
             stand_in(an_event_is_not_recorded_again_while_it_is_pending),
             stand_in(captures_stay_valid),
             stand_in(an_op_waits_for_one_on_another_device),
@@ -246,6 +247,19 @@ fn calls_in_flight_wait_out_an_unread_error() {
     snapshot();
     hip.take_error();
     counts(&report(), "work", 3, &[]);
+}
+
+fn calls_that_end_with_an_unread_error_leave_no_events_behind() {
+    let hip = Hip::load();
+    let stream = hip.stream(0);
+    for _ in 0..1000 {
+        let call = scope!("fails inside", stream = stream);
+        hip.set_device(99);
+        drop(call);
+        assert_eq!(hip.take_error(), INVALID_DEVICE);
+    }
+    let events = Control::hip().count(Count::Events);
+    assert!(events < 500, "{events} events");
 }
 
 /// HIP leaves that undefined, and the stand-in ends the process for it.
