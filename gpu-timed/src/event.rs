@@ -247,8 +247,10 @@ impl Event {
             // Submits the event's own queue, without which the wait might never end.
             self.is_complete()?;
         }
-        let waited = stream
-            .context(key)
+        // A context that cannot be bound has taken its events with it.
+        let waited = bind(&event.context)
+            .map(drop)
+            .and_then(|()| stream.context(key))
             .and_then(|context| bind(&context)?.make_wait(key.stream, event.handle));
         waited.map_err(|fault| self.fault(fault))
     }

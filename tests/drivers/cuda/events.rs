@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use cudarc::driver::result;
+use cudarc::driver::{result, sys};
 use gpu_timed::{Error, ErrorKind, Event, EventFlags, Stream, Timer};
 use stand_in::{Control, Count, Setting};
 
@@ -23,6 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere(events_that_cannot_be_compared_say_why),
         anywhere(events_and_timers_leave_a_capture_valid),
         stand_in(an_event_is_released_on_drop),
+        stand_in(an_event_of_a_context_that_was_reset_is_refused),
         stand_in(a_failing_driver_gives_an_error_and_never_a_time),
     ]
 }
@@ -173,6 +174,17 @@ fn an_event_is_released_on_drop() {
         ),
         (0, 0)
     );
+}
+
+fn an_event_of_a_context_that_was_reset_is_refused() {
+    let event = Event::record(&Gpu::new(0).stream()).unwrap();
+    // SAFETY: the program holds nothing of the context any more.
+    unsafe { sys::cuDevicePrimaryCtxReset_v2(0) }
+        .result()
+        .unwrap();
+    let stream = Gpu::new(0).stream();
+    refused(event.wait(), &[ErrorKind::Driver], "reset");
+    refused(event.make_wait(&stream), &[ErrorKind::Driver], "reset");
 }
 
 fn a_failing_driver_gives_an_error_and_never_a_time() {
