@@ -20,6 +20,7 @@ use crate::state::{State, keeping_errno};
 pub struct Call<'a> {
     site: &'static Site,
     names: &'a mut Names,
+    spare_list: &'a mut Vec<Stream>,
     /// Stays `None` for a call about which there is nothing to say.
     description: &'a mut Option<Description>,
 }
@@ -48,6 +49,7 @@ pub(super) fn describe(
         let mut call = Call {
             site,
             names: &mut local.names,
+            spare_list: &mut local.spare_list,
             description,
         };
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| options(&mut call))) {
@@ -112,8 +114,16 @@ impl<'a> Call<'a> {
         };
         match self.described().stream {
             None => self.described().stream = Some(stream),
-            Some(_) => self.described().others.push(stream),
+            Some(_) => self.add_other(stream),
         }
+    }
+
+    #[inline(never)]
+    fn add_other(&mut self, stream: Stream) {
+        if self.described().others.is_empty() {
+            self.described().others = std::mem::take(self.spare_list);
+        }
+        self.described().others.push(stream);
     }
 
     /// `streams` was given. If it stays empty, the call is on the host clock.

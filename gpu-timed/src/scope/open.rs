@@ -62,6 +62,10 @@ impl Local {
                 stream: Some(call.stream.take().unwrap_or(Stream::host())),
             });
             parts |= Entry::CURRENT;
+            if !call.others.is_empty() {
+                call.others.clear();
+                self.spare_list = std::mem::take(&mut call.others);
+            }
         }
         Entry(serial | parts)
     }

@@ -108,6 +108,8 @@ pub(super) struct Local {
     pub timings: Vec<Timing>,
     pub legs: Vec<Leg>,
     pub currents: Vec<Current>,
+    /// Empty, and lent to each call on several streams so that it need not allocate.
+    pub spare_list: Vec<Stream>,
     pub slots: Slots,
     pub random: fastrand::Rng,
     pub budget: Option<Box<Budget>>,
@@ -131,6 +133,7 @@ impl Local {
             timings: Vec::new(),
             legs: Vec::new(),
             currents: Vec::new(),
+            spare_list: Vec::new(),
             slots: Slots::new(),
             random: fastrand::Rng::with_seed(0),
             budget: None,

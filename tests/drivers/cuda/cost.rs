@@ -85,8 +85,10 @@ fn outer(stream: &Arc<CudaStream>) {
 fn a_warm_call_allocates_nothing() {
     let gpu = Gpu::new(0);
     let stream = gpu.stream();
+    let pair = [stream.clone(), gpu.stream()];
     let calls = || {
         outer(&stream);
+        drop(scope!("two", streams = pair));
         drop(scope!("assumed"));
     };
     repeat(&stream, calls);
@@ -95,7 +97,7 @@ fn a_warm_call_allocates_nothing() {
     assert!(
         allocations < 40,
         "{allocations} allocations in {} calls",
-        4 * CALLS
+        5 * CALLS
     );
     counts(&report(), "outer [decode]/borrowed", 2 * CALLS, &[]);
 }
