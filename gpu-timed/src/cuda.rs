@@ -12,6 +12,9 @@ use crate::{AsStream, Stream, lifecycle, scope};
 /// call that the replay is made in. Nothing waits: a replay that is launched again before it has
 /// finished counts as `backlog`. The timers and the graph may be dropped in either order.
 ///
+/// On a stream that was forked from the captured one, end every timed call before recording the
+/// event that joins it back. The call's end is a node, and the driver refuses an unjoined one.
+///
 /// ```no_run
 /// # #[cfg(feature = "cudarc")]
 /// # fn main() -> Result<(), cudarc::driver::DriverError> {

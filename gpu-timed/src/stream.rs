@@ -44,8 +44,8 @@ impl Stream {
     /// # Safety
     ///
     /// The handle must stay valid while this value, a clone of it or a call timed on it exists.
-    /// Unless its context is a primary one, call [`flush`](crate::flush) and drop every
-    /// [`Event`](crate::Event) of it before destroying the context.
+    /// Unless its context is a primary one, drop every `Event`, `Timer`, `Op`, `GraphTimers` and
+    /// timed graph of it, and then call [`flush`](crate::flush), before destroying the context.
     ///
     /// ```
     /// // SAFETY: null is the default stream, which is never destroyed.
@@ -62,7 +62,7 @@ impl Stream {
     /// # Safety
     ///
     /// The handle must stay valid while this value, a clone of it or a call timed on it exists.
-    /// Call [`flush`](crate::flush) and drop every [`Event`](crate::Event) before `hipDeviceReset`.
+    /// Before `hipDeviceReset`, drop every `Event`, `Timer` and `Op`, and call [`flush`](crate::flush).
     ///
     /// ```
     /// // SAFETY: null is the default stream, which is never destroyed.
