@@ -1,5 +1,6 @@
 //! OpenCL: an event is a marker on a queue, or a command's own event.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
 use opencl3::command_queue::{
@@ -83,7 +84,8 @@ impl Queue {
     pub fn context(&self) -> Result<Arc<dyn Context>, Fault> {
         let handle = self.0?;
         let properties = get_command_queue_info(handle.0, CL_QUEUE_PROPERTIES).map_err(failed)?;
-        lifecycle::report_before_driver_exits();
+        static EXIT_HOOKS: AtomicU32 = AtomicU32::new(0);
+        lifecycle::report_before_driver_exits(&EXIT_HOOKS);
         Ok(Arc::new(Commands {
             queue: self.clone(),
             handle,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::{Trace, plausible, timeline};
 use crate::backend::{Fault, OwnedEvent, StreamKey, bind};
 use crate::clock::Tick;
-use crate::registry::{self, Cause, Measured, RowId, Ticket, Work};
+use crate::registry::{self, Cause, Measured, Remark, RowId, Ticket, Work};
 use crate::report::{Backend, StreamSource};
 use crate::site::{Label, Site};
 use crate::state::lock;
@@ -40,6 +40,8 @@ struct Inner {
     /// In the order in which the calls began.
     nodes: Vec<Node>,
     replays: u64,
+    /// This capture has had no replay.
+    is_new: bool,
     /// The unread replay: a ticket for each node that counts.
     tickets: Vec<(usize, Ticket, Option<Trace>)>,
     fence: Option<Fence>,
@@ -62,6 +64,8 @@ impl Graph {
             inner.settle();
             inner.nodes.clear();
             inner.capture = capture;
+            inner.is_new = true;
+            registry::lock().remark(Remark::NotReplayed);
         }
         node.caller = node.caller.filter(|&caller| caller < inner.nodes.len());
         inner.nodes.push(node);
@@ -127,6 +131,9 @@ impl Graph {
         inner.resolve(Cause::Overwritten);
         admit(&inner.nodes, &mut inner.tickets);
         inner.replays += 1;
+        if std::mem::take(&mut inner.is_new) {
+            registry::lock().withdraw(&Remark::NotReplayed);
+        }
         let closed = fence.and_then(|mut fence| {
             fence.after = Some(mark(&fence.before.context, fence.key, fence.after.take())?);
             Ok(fence)

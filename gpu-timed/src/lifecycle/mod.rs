@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use crate::config::{self, Mode, Settings};
 use crate::registry::{self, Circumstances, RowId};
+use crate::report::Note;
 use crate::report::timeline::Timeline;
 use crate::scope::muted;
 use crate::state::{self, State, lock};
@@ -69,6 +70,8 @@ pub fn flush() {
     if !State::load().has(State::FINAL) {
         muted(|| {
             collect::flush(started().timeout);
+            // The interval thread may be reading a stream, and so keeping its context.
+            let _not_reading = lock(&PUBLISHED);
             collect::release();
         });
     }
@@ -193,9 +196,10 @@ fn report_at_exit(may_call_drivers: bool) {
     };
     let published = lock(&PUBLISHED);
     let (report, progress) = read(&settings, &unfinished);
-    let is_filtered_out =
-        report.notes.iter().any(|note| note.kind == "filter") && published.is_none();
-    if (!report.rows.is_empty() || is_filtered_out) && *published != Some(progress) {
+    // With no row, a note may still say why there is none.
+    let explains = |note: &Note| note.kind == "filter" || note.kind == "capture";
+    let is_explained = report.notes.iter().any(explains) && published.is_none();
+    if (!report.rows.is_empty() || is_explained) && *published != Some(progress) {
         publish(&report, &settings);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use crate::scope::muted;
 use crate::state::{self, State};
 
-/// Enough for every driver to have loaded all its parts, and a bound for programs that keep
+/// Enough for a driver to have loaded all its parts, and a bound for programs that keep
 /// making contexts.
 const MAX_EXIT_HOOKS: u32 = 64;
 
@@ -27,11 +27,12 @@ pub(crate) fn install_hooks() {
 
 /// Exit hooks run last first, and a driver shuts down in one of its own. Hooking again once the
 /// driver is up puts the report ahead of that.
-pub(crate) fn report_before_driver_exits() {
-    static HOOKS: AtomicU32 = AtomicU32::new(0);
+///
+/// Each driver has its own count in `hooks`, so that a busy one leaves room for a later one.
+pub(crate) fn report_before_driver_exits(hooks: &AtomicU32) {
     install_hooks();
     let count = |hooks| (hooks < MAX_EXIT_HOOKS).then_some(hooks + 1);
-    if HOOKS
+    if hooks
         .fetch_update(Ordering::Relaxed, Ordering::Relaxed, count)
         .is_ok()
     {

@@ -80,6 +80,8 @@ pub(crate) enum Remark {
     OptionPanicked(String),
     OverBudget,
     AssumptionEnded,
+    /// Calls have gone into a graph, and no replay has been seen since.
+    NotReplayed,
 }
 
 #[derive(Default)]
@@ -233,6 +235,10 @@ impl Registry {
 
     pub fn remark(&mut self, remark: Remark) {
         self.remarks.insert(remark);
+    }
+
+    pub fn withdraw(&mut self, remark: &Remark) {
+        self.remarks.remove(remark);
     }
 
     pub fn knows(&self, device: DeviceId) -> bool {

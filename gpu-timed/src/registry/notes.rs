@@ -123,6 +123,10 @@ impl Notes<'_> {
                      `stream =` or `use_stream`."
                         .into(),
                 ),
+                Remark::NotReplayed => self.add(
+                    "capture",
+                    "Calls were captured with `GraphTimers`, and count only when the graph is launched through its `replay`. That has not happened yet.".into(),
+                ),
                 Remark::OverBudget => self.add(
                     "budget",
                     format!(

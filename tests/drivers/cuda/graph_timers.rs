@@ -27,6 +27,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .also_under_valgrind(),
         anywhere(the_last_replay_is_read_after_graph_and_timers_are_gone).driver(fresh()),
         anywhere(a_call_on_two_streams_counts_once_per_replay),
+        anywhere(a_graph_that_is_launched_past_its_timers_gets_a_note),
         anywhere(a_failed_launch_is_not_given_the_previous_time),
         anywhere(switched_off_the_graph_still_runs_and_has_no_extra_node).env("GPU_TIMED", "off"),
         stand_in(events_do_not_pile_up_when_the_graph_is_captured_again_and_again),
@@ -155,6 +156,14 @@ fn a_call_on_two_streams_counts_once_per_replay() {
         time.min_ns >= 10_000_000 && time.self_ns < time.total_ns / 2,
         "{time:?}"
     );
+}
+
+fn a_graph_that_is_launched_past_its_timers_gets_a_note() {
+    let step = Step::new();
+    step.graph.launch().unwrap();
+    noted(&report(), "capture", &["`replay`"]);
+    step.replay();
+    assert!(!has_note(&report(), "capture"));
 }
 
 fn a_failed_launch_is_not_given_the_previous_time() {

@@ -4,6 +4,7 @@
 //! context entered.
 
 use std::ffi::{CStr, c_int};
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer};
@@ -28,6 +29,7 @@ pub(super) fn share(
     key: StreamKey,
     open: impl FnOnce(c_int) -> Result<Place, Fault>,
 ) -> Result<Arc<dyn Context>, Fault> {
+    static EXIT_HOOKS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
     static OPEN: Mutex<Vec<(DeviceId, Handle, Weak<Gpu>)>> = Mutex::new(Vec::new());
 
     let newest = lock(&OPEN)
@@ -43,7 +45,8 @@ pub(super) fn share(
         device,
         idle_stream: OnceLock::new(),
     });
-    lifecycle::report_before_driver_exits();
+    let is_hip = matches!(gpu.place, Place::Hip(_));
+    lifecycle::report_before_driver_exits(&EXIT_HOOKS[usize::from(is_hip)]);
     let mut all = lock(&OPEN);
     all.retain(|open| open.2.strong_count() > 0);
     all.push((key.device, key.context, Arc::downgrade(&gpu)));
