@@ -13,7 +13,6 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use once_cell::sync::Lazy;
-use rtrb::Consumer;
 use rustc_hash::FxHashMap;
 
 use crate::backend::DeviceId;
@@ -23,7 +22,8 @@ use crate::report::StreamSource;
 use crate::site::OTHER;
 use crate::state;
 pub(crate) use log::Log;
-pub(crate) use sample::{Cause, Measured, Outcome, RowId, Sample, Tally, Ticket, Work};
+use log::LogReader;
+pub(crate) use sample::{Brief, Cause, Measured, Outcome, RowId, Sample, Tally, Ticket, Work};
 use stats::Stats;
 pub(crate) use summary::Circumstances;
 
@@ -107,7 +107,7 @@ pub(crate) struct Registry {
     row_ids: FxHashMap<(PathId, Place), RowId>,
     /// The row that each path was last given an account in, which counts its recursive calls.
     latest_rows: FxHashMap<PathId, RowId>,
-    logs: FxHashMap<u64, Consumer<Sample>>,
+    logs: FxHashMap<u64, LogReader>,
     logs_opened: u64,
     /// Calls on several streams of one device: how many parts are in, and the one that decides.
     partial: FxHashMap<(RowId, Tick), (u16, Sample)>,
@@ -198,7 +198,6 @@ impl Registry {
         row
     }
 
-    #[inline(always)]
     pub fn add(&mut self, sample: &Sample) {
         if sample.ticket.epoch != self.epoch {
             return;
@@ -207,6 +206,15 @@ impl Registry {
             return self.add_part(sample);
         }
         self.rows[sample.ticket.row.index()].stats.add(sample);
+    }
+
+    fn add_briefs(&mut self, briefs: &[Brief]) {
+        for run in briefs.chunk_by(|a, b| a.kind == b.kind) {
+            let kind = run[0].kind;
+            if kind.epoch == self.epoch {
+                self.rows[kind.row.index()].stats.add_run(run);
+            }
+        }
     }
 
     #[cold]
@@ -261,9 +269,9 @@ impl Registry {
         floors.insert(floors.partition_point(|&floor| floor < ns), ns);
     }
 
-    fn add_log(&mut self, log: Consumer<Sample>) -> u64 {
+    fn add_log(&mut self, log: LogReader) -> u64 {
         // Otherwise a program that keeps starting threads would pile up the logs of dead ones.
-        self.read_logs(Consumer::is_abandoned);
+        self.read_logs(LogReader::is_abandoned);
         self.logs_opened += 1;
         self.logs.insert(self.logs_opened, log);
         self.logs_opened
@@ -272,33 +280,20 @@ impl Registry {
     fn read_log(&mut self, id: u64) {
         let mut logs = std::mem::take(&mut self.logs);
         if let Some(log) = logs.get_mut(&id) {
-            self.read(log);
+            log.read(self);
         }
         self.logs = logs;
     }
 
-    fn read_logs(&mut self, wanted: impl Fn(&Consumer<Sample>) -> bool) {
+    fn read_logs(&mut self, wanted: impl Fn(&LogReader) -> bool) {
         let mut logs = std::mem::take(&mut self.logs);
         logs.retain(|_, log| {
             let abandoned = log.is_abandoned();
-            // Makes all that a dead thread wrote visible here, which `is_abandoned` does not.
-            std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
             if wanted(log) {
-                self.read(log);
+                log.read(self);
             }
             !abandoned
         });
         self.logs = logs;
-    }
-
-    fn read(&mut self, log: &mut Consumer<Sample>) {
-        let Ok(chunk) = log.read_chunk(log.slots()) else {
-            return;
-        };
-        let (older, newer) = chunk.as_slices();
-        for samples in [older, newer] {
-            samples.iter().for_each(|sample| self.add(sample));
-        }
-        chunk.commit_all();
     }
 }

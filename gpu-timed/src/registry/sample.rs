@@ -44,13 +44,27 @@ pub(crate) struct Ticket {
     pub work: Work,
 }
 
-/// The ticket comes first, so that a copy reads it in the same pieces as it was written in; the
-/// processor otherwise stalls for a tenth of a timed call's cost.
 #[derive(Clone, Copy)]
-#[repr(C)]
 pub(crate) struct Sample {
     pub ticket: Ticket,
     pub outcome: Outcome,
+}
+
+/// The sample of a timed call on the host clock that has no options: a third of the size.
+#[derive(Clone, Copy)]
+pub(crate) struct Brief {
+    pub kind: BriefKind,
+    pub began: Tick,
+    pub ns: u64,
+}
+
+/// What successive calls of one function have in common. The fields are the [`Ticket`]'s.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct BriefKind {
+    pub row: RowId,
+    pub within: RowId,
+    pub epoch: u32,
+    pub weight: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +103,54 @@ pub(crate) enum Cause {
     Impossible,
 }
 
+impl Brief {
+    pub fn in_full(self) -> Sample {
+        let BriefKind {
+            row,
+            within,
+            epoch,
+            weight,
+        } = self.kind;
+        let ticket = Ticket {
+            row,
+            within,
+            epoch,
+            weight,
+            parts: 1,
+            secondary: false,
+            began: self.began,
+            work: Work::NONE,
+        };
+        ticket.timed(Measured {
+            ns: self.ns,
+            ..Measured::default()
+        })
+    }
+}
+
 impl Ticket {
+    #[inline(always)]
+    pub fn brief(&self, ns: u64) -> Brief {
+        let &Self {
+            row,
+            within,
+            epoch,
+            weight,
+            began,
+            ..
+        } = self;
+        Brief {
+            kind: BriefKind {
+                row,
+                within,
+                epoch,
+                weight,
+            },
+            began,
+            ns,
+        }
+    }
+
     #[inline]
     pub fn timed(self, measured: Measured) -> Sample {
         self.with(Outcome::Timed(measured))

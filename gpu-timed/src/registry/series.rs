@@ -21,20 +21,34 @@ pub(super) struct Series {
 }
 
 impl Series {
+    /// Adds times of one weight, and gives their weighted sum.
     #[inline(always)]
-    pub fn add(&mut self, ns: u64, weight: u32) {
+    pub fn add(
+        &mut self,
+        times: impl IntoIterator<Item = u64, IntoIter: Clone>,
+        weight: u32,
+    ) -> u128 {
+        let (times, weight) = (times.into_iter(), u64::from(weight));
         if self.weight == 0 {
-            self.begin(ns);
+            self.begin(times.clone().next().unwrap_or(0));
         }
-        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
-        self.squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2) * f64::from(weight);
-        self.weight += u64::from(weight);
-        self.sum += u128::from(ns) * u128::from(weight);
-        if let Some(histogram) = &mut self.histogram
-            && histogram.record_n(ns, weight.into()).is_err()
-        {
-            histogram.saturating_record_n(ns, weight.into());
+        let (mut min, mut max, mut count, mut sum, mut squares) = (self.min, self.max, 0, 0, 0.0);
+        for ns in times.clone() {
+            (min, max, count, sum) = (min.min(ns), max.max(ns), count + 1, sum + u128::from(ns));
+            squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2);
         }
+        (self.min, self.max) = (min, max);
+        self.weight += count * weight;
+        self.sum += sum * u128::from(weight);
+        self.squares += squares * weight as f64;
+        if let Some(histogram) = &mut self.histogram {
+            for ns in times {
+                if histogram.record_n(ns, weight).is_err() {
+                    histogram.saturating_record_n(ns, weight);
+                }
+            }
+        }
+        sum * u128::from(weight)
     }
 
     #[cold]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::series::Series;
-use super::{Cause, Measured, Outcome, RowId, Sample, Tally, Ticket};
+use super::{Brief, Cause, Measured, Outcome, RowId, Sample, Tally, Ticket};
 use crate::report::{Reason, Row};
 
 #[derive(Default)]
@@ -48,7 +48,6 @@ impl Stats {
         tally
     }
 
-    #[inline(always)]
     pub fn add(&mut self, Sample { ticket, outcome }: &Sample) {
         let stands_for = u64::from(ticket.weight) - 1;
         self.stood_for += stands_for;
@@ -56,6 +55,33 @@ impl Stats {
             Outcome::Timed(measured) => self.add_timed(ticket, measured),
             Outcome::Untimed(cause) => self.add_untimed(*cause, stands_for),
             Outcome::Withdrawn => self.withdrawn += 1,
+        }
+    }
+
+    /// [`Stats::add`] for each of one thread's successive calls of one kind.
+    #[inline(always)]
+    pub fn add_run(&mut self, run: &[Brief]) {
+        let Brief { kind, began, .. } = run[0];
+        if self
+            .first
+            .as_ref()
+            .is_none_or(|(first, _)| first.began > began)
+        {
+            return run.iter().for_each(|brief| self.add(&brief.in_full()));
+        }
+        let (calls, weight) = (run.len() as u64, u64::from(kind.weight));
+        self.timed += calls;
+        self.weight += calls * weight;
+        self.stood_for += calls * (weight - 1);
+        let ns = self.time.add(run.iter().map(|brief| brief.ns), kind.weight);
+        self.add_within(kind.within, ns);
+    }
+
+    #[inline(always)]
+    fn add_within(&mut self, caller: RowId, weighted_ns: u128) {
+        match self.within.iter_mut().find(|part| part.0 == caller) {
+            Some(part) => part.1 += weighted_ns,
+            None => self.within.push((caller, weighted_ns)),
         }
     }
 
@@ -67,7 +93,6 @@ impl Stats {
         }
     }
 
-    #[inline(always)]
     fn add_timed(&mut self, ticket: &Ticket, measured: &Measured) {
         let weight = u64::from(ticket.weight);
         self.timed += 1;
@@ -77,11 +102,7 @@ impl Stats {
             self.asked += weight;
             self.ran_dry += weight * u64::from(ran_dry);
         }
-        let ns = u128::from(measured.ns) * u128::from(weight);
-        match self.within.iter_mut().find(|part| part.0 == ticket.within) {
-            Some(part) => part.1 += ns,
-            None => self.within.push((ticket.within, ns)),
-        }
+        self.add_within(ticket.within, u128::from(measured.ns) * u128::from(weight));
         match &self.first {
             Some((first, _)) if first.began <= ticket.began => self.add_later(ticket, measured),
             _ => self.replace_first(ticket, measured),
@@ -95,12 +116,11 @@ impl Stats {
         }
     }
 
-    #[inline(always)]
     fn add_later(&mut self, ticket: &Ticket, measured: &Measured) {
         self.weight += u64::from(ticket.weight);
-        self.time.add(measured.ns, ticket.weight);
+        self.time.add([measured.ns], ticket.weight);
         if let Some(ns) = measured.host_ns {
-            self.host.add(ns, ticket.weight);
+            self.host.add([ns], ticket.weight);
         }
         for (sum, amount) in self.work.iter_mut().zip(ticket.work.0) {
             if !amount.is_nan() {

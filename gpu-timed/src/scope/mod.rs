@@ -56,8 +56,10 @@ impl Entry {
     const LEGS: u64 = 1 << 2;
     const CURRENT: u64 = 1 << 3;
     const RANGE: u64 = 1 << 4;
+    /// The timing has no more to it than a `Brief` holds.
+    const BRIEF: u64 = 1 << 5;
     /// The distance between serial numbers.
-    const STEP: u64 = 1 << 5;
+    const STEP: u64 = 1 << 6;
 
     #[inline]
     fn has(self, parts: u64) -> bool {

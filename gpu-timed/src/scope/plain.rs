@@ -5,10 +5,10 @@
 //! registers.
 
 use super::open::Opening;
-use super::thread::{self, Timing};
+use super::thread;
 use super::{Description, Entry};
 use crate::clock::Tick;
-use crate::registry::{Measured, Place, Ticket, Work};
+use crate::registry::{Place, Ticket, Work};
 use crate::site::{Label, Site};
 use crate::state::State;
 
@@ -60,7 +60,7 @@ fn time(site: &'static Site, serial: u64, slot: usize) -> Entry {
         let ticket = opening.ticket(&slot.account, &local.frames, 0, Work::NONE);
         local.begin_timing(serial, Ticket { weight, ..ticket })
     });
-    Entry(serial | parts.unwrap_or(Entry::FRAME))
+    Entry(serial | parts.unwrap_or(Entry::FRAME) | Entry::BRIEF)
 }
 
 #[inline(never)]
@@ -79,16 +79,16 @@ pub(super) fn close(entry: Entry) {
 fn close_timed(entry: Entry) {
     let at = Tick::now();
     let closed = thread::with(|local| {
-        if !local.is_plain(entry, Entry::FRAME | Entry::TIMING) || std::thread::panicking() {
+        if !local.is_plain(entry, Entry::FRAME | Entry::TIMING | Entry::BRIEF)
+            || std::thread::panicking()
+        {
             return None;
         }
-        let ns = at.since(local.timings.last()?.ticket.began);
-        let Timing { ticket, .. } = local.timings.pop()?;
+        let (log, ticket) = (local.log.as_mut()?, &local.timings.last()?.ticket);
+        let brief = ticket.brief(at.since(ticket.began));
+        local.timings.pop();
         local.frames.pop();
-        local.log(ticket.timed(Measured {
-            ns,
-            ..Measured::default()
-        }));
+        log.briefs.push(brief);
         Some(())
     });
     if closed.flatten().is_none() {

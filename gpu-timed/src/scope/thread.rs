@@ -116,7 +116,7 @@ pub(super) struct Local {
     pub names: Names,
     pub lanes: Lanes,
     pub recording: Option<Recording>,
-    log: Option<Log>,
+    pub log: Option<Log>,
     identity: Option<Arc<Thread>>,
     /// The thread's destructors have run, so nothing else will free this.
     retired: bool,
@@ -191,17 +191,7 @@ impl Local {
 
     #[inline(always)]
     pub fn log(&mut self, sample: Sample) {
-        if self.log.is_none() {
-            self.open_log();
-        }
-        if let Some(log) = &mut self.log {
-            log.push(sample);
-        }
-    }
-
-    #[cold]
-    fn open_log(&mut self) {
-        self.log = Some(Log::open());
+        self.log.get_or_insert_with(Log::open).samples.push(sample);
     }
 
     pub fn push_current(&mut self, stream: Option<Stream>) -> u64 {
