@@ -1,7 +1,8 @@
 //! OpenCL: an event is a marker on a queue, or a command's own event.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use opencl3::command_queue::{
     CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE,
@@ -37,17 +38,59 @@ fn failed(code: i32) -> Fault {
 }
 
 /// A retained queue, or why it could not be retained.
-pub(crate) struct Queue(Result<Handle, Fault>);
+#[derive(Clone)]
+pub(crate) struct Queue(Result<Arc<Retained>, Fault>);
+
+/// One reference of the driver's, shared because taking another locks the queue.
+struct Retained(StreamKey);
+
+thread_local! {
+    /// While anything holds it, its handle cannot have come to mean another queue.
+    static LAST: Cell<Weak<Retained>> = const { Cell::new(Weak::new()) };
+}
+
+impl Retained {
+    fn new(queue: Handle) -> Result<Arc<Self>, Fault> {
+        let key = StreamKey {
+            device: DeviceId {
+                backend: Backend::OpenCl,
+                ordinal: ordinal(pointer(queue, CL_QUEUE_DEVICE)?),
+            },
+            context: pointer(queue, CL_QUEUE_CONTEXT)?,
+            stream: queue,
+            thread: None,
+        };
+        // SAFETY: the queue is valid, and `drop` gives this reference back.
+        unsafe { retain_command_queue(queue.0) }.map_err(failed)?;
+        Ok(Arc::new(Self(key)))
+    }
+}
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        if usable().is_ok() {
+            // SAFETY: `new` took this reference.
+            let _ = unsafe { release_command_queue(self.0.stream.0) };
+        }
+    }
+}
+
+fn pointer(queue: Handle, name: u32) -> Result<Handle, Fault> {
+    usable()?;
+    let info = get_command_queue_info(queue.0, name).map_err(failed)?;
+    Ok(Handle(info.to_ptr() as _))
+}
 
 impl Queue {
     /// The handle must be valid, which each public way here sees to.
     pub fn retain(queue: Handle) -> Self {
-        // SAFETY: the queue is valid, and `drop` gives this reference back.
-        Self(
-            usable()
-                .and_then(|()| unsafe { retain_command_queue(queue.0) }.map_err(failed))
-                .map(|()| queue),
-        )
+        let last = LAST.try_with(Cell::take).unwrap_or_default().upgrade();
+        let known = last.filter(|last| last.0.stream == queue);
+        let retained = known.map_or_else(|| Retained::new(queue), Ok);
+        if let Ok(retained) = &retained {
+            let _ = LAST.try_with(|last| last.set(Arc::downgrade(retained)));
+        }
+        Self(retained)
     }
 
     /// The queue that a command was put on.
@@ -63,49 +106,21 @@ impl Queue {
         }
     }
 
-    fn pointer(&self, name: u32) -> Result<Handle, Fault> {
-        usable()?;
-        let info = get_command_queue_info(self.0?.0, name).map_err(failed)?;
-        Ok(Handle(info.to_ptr() as _))
-    }
-
     pub fn key(&self) -> Result<StreamKey, Fault> {
-        Ok(StreamKey {
-            device: DeviceId {
-                backend: Backend::OpenCl,
-                ordinal: ordinal(self.pointer(CL_QUEUE_DEVICE)?),
-            },
-            context: self.pointer(CL_QUEUE_CONTEXT)?,
-            stream: self.0?,
-            thread: None,
-        })
+        usable()?;
+        Ok(self.0.as_ref().map_err(|&fault| fault)?.0)
     }
 
     pub fn context(&self) -> Result<Arc<dyn Context>, Fault> {
-        let handle = self.0?;
+        let handle = self.key()?.stream;
         let properties = get_command_queue_info(handle.0, CL_QUEUE_PROPERTIES).map_err(failed)?;
         static EXIT_HOOKS: AtomicU32 = AtomicU32::new(0);
         lifecycle::report_before_driver_exits(&EXIT_HOOKS);
         Ok(Arc::new(Commands {
-            queue: self.clone(),
+            _queue: self.clone(),
             handle,
             properties: properties.to_ulong(),
         }))
-    }
-}
-
-impl Clone for Queue {
-    fn clone(&self) -> Self {
-        self.0.map_or_else(|fault| Self(Err(fault)), Self::retain)
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        if let Ok(queue) = usable().and(self.0) {
-            // SAFETY: `retain` took this reference.
-            let _ = unsafe { release_command_queue(queue.0) };
-        }
     }
 }
 
@@ -163,7 +178,7 @@ fn time(event: Handle, moment: u32) -> Result<u64, Fault> {
 }
 
 struct Commands {
-    queue: Queue,
+    _queue: Queue,
     handle: Handle,
     properties: u64,
 }
@@ -180,7 +195,7 @@ impl Commands {
 
 impl Context for Commands {
     fn describe(&self) -> (String, Option<String>) {
-        let Ok(device) = self.queue.pointer(CL_QUEUE_DEVICE) else {
+        let Ok(device) = pointer(self.handle, CL_QUEUE_DEVICE) else {
             return (String::new(), None);
         };
         let device = Device::new(device.0);
