@@ -32,6 +32,12 @@ pub fn on_device<S: AsStream>(stream: &S) {
     black_box(stream);
 }
 
+#[inline(never)]
+#[gpu_timed(stream = stream, sample = 1_000_000)]
+fn sampled_out<S: AsStream>(stream: &S) {
+    black_box(stream);
+}
+
 pub fn compare(title: &str, device: &impl Device) -> Result {
     let pair = || (device.event(), device.event());
     let mut pool: Vec<_> = (0..POOL).map(|_| pair()).collect();
@@ -51,6 +57,9 @@ pub fn compare(title: &str, device: &impl Device) -> Result {
         }),
         case("**gpu-timed**, a timed call", || {
             (0..CALLS).for_each(|_| on_device(device.stream()))
+        }),
+        case("gpu-timed, left out by sampling", || {
+            (0..CALLS).for_each(|_| sampled_out(device.stream()))
         }),
         case("By hand: record, then wait", || {
             for _ in 0..CALLS {
