@@ -39,6 +39,11 @@ pub(crate) fn counted_call_cost() -> f64 {
     reading_cost()
 }
 
+/// What a call on a stream costs on top of either, in holding the stream and finding its row.
+pub(crate) fn stream_cost() -> f64 {
+    11.0 * reading_cost()
+}
+
 /// Nanoseconds that one reading takes on this machine.
 pub(crate) fn reading_cost() -> f64 {
     static COST: Lazy<f64> = Lazy::new(|| {

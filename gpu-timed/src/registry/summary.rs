@@ -172,7 +172,12 @@ impl Registry {
             let skipped = row.untimed.get(&Reason::Sampling).unwrap_or(&0) + row.recursive_calls;
             let own = row.timed as f64 * clock::timed_call_cost()
                 + skipped as f64 * clock::counted_call_cost();
-            Some(entry.stats.cost_ns + own as u64)
+            let on_streams = if row.clock().is_host() {
+                0
+            } else {
+                row.timed + skipped
+            };
+            Some(entry.stats.cost_ns + (own + on_streams as f64 * clock::stream_cost()) as u64)
         };
         self.rows.iter().zip(rows).filter_map(cost).sum()
     }

@@ -67,6 +67,13 @@ impl Rate {
             recent: 0.0,
         }
     }
+
+    /// What every call costs, timed or not. The reading is the budget's own.
+    fn counting_cost(&self) -> f64 {
+        clock::counted_call_cost()
+            + clock::reading_cost()
+            + f64::from(self.on_device) * clock::stream_cost()
+    }
 }
 
 impl Budget {
@@ -125,17 +132,16 @@ impl Budget {
         self.driver_ns = driver_cost * self.driver_calls;
         self.spent_ns = 0.0;
 
-        let (mut calls, mut kinds) = (0.0, 0.0);
+        let (mut counting_ns, mut kinds) = (0.0, 0.0);
         for Slot { account, rate, .. } in slots.all() {
             let tally = &account.tally;
             let seen = tally.started.get() + tally.skipped.get();
             rate.recent = rate.recent * kept + (seen - rate.seen) as f64;
             rate.seen = seen;
-            calls += rate.recent;
+            counting_ns += rate.recent * rate.counting_cost();
             kinds += rate.recent.min(1.0);
         }
-        let counting =
-            calls * (clock::counted_call_cost() + clock::reading_cost()) / self.recent_ns;
+        let counting = counting_ns / self.recent_ns;
         let mut allowance = AIM * self.share - counting;
 
         // A report may hold the registry for a while; this review then goes by the rates alone.
