@@ -1,8 +1,29 @@
 //! The host's clock: the cycle counter where it is steady, the system's clock elsewhere.
 
 use once_cell::sync::Lazy;
+#[cfg(not(miri))]
+use quanta::Clock;
 
-static CLOCK: Lazy<quanta::Clock> = Lazy::new(quanta::Clock::new);
+static CLOCK: Lazy<Clock> = Lazy::new(Clock::new);
+
+/// Miri cannot ask the processor about its counter, as `quanta` does.
+#[cfg(miri)]
+struct Clock(std::time::Instant);
+
+#[cfg(miri)]
+impl Clock {
+    fn new() -> Self {
+        Self(std::time::Instant::now())
+    }
+
+    fn raw(&self) -> u64 {
+        self.0.elapsed().as_nanos() as u64
+    }
+
+    fn delta_as_nanos(&self, start: u64, end: u64) -> u64 {
+        end.saturating_sub(start)
+    }
+}
 
 /// A reading of the clock, in its own unit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

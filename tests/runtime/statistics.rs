@@ -219,7 +219,7 @@ fn snapshots_and_resets_among_busy_threads_always_add_up() {
     let (_registry, clock) = (exclusive(), mock::Clock::new());
     let shared = clock.stream(0);
     let calls = || {
-        for _ in 0..5000 {
+        for _ in 0..if cfg!(miri) { 40 } else { 5000 } {
             let _outer = scope!("outer");
             work(&shared, 1);
             clock.advance(micros(1));

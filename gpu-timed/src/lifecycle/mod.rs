@@ -148,7 +148,10 @@ fn read(settings: &Settings, unfinished: &[Option<RowId>]) -> (Report, Progress)
         .unwrap_or_default()
         .to_string_lossy()
         .into();
-    report.host = gethostname::gethostname().to_string_lossy().into();
+    // Miri's `uname` leaves part of its answer unset.
+    if !cfg!(miri) {
+        report.host = gethostname::gethostname().to_string_lossy().into();
+    }
     report.pid = std::process::id();
     let calls = report
         .rows

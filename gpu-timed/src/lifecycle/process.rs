@@ -14,7 +14,9 @@ const MAX_EXIT_HOOKS: u32 = 64;
 /// Must run before any lock of ours is taken, so that a child never finds one held unawares.
 pub(crate) fn install_hooks() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
-    if !INSTALLED.load(Ordering::Relaxed) && !INSTALLED.swap(true, Ordering::Relaxed) {
+    // Miri has no `atexit`, no `fork` and no libraries.
+    if !cfg!(miri) && !INSTALLED.load(Ordering::Relaxed) && !INSTALLED.swap(true, Ordering::Relaxed)
+    {
         #[cfg(unix)]
         {
             // SAFETY: the handler only changes an atomic, which is safe in a forked child.

@@ -22,6 +22,10 @@ const PATH_VARIABLE: &str = if cfg!(target_pointer_width = "32") {
 };
 
 pub(super) fn find() -> Option<Injection> {
+    // Miri cannot load a library.
+    if cfg!(miri) {
+        return None;
+    }
     match env::var_os(PATH_VARIABLE) {
         // The header's way to ask for no tool.
         Some(path) if path == "./." => None,

@@ -67,10 +67,10 @@ pub(super) fn driver() -> Result<&'static Cuda, Fault> {
     DRIVER.as_ref().map_err(|&fault| fault)
 }
 
-/// False once it is known that the machine has no driver.
+/// False once it is known that the machine has no driver. Miri cannot load one.
 #[inline(always)]
 pub(crate) fn may_have_cuda() -> bool {
-    !matches!(Lazy::get(&DRIVER), Some(Err(_)))
+    !cfg!(miri) && !matches!(Lazy::get(&DRIVER), Some(Err(_)))
 }
 
 /// A context, and what keeps it from being destroyed under our events.
