@@ -1,7 +1,7 @@
 //! Where the timeline puts device slices, against when their kernels really ran.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpu_timed::{Op, scope};
 use serde_json::Value;
@@ -74,8 +74,9 @@ fn slices_follow_a_drifting_clock() {
     let (driver, gpu) = (Control::cuda(), Gpu::new(0));
     let stream = gpu.stream();
     let length = Duration::from_secs(if soaking() { 3600 } else { 2 });
-    let (started, mut rounds) = (Instant::now(), Vec::new());
-    while started.elapsed() < length || rounds.len() < 4 {
+    let mut rounds = Vec::new();
+    for pause in [ms(10); 3].into_iter().chain([length / 8; 8]) {
+        thread::sleep(pause);
         // Each mark starts just before this reading, which ties the trace to the stand-in's clock.
         let marks = [(); MARKS].map(|()| (scope!("mark", host), monotonic_ns()).1);
         let hold = gpu.hold(&stream);
@@ -86,8 +87,6 @@ fn slices_follow_a_drifting_clock() {
         drop(hold);
         stream.synchronize().unwrap();
         rounds.push((marks, driver.count(Count::HostTime(kernel.start())) as i64));
-        // The first few rounds come close together, and the rest far apart.
-        thread::sleep(if rounds.len() < 3 { ms(10) } else { length / 8 });
     }
 
     let trace = Trace::write();
