@@ -34,6 +34,8 @@ pub(super) struct Rate {
     seen: u64,
     /// Recent calls, each counting for less as it ages.
     recent: f64,
+    /// How long a call takes, as last known.
+    length_ns: f64,
 }
 
 pub(super) struct Budget {
@@ -65,6 +67,7 @@ impl Rate {
             on_device: device != DeviceId::HOST,
             seen: 0,
             recent: 0.0,
+            length_ns: 0.0,
         }
     }
 
@@ -144,7 +147,7 @@ impl Budget {
         let counting = counting_ns / self.recent_ns;
         let mut allowance = AIM * self.share - counting;
 
-        // A report may hold the registry for a while; this review then goes by the rates alone.
+        // A report may hold the registry for a while; this review then keeps the old lengths.
         let mut registry = registry::try_lock();
         self.demands.clear();
         self.demands.extend(slots.all().map(|slot| {
@@ -155,10 +158,13 @@ impl Budget {
                 } else {
                     0.0
                 };
-            let length = registry
-                .as_ref()
-                .and_then(|registry| registry.mean_ns(slot.account.row));
-            let length = length.unwrap_or(0) as f64;
+            if let Some(registry) = &registry {
+                // Until one has been read, a call may be as long as the time between two.
+                let mean = registry.mean_ns(slot.account.row);
+                slot.rate.length_ns =
+                    mean.map_or(self.recent_ns / slot.rate.recent.max(1.0), |ns| ns as f64);
+            }
+            let length = slot.rate.length_ns;
             let mut demand = per_ns * cost / f64::from(slot.least_period);
             if cost < NEGLIGIBLE_PART * self.share * length {
                 allowance -= std::mem::take(&mut demand);

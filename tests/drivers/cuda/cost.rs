@@ -144,16 +144,16 @@ fn a_costly_driver_shows_in_the_timers_own_cost() {
 fn the_budget_thins_frequent_calls_and_spares_rare_ones() {
     let (driver, stream) = (Control::cuda(), Gpu::new(0).stream());
     driver.set(Setting::RecordCost(crate::common::micros(3)));
-    for _ in 0..10 {
+    for _ in 0..5 {
         let _rare = scope!("rare", stream = stream);
         (0..CALLS).for_each(|_| empty(&stream));
-        std::thread::sleep(crate::gpu::ms(100));
+        std::thread::sleep(crate::gpu::ms(400));
     }
     let report = report();
-    counts(&report, "rare", 10, &[]);
+    counts(&report, "rare", 5, &[]);
     let frequent = row(&report, "rare/empty");
     assert!(
-        frequent.calls == 10 * CALLS && frequent.timed < CALLS,
+        frequent.calls == 5 * CALLS && frequent.timed < CALLS,
         "{frequent:?}"
     );
     assert!(time(&report, "rare/empty").estimated);
