@@ -32,6 +32,13 @@ fn timed() {
     black_box(());
 }
 
+/// Any option takes a call off the shortest path.
+#[inline(never)]
+#[gpu_timed(bytes = black_box(4096_usize))]
+fn timed_with_option() {
+    black_box(());
+}
+
 #[inline(never)]
 #[gpu_timed(sample = 1_000_000)]
 fn sampled_out() {
@@ -94,6 +101,7 @@ fn cases(threads: usize) -> Vec<Case<'static>> {
             let _caller = tracy_client::span!("caller");
             repeat(with_tracy);
         }),
+        case("gpu-timed, with a `bytes` option", ours(timed_with_option)),
         case("gpu-timed, left out by sampling", ours(sampled_out)),
     ];
     // The switch is global, so one thread would turn it on under the other.
@@ -158,6 +166,7 @@ fn print(title: &str, threads: usize, mut rounds: Rounds) -> Result {
     let mut names: Vec<_> = cases(threads).iter().map(|case| case.name).collect();
     names.pop();
     check_all_timed("::timed")?;
+    check_all_timed("::timed_with_option")?;
     print_ratios(title, &names, &rounds);
     Ok(())
 }

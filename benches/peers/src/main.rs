@@ -134,7 +134,7 @@ fn run(arguments: &Arguments) -> Result {
     }
     for section in Section::value_variants() {
         if let Err(error) = section.spawn() {
-            println!("\n`{}` was not measured ({error}).", name(section));
+            eprintln!("`{}` was not measured ({error}).", name(section));
         }
     }
     Ok(())
