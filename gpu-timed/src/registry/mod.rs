@@ -198,6 +198,7 @@ impl Registry {
         row
     }
 
+    #[inline]
     pub fn add(&mut self, sample: &Sample) {
         if sample.ticket.epoch != self.epoch {
             return;

@@ -44,7 +44,10 @@ pub(crate) struct Ticket {
     pub work: Work,
 }
 
+/// The ticket comes first, so that a copy reads it in the pieces that it was written in. The
+/// processor stalls otherwise.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Sample {
     pub ticket: Ticket,
     pub outcome: Outcome,

@@ -48,6 +48,7 @@ impl Stats {
         tally
     }
 
+    #[inline]
     pub fn add(&mut self, Sample { ticket, outcome }: &Sample) {
         let stands_for = u64::from(ticket.weight) - 1;
         self.stood_for += stands_for;
@@ -93,6 +94,7 @@ impl Stats {
         }
     }
 
+    #[inline]
     fn add_timed(&mut self, ticket: &Ticket, measured: &Measured) {
         let weight = u64::from(ticket.weight);
         self.timed += 1;
@@ -116,6 +118,7 @@ impl Stats {
         }
     }
 
+    #[inline]
     fn add_later(&mut self, ticket: &Ticket, measured: &Measured) {
         self.weight += u64::from(ticket.weight);
         self.time.add([measured.ns], ticket.weight);

@@ -139,7 +139,7 @@ fn begin(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Entry {
         std::mem::forget(description);
         return plain::open(site);
     };
-    open(site, description)
+    plain::open_described(site, description)
 }
 
 #[inline(never)]

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::budget::Rate;
-use crate::path::Step;
+use crate::path::{PathId, Step};
 use crate::registry::{self, Account, MAX_ROWS, Place};
 
 /// Calls that share the overflow row still have a slot each, so the rows do not bound these.
@@ -13,6 +13,7 @@ const MAX_SLOTS: usize = 2 * MAX_ROWS;
 
 const HINTS: usize = 512;
 
+#[repr(align(64))]
 pub(super) struct Slot {
     key: Key,
     pub account: Account,
@@ -57,14 +58,23 @@ impl Key {
         Self {
             site: step.site.id(),
             label: step.label.id(),
-            parent_and_place: place << 20 | u64::from(step.parent.0),
+            parent_and_place: place << 16 | u64::from(step.parent.0),
         }
     }
 
+    /// The caller's path is added last, since it is the last part to be known.
     #[inline(always)]
-    fn hint(self) -> usize {
-        let mixed = (self.site ^ self.label) as u64 ^ self.parent_and_place.rotate_left(24);
-        (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - HINTS.ilog2())) as usize
+    fn hint(step: Step, place: Place) -> usize {
+        let key = Self::new(
+            Step {
+                parent: PathId::ROOT,
+                ..step
+            },
+            place,
+        );
+        let mixed = ((key.site ^ key.label) as u64 ^ key.parent_and_place)
+            .wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        ((mixed >> (64 - HINTS.ilog2())) as usize + step.parent.index()) % HINTS
     }
 }
 
@@ -86,7 +96,7 @@ impl Slots {
     #[inline(always)]
     pub fn recent(&self, step: Step, place: Place) -> Option<(&Slot, usize)> {
         let key = Key::new(step, place);
-        let index = usize::from(self.hints[key.hint()]);
+        let index = usize::from(self.hints[Key::hint(step, place)]);
         Some((self.slots.get(index).filter(|slot| slot.key == key)?, index))
     }
 
@@ -97,11 +107,10 @@ impl Slots {
 
     #[inline(always)]
     pub fn get(&mut self, step: Step, place: Place) -> &Slot {
-        let key = Key::new(step, place);
         if self.recent(step, place).is_none() {
-            self.hints[key.hint()] = self.find(step, place);
+            self.hints[Key::hint(step, place)] = self.find(step, place);
         }
-        &self.slots[usize::from(self.hints[key.hint()])]
+        &self.slots[usize::from(self.hints[Key::hint(step, place)])]
     }
 
     #[inline(never)]
