@@ -6,8 +6,9 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::{env, fs};
 
-/// Texts of the annotations, the crate's name in a symbol, and a text of its runtime.
-const TRACES: [&str; 3] = ["needle", "gpu_timed", "GPU_TIMED"];
+/// Texts of the annotations, the crate's name as it is mangled in a symbol, and a text of its runtime.
+/// The bare name would also match that of an object file from which the linker kept nothing.
+const TRACES: [&str; 3] = ["needle", "9gpu_timed", "GPU_TIMED"];
 
 #[test]
 fn each_mistake_gets_one_error_at_the_users_token() {

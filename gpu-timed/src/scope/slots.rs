@@ -13,7 +13,6 @@ const MAX_SLOTS: usize = 2 * MAX_ROWS;
 
 const HINTS: usize = 512;
 
-#[repr(align(64))]
 pub(super) struct Slot {
     key: Key,
     pub account: Account,
