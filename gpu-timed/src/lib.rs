@@ -39,52 +39,46 @@
 
 #![warn(missing_docs)]
 
-mod attribute;
+mod api;
 mod backend;
+mod base;
 #[cfg(feature = "cli")]
 mod cli;
-mod clock;
 mod collect;
-mod config;
-pub mod cuda;
-mod error;
-mod event;
 mod export;
-#[cfg(feature = "tracing")]
-mod layer;
-mod lifecycle;
-pub mod mock;
 pub mod nvtx;
-mod op;
-#[cfg(feature = "opencl")]
-pub mod opencl;
 mod path;
 mod registry;
 pub mod report;
+mod runtime;
 mod scope;
 mod site;
-mod sort;
-mod state;
 mod stream;
-mod timer;
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]
 pub mod __private;
 
-pub use attribute::gpu_timed;
+pub use api::attribute::gpu_timed;
+pub use api::event::{Event, EventFlags};
+#[cfg(feature = "tracing")]
+pub use api::layer::Layer;
+pub use api::op::Op;
+#[cfg(feature = "opencl")]
+pub use api::opencl;
+pub use api::timer::Timer;
+pub use api::{cuda, mock};
+pub use base::{Error, ErrorKind};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __command_line;
-pub use config::{Config, Mode, set_enabled};
-pub use error::{Error, ErrorKind};
-pub use event::{Event, EventFlags};
-#[cfg(feature = "tracing")]
-pub use layer::Layer;
-pub use lifecycle::{flush, report, reset, snapshot};
 pub use nvtx::Color;
-pub use op::Op;
 pub use report::Report;
+pub use runtime::config::{Config, Mode, set_enabled};
+pub use runtime::{flush, report, reset, snapshot};
 pub use scope::{Guard, StreamGuard, use_stream};
 pub use stream::{AsStream, Stream};
-pub use timer::Timer;
+
+use base::{clock, state};
+use runtime as lifecycle;
+use runtime::config;

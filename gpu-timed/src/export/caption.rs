@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::sheet::clocks;
 use super::text::plain;
 use crate::report::tree::Tree;
-use crate::report::{EXCERPT, Report, Row, units};
+use crate::report::{NoteKind, Report, Row, units};
 
 /// What stands in place of an empty table.
 pub(super) fn no_rows(report: &Report) -> &'static str {
-    match report.notes.iter().any(|note| note.kind == EXCERPT) {
+    match report.notes.iter().any(|note| note.is(NoteKind::Excerpt)) {
         true => "No row matches.",
         false => "No timed call was made.",
     }

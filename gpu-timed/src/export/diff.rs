@@ -6,8 +6,8 @@ use super::columns::ABSENT;
 use super::table::{GAP, Painter, Style, WIDTH};
 use super::text::{padding, plain, shorten};
 use super::{Format, buffered, json, markdown};
+use crate::base::{Error, ErrorKind};
 use crate::report::{Change, Diff, Verdict, units};
-use crate::{Error, ErrorKind};
 
 const TITLES: [&str; 5] = ["verdict", "on", "old p50", "new p50", "change"];
 

@@ -19,37 +19,10 @@ mod trace;
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
+use crate::base::{Error, ErrorKind};
 use crate::report::tree::Tree;
-use crate::report::{Report, Row};
-use crate::{Error, ErrorKind};
+use crate::report::{Format, Report, Row};
 pub(crate) use output::{check_output, is_trace, save};
-
-/// A form in which [`Report::write`] can write a report.
-///
-/// ```
-/// use gpu_timed::report::Format;
-///
-/// let mut metrics = Vec::new();
-/// gpu_timed::snapshot().write(Format::Prometheus, &mut metrics)?;
-/// assert!(metrics.starts_with(b"# HELP gpu_timed_"));
-/// # Ok::<(), gpu_timed::Error>(())
-/// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
-    /// The table, without colour.
-    Text,
-    /// The report file, which [`Report::read`] reads.
-    Json,
-    /// A line for each row, in nanoseconds.
-    Csv,
-    /// The table, for a pull request.
-    Markdown,
-    /// Prometheus's text format.
-    Prometheus,
-    /// One self-contained page. Needs the `html` feature.
-    Html,
-}
 
 impl Format {
     const ENDINGS: [(&str, Self); 6] = [
@@ -155,7 +128,7 @@ pub(crate) fn warn(text: &str) {
 /// One write, so that ranks which share a terminal do not mix their lines.
 fn print(bytes: &[u8]) {
     // With standard error closed there is nobody to tell.
-    let _ = crate::lifecycle::write_to_stderr(bytes);
+    let _ = crate::base::stderr::write(bytes);
 }
 
 pub(crate) fn takes_color(stream: &impl IsTerminal) -> bool {

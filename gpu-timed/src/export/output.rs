@@ -5,9 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Format, trace};
+use crate::base::{Error, ErrorKind};
 use crate::report::Report;
 use crate::report::timeline::Timeline;
-use crate::{Error, ErrorKind};
 
 const TRACE_ENDING: &str = ".trace.json";
 

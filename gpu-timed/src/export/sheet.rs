@@ -1,12 +1,12 @@
 //! What the table says, line by line, before it is laid out for a terminal or as Markdown.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::columns::Column;
 use super::text::plain;
 use crate::report::tree::{Node, ROOT, Tree, add};
 use crate::report::{Clock, Reason, Report, Row, units};
-use crate::sort;
 
 /// This many of the largest call paths are shown however small they are.
 const ALWAYS_SHOWN: usize = 40;
@@ -77,7 +77,7 @@ impl Sheet {
 }
 
 pub(super) fn clocks(report: &Report) -> Vec<Clock> {
-    sort::distinct(report.rows.iter().map(Row::clock))
+    Vec::from_iter(BTreeSet::from_iter(report.rows.iter().map(Row::clock)))
 }
 
 /// Which nodes escape folding. No caller has a smaller extent than its callee, so they form a tree.
@@ -91,7 +91,7 @@ fn largest(tree: &Tree) -> Vec<bool> {
     };
     let shares: Vec<_> = tree.nodes.iter().map(share).collect();
     let mut ranking: Vec<_> = (1..shares.len()).collect();
-    sort::by(&mut ranking, |&a, &b| shares[b].total_cmp(&shares[a]));
+    ranking.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
     let mut shown = vec![false; shares.len()];
     for (place, id) in ranking.into_iter().enumerate() {
         shown[id] = place < ALWAYS_SHOWN || shares[id] >= SMALL_SHARE;

@@ -11,7 +11,6 @@ use super::lanes::Track;
 use super::text::plain;
 use crate::report::Report;
 use crate::report::timeline::{Call, Slice, Timeline};
-use crate::sort;
 
 /// The trace's two "processes", which group its tracks.
 const HOST: u32 = 1;
@@ -122,7 +121,7 @@ impl Trace<'_> {
         mut calls: Vec<(&Call, Slice)>,
     ) -> io::Result<Vec<(u64, Anchor)>> {
         // The calls of one graph replay share their moment on the host.
-        sort::by_key(&mut calls, |(call, slice)| {
+        calls.sort_by_key(|(call, slice)| {
             let replayed =
                 (call.host.length_ns == 0).then_some((slice.start_ns, Reverse(slice.length_ns)));
             (call.host.start_ns, replayed, call.id)

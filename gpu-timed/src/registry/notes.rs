@@ -10,7 +10,6 @@ use crate::path::MAX_DEPTH;
 use crate::report::units::{count, counted, duration, percent};
 use crate::report::{Note, Report, Row};
 use crate::site::{self, LABELS_PER_SITE, NAMED_SITES};
-use crate::sort;
 
 const NAMES_PER_NOTE: usize = 4;
 const HOST_BOUND_SHARE: f64 = 0.5;
@@ -35,7 +34,7 @@ pub(super) fn write(
         written: Vec::new(),
         rows: rows.iter().flatten().collect(),
     };
-    sort::by_key(&mut notes.rows, |row| Reverse(row.total_ns()));
+    notes.rows.sort_by_key(|row| Reverse(row.total_ns()));
     notes.unfinished(rows, circumstances);
     notes.causes(registry, rows);
     notes.remarks(registry, circumstances);

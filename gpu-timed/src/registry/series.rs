@@ -11,7 +11,7 @@ const SIGNIFICANT_DIGITS: u8 = 2;
 #[derive(Default)]
 pub(super) struct Series {
     weight: u64,
-    sum: u128,
+    pub sum: u128,
     /// Squares are summed about the earliest value, which keeps a small spread of long times exact.
     origin: u64,
     squares: f64,

@@ -193,6 +193,22 @@ impl Stats {
                 Some(ns) => Some(self.host.time(ns, later, left_out > 0)),
                 None => row.time.clone().filter(|_| host_is_time),
             };
+            row.first_work = ticket.work.0.map(|it| Some(it).filter(|it| !it.is_nan()));
+            let sum = |kind: usize| {
+                let parts = row.first_work[kind].into_iter().chain(self.work[kind]);
+                parts.reduce(|a, b| a + b).filter(|sum| sum.is_finite())
+            };
+            row.running = Some(crate::report::Running {
+                calls: self.weight + 1,
+                time_ns: first.ns.saturating_add(self.time.sum as u64),
+                host_ns: first
+                    .host_ns
+                    .map(|ns| ns + self.host.sum as u64)
+                    .or(host_is_time.then(|| first.ns.saturating_add(self.time.sum as u64))),
+                bytes: sum(0),
+                flops: sum(1),
+                items: sum(2),
+            });
             let scale = later as f64 / self.weight.max(1) as f64;
             [row.bytes, row.flops, row.items] = [0, 1, 2].map(|kind| {
                 let first = Some(ticket.work.0[kind]).filter(|amount| !amount.is_nan());

@@ -1,5 +1,7 @@
 //! Turns the registry into a [`Report`].
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::{Registry, RowId, notes};
@@ -9,7 +11,6 @@ use crate::config::Settings;
 use crate::path::PathId;
 use crate::report::{Backend, Device, Reason, Report, Row};
 use crate::site::{self, Identity};
-use crate::sort;
 
 /// A time up to this many times that of an empty pair of events says nothing about the work.
 const NEAR_FLOOR: f64 = 1.5;
@@ -49,7 +50,7 @@ impl Registry {
         };
         report.notes = notes::write(self, &rows, &report, circumstances);
         report.rows = rows.into_iter().flatten().collect();
-        sort::by(&mut report.rows, |a, b| {
+        report.rows.sort_by(|a, b| {
             let [a_steps, b_steps] = [a, b].map(|row| row.path.iter().zip(&row.sites));
             (a_steps.cmp(b_steps))
                 .then((a.clock(), a.stream_source).cmp(&(b.clock(), b.stream_source)))
@@ -184,7 +185,9 @@ impl Registry {
 
     fn devices_of(&self, rows: &[Option<Row>]) -> Vec<Device> {
         let shown = self.rows.iter().zip(rows).filter(|(_, row)| row.is_some());
-        let ids = sort::distinct(shown.map(|(entry, _)| entry.place.device));
+        let ids = Vec::from_iter(BTreeSet::from_iter(
+            shown.map(|(entry, _)| entry.place.device),
+        ));
         let device = |id: DeviceId| {
             let known = self.devices.get(&id);
             let host = (id.backend == Backend::Host).then(|| std::env::consts::ARCH.to_owned());

@@ -1,12 +1,13 @@
 //! Compares two reports.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::sum::RowSum;
 use super::{Backend, Clock, Report, Row, Time};
-use crate::{Error, ErrorKind, sort};
+use crate::base::{Error, ErrorKind};
 
 /// A median needs this many calls besides the first.
 const FEWEST_CALLS: u64 = 5;
@@ -165,9 +166,7 @@ impl Report {
             return Err(mismatch("they have no timed device row in common".into()));
         }
         let size = |change: &Change| change.medians().map(|(old, new)| old.abs_diff(new));
-        sort::by_key(&mut changes, |change| {
-            (change.verdict, std::cmp::Reverse(size(change)))
-        });
+        changes.sort_by_key(|change| (change.verdict, std::cmp::Reverse(size(change))));
         Ok(Diff { threshold, changes })
     }
 }
@@ -202,7 +201,7 @@ fn timed_devices(report: &Report) -> Vec<(Clock, &str)> {
         .filter(|row| row.time.is_some())
         .map(Row::clock);
     let model = |clock| report.devices.iter().find(|device| device.clock() == clock);
-    sort::distinct(timed.filter(|clock| !clock.is_host()))
+    Vec::from_iter(BTreeSet::from_iter(timed.filter(|clock| !clock.is_host())))
         .into_iter()
         .map(|clock| (clock, model(clock).map_or("", |it| &it.name)))
         .collect()
@@ -211,7 +210,9 @@ fn timed_devices(report: &Report) -> Vec<(Clock, &str)> {
 fn check_devices(old: &Report, new: &Report) -> Result<(), String> {
     let [old, new] = [old, new].map(timed_devices);
     let [old_backends, new_backends] = [&old, &new].map(|devices| {
-        let backends = sort::distinct(devices.iter().map(|(clock, _)| clock.backend.as_str()));
+        let backends = Vec::from_iter(BTreeSet::from_iter(
+            devices.iter().map(|(clock, _)| clock.backend.as_str()),
+        ));
         match backends.is_empty() {
             true => "no device".into(),
             false => backends.join(" and "),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::sum::RowSum;
 use super::tree::Tree;
-use super::{EXCERPT, Note, Report, Row};
+use super::{Note, NoteKind, Report, Row};
 
 impl Report {
     /// Keeps the rows that `keep` accepts. Shares stay those of the complete report.
@@ -38,9 +38,6 @@ impl Report {
 
     fn become_excerpt(&mut self, text: String) {
         self.excerpt_of = Tree::new(self).wholes.into_iter().collect();
-        self.notes.push(Note {
-            kind: EXCERPT.into(),
-            text,
-        });
+        self.notes.push(Note::new(NoteKind::Excerpt, text));
     }
 }

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{Report, Row};
-use crate::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind};
 
 const MAX_MIB: u64 = 256;
 const MAX_PATH_DEPTH: usize = 128;

@@ -6,10 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::sum::RowSum;
 use super::tree::{Straggler, Tree};
-use super::{Clock, Device, Note, Rank, Report, StreamSource, units};
-use crate::{Error, ErrorKind, sort};
+use super::{Clock, Device, Note, NoteKind, Rank, Report, StreamSource, units};
+use crate::base::{Error, ErrorKind};
 
-const SLOWEST_RANK: &str = "slowest_rank";
 /// Notes hold figures, so a thousand ranks have a thousand versions of each.
 const NOTES_PER_KIND: usize = 5;
 
@@ -126,11 +125,11 @@ impl Merger {
         for note in report
             .notes
             .into_iter()
-            .filter(|note| note.kind != SLOWEST_RANK)
+            .filter(|note| !note.is(NoteKind::SlowestRank))
         {
             self.notes.entry(note).or_default().extend(own);
         }
-        let uncalled = sort::distinct(report.never_called);
+        let uncalled = Vec::from_iter(BTreeSet::from_iter(report.never_called));
         match &mut self.never_called {
             Some(so_far) => so_far.retain(|function| uncalled.binary_search(function).is_ok()),
             None => self.never_called = Some(uncalled),
@@ -143,7 +142,7 @@ impl Merger {
         let wall_ns = ranks.iter().map(|rank| rank.wall_ns).max();
         let wall_ns = wall_ns.ok_or(Error::new(ErrorKind::Usage, "there is no report to merge"))?;
         let mut rows: Vec<_> = self.rows.into_iter().collect();
-        sort::by(&mut rows, |(a, _), (b, _)| a.cmp(b));
+        rows.sort_by(|(a, _), (b, _)| a.cmp(b));
         let device = |(clock, sum): (Clock, DeviceSum)| Device {
             backend: clock.backend,
             device: clock.device,
@@ -154,10 +153,7 @@ impl Merger {
         let mut notes = Vec::from_iter(slowest_rank(&ranks));
         if self.lacks_histograms {
             let text = "Some files have no histograms, so the merged percentiles are approximate.";
-            notes.push(Note {
-                kind: "no_histogram".into(),
-                text: text.into(),
-            });
+            notes.push(Note::new(NoteKind::NoHistogram, text));
         }
         notes.extend(attributed(self.notes, ranks.len()));
         Ok(Report {
@@ -240,16 +236,13 @@ fn slowest_rank(ranks: &[Rank]) -> Option<Note> {
         units::duration(slowest.ns - slowest.median_ns),
         units::percent(slowest.excess()),
     );
-    Some(Note {
-        kind: SLOWEST_RANK.into(),
-        text,
-    })
+    Some(Note::new(NoteKind::SlowestRank, text))
 }
 
 /// The commonest notes of each kind, each saying which ranks it is about.
 fn attributed(notes: BTreeMap<Note, Vec<u32>>, all_ranks: usize) -> Vec<Note> {
     let mut notes: Vec<_> = notes.into_iter().collect();
-    sort::by(&mut notes, |(a, a_ranks), (b, b_ranks)| {
+    notes.sort_by(|(a, a_ranks), (b, b_ranks)| {
         (&a.kind, b_ranks.len()).cmp(&(&b.kind, a_ranks.len()))
     });
     let mut kept = Vec::new();

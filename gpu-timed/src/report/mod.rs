@@ -4,7 +4,12 @@ mod diff;
 #[cfg(feature = "cli")]
 mod excerpt;
 mod file;
+mod format;
+mod kinds;
 pub(crate) mod merge;
+mod name;
+mod note;
+mod running;
 mod sum;
 mod time;
 pub(crate) mod timeline;
@@ -16,12 +21,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::export::Format;
 pub use diff::{Change, Diff, Verdict};
+pub use format::Format;
+pub use kinds::{Backend, Reason, StreamSource};
+pub use name::Name;
+pub use note::Note;
+pub(crate) use note::NoteKind;
+pub use running::Running;
 pub use time::Time;
-
-/// The kind of the note on a filtered or flattened report.
-pub(crate) const EXCERPT: &str = "excerpt";
 
 /// Everything that was measured, as of one moment.
 ///
@@ -47,6 +54,16 @@ pub struct Report {
     pub pid: u32,
     /// This process's rank in a distributed job.
     pub rank: Option<u32>,
+    /// A random number that tells this process, and this copy of the crate in it, from every other.
+    /// Zero if the file has none.
+    #[serde(default)]
+    pub(crate) instance: u64,
+    /// How many times the process had called `reset`.
+    #[serde(default)]
+    pub(crate) resets: u32,
+    /// When the report was made, in milliseconds since 1970. Zero if the file does not say.
+    #[serde(default)]
+    pub(crate) unix_ms: u64,
     /// Time since the first timed call or the last reset.
     #[serde(default)]
     pub wall_ns: u64,
@@ -180,7 +197,8 @@ pub struct Row {
     pub time: Option<Time>,
     /// Host time of the timed calls; `None` if none was measured.
     pub host: Option<Time>,
-    /// The share of timed calls at whose return the stream had run dry, where a backend can tell.
+    /// The share of timed calls whose time the host may have set, where a backend can tell: the host
+    /// spent over half that time in the call, and the device had begun it when it returned.
     pub host_bound: Option<f64>,
     /// The calls are as short as an empty pair of events, so they get no rate.
     #[serde(default)]
@@ -191,109 +209,15 @@ pub struct Row {
     pub flops: Option<f64>,
     /// The sum of the `items` option over the same calls.
     pub items: Option<f64>,
+    /// The first timed call's `bytes`, `flops` and `items`, so that a rate can leave it out.
+    #[serde(default)]
+    pub(crate) first_work: [Option<f64>; 3],
+    /// Sums that never fall. `None` in a file from a release that did not keep them.
+    #[serde(default)]
+    pub running: Option<Running>,
     /// In a merged report, `time.total_ns` of each rank that has a time in this row.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rank_totals_ns: BTreeMap<u32, u64>,
-}
-
-/// The kind of clock behind a stream.
-///
-/// ```
-/// use gpu_timed::report::Backend;
-///
-/// drop(gpu_timed::scope!("step"));
-/// assert_eq!(gpu_timed::report().rows[0].backend, Backend::Host);
-/// ```
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Backend {
-    /// NVIDIA's driver API.
-    Cuda,
-    /// AMD's HIP runtime.
-    Hip,
-    /// An OpenCL command queue.
-    OpenCl,
-    /// A stream from the `mock` module.
-    Mock,
-    /// The CPU's clock.
-    #[default]
-    Host,
-}
-
-/// The rule by which a call found its stream.
-///
-/// ```
-/// use gpu_timed::report::StreamSource;
-///
-/// let stream = gpu_timed::mock::Clock::new().stream(1);
-/// drop(gpu_timed::scope!("step", stream = &stream));
-/// assert_eq!(gpu_timed::report().rows[0].stream_source, StreamSource::Option);
-/// ```
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum StreamSource {
-    /// The `stream` or `streams` option.
-    Option,
-    /// One of the function's arguments.
-    Argument,
-    /// The enclosing timed call or `use_stream` guard.
-    Current,
-    /// A guess: the stream that allocated a buffer among the arguments.
-    Buffer,
-    /// A guess: the default stream of the current CUDA context.
-    Assumed,
-    /// There was none, so the host clock was used.
-    #[default]
-    None,
-}
-
-/// Why a call has no time.
-///
-/// ```
-/// use gpu_timed::report::Reason;
-///
-/// let _still_open = gpu_timed::scope!("step");
-/// assert_eq!(gpu_timed::snapshot().rows[0].untimed[&Reason::Pending], 1);
-/// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Reason {
-    /// `sample` or the budget left it out.
-    Sampling,
-    /// The stream was being captured into a graph.
-    Capture,
-    /// A cap was reached, or a graph replay was overwritten before it was read.
-    Backlog,
-    /// It had not finished when the report was made.
-    Pending,
-    /// It panicked, or the driver failed.
-    Error,
-    /// Its guard was closed out of order, or the driver gave an impossible time.
-    Invalid,
-    /// The stream cannot be timed.
-    Unsupported,
-}
-
-/// Something that a reader of the rows must know.
-///
-/// ```
-/// let notes = gpu_timed::report().notes;
-/// assert!(notes.iter().all(|note| note.kind != "assumed_stream"));
-/// ```
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Note {
-    /// A stable word for programs, such as `assumed_stream`.
-    pub kind: String,
-    /// The cause and the remedy, for people.
-    pub text: String,
 }
 
 impl Row {
@@ -328,48 +252,5 @@ impl fmt::Display for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.backend.as_str())?;
         self.device.map_or(Ok(()), |device| write!(f, ":{device}"))
-    }
-}
-
-impl Backend {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Cuda => "cuda",
-            Self::Hip => "hip",
-            Self::OpenCl => "opencl",
-            Self::Mock => "mock",
-            Self::Host => "host",
-        }
-    }
-}
-
-impl Reason {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Sampling => "sampling",
-            Self::Capture => "capture",
-            Self::Backlog => "backlog",
-            Self::Pending => "pending",
-            Self::Error => "error",
-            Self::Invalid => "invalid",
-            Self::Unsupported => "unsupported",
-        }
-    }
-}
-
-impl StreamSource {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Option => "option",
-            Self::Argument => "argument",
-            Self::Current => "current",
-            Self::Buffer => "buffer",
-            Self::Assumed => "assumed",
-            Self::None => "none",
-        }
-    }
-
-    pub(crate) fn is_guess(self) -> bool {
-        matches!(self, Self::Buffer | Self::Assumed)
     }
 }

@@ -4,7 +4,6 @@ use rustc_hash::FxHashMap;
 
 use super::tree::add;
 use super::{Row, Time};
-use crate::sort;
 
 /// Rows on one clock, on their way to being one row.
 pub(super) struct RowSum {
@@ -103,7 +102,7 @@ impl RowSum {
 }
 
 fn sum(mut terms: Vec<f64>) -> Option<f64> {
-    sort::by(&mut terms, f64::total_cmp);
+    terms.sort_by(f64::total_cmp);
     terms.into_iter().reduce(|sum, term| sum + term)
 }
 
@@ -149,7 +148,7 @@ impl TimeSum {
             return self.totals;
         }
         let mut histogram: Vec<_> = calls.buckets.into_iter().collect();
-        sort::by(&mut histogram, Ord::cmp);
+        histogram.sort_unstable();
         if calls.weight == 1 && histogram[0].0 == self.totals.total_ns {
             histogram.clear();
         }

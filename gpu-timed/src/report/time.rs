@@ -53,6 +53,12 @@ pub struct Time {
     /// The totals are scaled up from the calls that were timed.
     #[serde(default)]
     pub estimated: bool,
+    /// If `total_ns` is an estimate, how far the true total is likely to be from it at most.
+    #[serde(default)]
+    pub margin_ns: Option<u64>,
+    /// `self_ns` rests on an estimate: this row's total, or a callee's.
+    #[serde(default)]
+    pub self_estimated: bool,
     /// `(nanoseconds, weight)` of every call but the first, ascending, one pair per occupied
     /// bucket. A sampled call weighs the inverse of its chance. Empty after a single call.
     #[serde(default)]

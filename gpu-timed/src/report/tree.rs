@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Clock, Report, Row};
-use crate::sort;
 
 /// The index of the nameless node above the outermost calls.
 pub(crate) const ROOT: usize = 0;
@@ -71,9 +70,9 @@ impl<'a> Tree<'a> {
                 add(&mut nodes[parent].extent, clock, ns);
             }
             nodes[id].extent = extent;
-            sort::by_key(&mut nodes[id].rows, |row| {
-                (row.clock().is_host(), Reverse(row.total_ns()), row.clock())
-            });
+            nodes[id]
+                .rows
+                .sort_by_key(|row| (row.clock().is_host(), Reverse(row.total_ns()), row.clock()));
         }
         let mut wholes = nodes[ROOT].extent.clone();
         wholes.extend(report.excerpt_of.iter().copied());
@@ -92,7 +91,7 @@ impl<'a> Tree<'a> {
     pub fn sort_by_key<K: Ord>(&mut self, key: impl Fn(&Node<'a>) -> K) {
         for id in 0..self.nodes.len() {
             let mut children = std::mem::take(&mut self.nodes[id].children);
-            sort::by_key(&mut children, |&child| key(&self.nodes[child]));
+            children.sort_by_key(|&child| key(&self.nodes[child]));
             self.nodes[id].children = children;
         }
     }
@@ -161,7 +160,7 @@ impl Straggler {
     /// `None` for fewer than two ranks.
     pub fn among(totals: impl IntoIterator<Item = (u32, u64)>) -> Option<Self> {
         let mut totals: Vec<_> = totals.into_iter().collect();
-        sort::by_key(&mut totals, |&(rank, ns)| (ns, Reverse(rank)));
+        totals.sort_by_key(|&(rank, ns)| (ns, Reverse(rank)));
         let &(rank, ns) = totals.last().filter(|_| totals.len() > 1)?;
         let median_ns = totals[(totals.len() - 1) / 2]
             .1

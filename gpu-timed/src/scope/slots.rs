@@ -51,7 +51,7 @@ impl Key {
     ) -> Self {
         let ordinal = device.ordinal.map_or(0, |ordinal| u64::from(ordinal) + 1);
         let place = ordinal << 9
-            | (device.backend as u64) << 5
+            | u64::from(crate::site::fnv1a(device.backend.as_str()) % 13) << 5
             | (source as u64) << 1
             | u64::from(is_async);
         Self {

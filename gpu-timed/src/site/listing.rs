@@ -1,10 +1,11 @@
 //! What a report says about sites: their names, and which were never called.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::Site;
 use crate::config::Filter;
-use crate::sort;
 
 /// An entry in the list of all annotations in the program.
 pub struct Listed(pub &'static Site);
@@ -72,5 +73,5 @@ pub(crate) fn never_called(filter: &Filter) -> Vec<String> {
                 None => function,
             })
         });
-    sort::distinct(unused)
+    Vec::from_iter(BTreeSet::from_iter(unused))
 }

@@ -1,20 +1,23 @@
 //! When results are read, shown and forgotten.
 
+pub(crate) mod config;
 mod interval;
 mod process;
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
+use std::time::UNIX_EPOCH;
 
-use crate::config::{self, Mode, Settings};
 use crate::registry::{self, Circumstances, RowId};
-use crate::report::Note;
 use crate::report::timeline::Timeline;
+use crate::report::{Note, NoteKind};
 use crate::scope::muted;
 use crate::state::{self, State, lock};
 use crate::{Error, Report, collect, export};
+use config::{Mode, Settings};
 pub(crate) use interval::set_interval;
-pub(crate) use process::{install_hooks, report_before_driver_exits, write_to_stderr};
+pub(crate) use process::{install_hooks, report_before_driver_exits};
 
 /// What the last report had, and the right to write the outputs.
 static PUBLISHED: Mutex<Option<Progress>> = Mutex::new(None);
@@ -153,6 +156,9 @@ fn read(settings: &Settings, unfinished: &[Option<RowId>]) -> (Report, Progress)
         report.host = gethostname::gethostname().to_string_lossy().into();
     }
     report.pid = std::process::id();
+    report.instance = instance();
+    report.resets = epoch;
+    report.unix_ms = (UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_millis() as u64);
     let calls = report
         .rows
         .iter()
@@ -164,6 +170,12 @@ fn read(settings: &Settings, unfinished: &[Option<RowId>]) -> (Report, Progress)
         .filter_map(|row| row.untimed.get(&crate::report::Reason::Pending))
         .sum();
     (report, Progress(epoch, calls, pending))
+}
+
+/// Has 52 bits, which every reader of JSON keeps exactly.
+fn instance() -> u64 {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    SEED.hash_one(std::process::id()) >> 12 | 1
 }
 
 fn publish(report: &Report, settings: &Settings) {
@@ -200,7 +212,7 @@ fn report_at_exit(may_call_drivers: bool) {
     let published = lock(&PUBLISHED);
     let (report, progress) = read(&settings, &unfinished);
     // With no row, a note may still say why there is none.
-    let explains = |note: &Note| note.kind == "filter" || note.kind == "capture";
+    let explains = |note: &Note| note.is(NoteKind::Filter) || note.is(NoteKind::Capture);
     let is_explained = report.notes.iter().any(explains) && published.is_none();
     if (!report.rows.is_empty() || is_explained) && *published != Some(progress) {
         publish(&report, &settings);

@@ -1,6 +1,5 @@
 //! The hooks for exit and fork. No signal handler is installed.
 
-use std::io::{self, Write};
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -76,30 +75,4 @@ fn stay_loaded() {
             }
         }
     }
-}
-
-/// Does not take standard error's lock, which a logging thread may hold for good.
-#[cfg(unix)]
-pub(crate) fn write_to_stderr(bytes: &[u8]) -> io::Result<()> {
-    use std::os::fd::FromRawFd;
-
-    let mut stderr = libc::pollfd {
-        fd: libc::STDERR_FILENO,
-        events: libc::POLLOUT,
-        revents: 0,
-    };
-    // SAFETY: the pointer is to one `pollfd`.
-    unsafe { libc::poll(&raw mut stderr, 1, 0) };
-    // Writing to a pipe that nobody reads would kill a program that does not ignore `SIGPIPE`.
-    if stderr.revents & (libc::POLLERR | libc::POLLHUP) != 0 {
-        return Err(io::ErrorKind::BrokenPipe.into());
-    }
-    // SAFETY: the descriptor is only borrowed, as `io::stderr` borrows it, and never closed.
-    let file = unsafe { std::fs::File::from_raw_fd(stderr.fd) };
-    std::mem::ManuallyDrop::new(file).write_all(bytes)
-}
-
-#[cfg(not(unix))]
-pub(crate) fn write_to_stderr(bytes: &[u8]) -> io::Result<()> {
-    io::stderr().write_all(bytes)
 }
