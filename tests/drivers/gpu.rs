@@ -11,7 +11,7 @@ use cudarc::driver::{
 };
 use cudarc::nvrtc::Ptx;
 
-pub const PTX: &str = include_str!("kernels.ptx");
+pub const PTX: &str = include_str!("../../gpu-timed/src/backend/workload/kernels.ptx");
 
 /// The words of pinned host memory that kernels read and write.
 const WORDS: usize = 4096;

@@ -41,7 +41,7 @@ const CUDA: Api = Api {
 const HIP: Api = Api {
     prefix: "hip",
     column: 1,
-    include: "#define __HIP_PLATFORM_AMD__\n#include <hip/hip_runtime_api.h>",
+    include: "#define __HIP_PLATFORM_AMD__\n#define __HIP_DISABLE_CPP_FUNCTIONS__\n#include <hip/hip_runtime_api.h>",
     stand_in: "hip.rs",
 };
 

@@ -57,7 +57,7 @@ fn the_examples_ptx_is_what_nvrtc_makes_of_their_source() {
 }
 
 fn all_kernels_assemble_for_old_and_new_gpus() {
-    for file in [EXAMPLES_PTX, "tests/drivers/kernels.ptx"] {
+    for file in [EXAMPLES_PTX, "gpu-timed/src/backend/workload/kernels.ptx"] {
         for gpu in ["sm_75", "sm_90"] {
             let mut ptxas = Command::new("ptxas");
             run(ptxas

@@ -54,7 +54,7 @@ impl Driver {
         })
     }
 
-    fn move_bytes(
+    pub fn move_bytes(
         &mut self,
         stream: Handle,
         bytes: usize,

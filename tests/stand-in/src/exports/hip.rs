@@ -107,3 +107,20 @@ entry_points! { on_current_device, driver;
         driver.launch(function, stream, Arguments(arguments))
     }
 }
+
+// Memory and graphs.
+entry_points! { on_current_device, driver;
+    fn hipMalloc(address: Out<usize>, bytes: usize) {
+        driver.potentially_unsafe()?;
+        address.put(driver.allocate(bytes)?)
+    }
+    // No HIP entry point here reads memory back, so a fill only takes its time.
+    fn hipMemsetAsync(_to: usize, _byte: i32, bytes: usize, stream: Handle) { driver.move_bytes(stream, bytes, || ()) }
+    fn hipGraphGetNodes(graph: Handle, nodes: usize, count: Out<usize>) {
+        if nodes == 0 { count.put(driver.node_count(graph)) } else { Err(Status::InvalidValue) }
+    }
+    fn hipGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, _flags: u64) {
+        executable.put(driver.instantiate(graph))
+    }
+    fn hipGraphLaunch(executable: Handle, stream: Handle) { driver.launch_graph(executable, stream) }
+}
