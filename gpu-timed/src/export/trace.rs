@@ -29,6 +29,8 @@ pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -
         "program": plain(&report.program),
         "host": plain(&report.host),
         "rank": report.rank,
+        // As text, since many readers of JSON round a number of this size.
+        "origin_unix_ns": timeline.origin_unix_ns.to_string(),
         "dropped_calls": timeline.dropped,
     });
     write!(

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Reason, Row};
+
 /// A row's sums since the last reset, to which each call adds once and which never fall.
 ///
 /// A sampled call adds its amount times the inverse of its chance. The totals in
@@ -29,4 +31,25 @@ pub struct Running {
     pub flops: Option<f64>,
     /// The `items` option.
     pub items: Option<f64>,
+}
+
+impl Row {
+    /// The running sums, or the totals in a file that has none. `None` if no call was timed.
+    pub(crate) fn running_or_totals(&self) -> Option<Running> {
+        self.running.clone().or_else(|| {
+            let time = self.time.as_ref()?;
+            let scaled_for = [Reason::Sampling, Reason::Backlog].iter();
+            let left_out = scaled_for.filter_map(|reason| self.untimed.get(reason));
+            Some(Running {
+                calls: left_out
+                    .filter(|_| time.estimated)
+                    .fold(self.timed, |sum, &calls| sum.saturating_add(calls)),
+                time_ns: time.total_ns,
+                host_ns: self.host.as_ref().map(|host| host.total_ns),
+                bytes: self.bytes,
+                flops: self.flops,
+                items: self.items,
+            })
+        })
+    }
 }

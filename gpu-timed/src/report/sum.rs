@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::tree::add;
-use super::{Row, Time};
+use super::{Row, Running, Time};
 
 /// Rows on one clock, on their way to being one row.
 pub(super) struct RowSum {
@@ -11,10 +11,12 @@ pub(super) struct RowSum {
     row: Row,
     time: Option<TimeSum>,
     host: Option<TimeSum>,
-    /// Floating-point terms are kept, and added in order of size at the end.
-    work: [Vec<f64>; 3],
-    idle_calls: Vec<f64>,
-    calls_with_idle: u64,
+    work: WorkSum,
+    first_work: WorkSum,
+    running: RunningSum,
+    host_bound_calls: Vec<f64>,
+    /// The timed calls of the rows that have a `host_bound`.
+    judged_calls: u64,
 }
 
 impl RowSum {
@@ -35,9 +37,11 @@ impl RowSum {
             row,
             time: None,
             host: None,
-            work: Default::default(),
-            idle_calls: Vec::new(),
-            calls_with_idle: 0,
+            work: WorkSum::default(),
+            first_work: WorkSum::default(),
+            running: RunningSum::default(),
+            host_bound_calls: Vec::new(),
+            judged_calls: 0,
         }
     }
 
@@ -67,22 +71,18 @@ impl RowSum {
                 sum.get_or_insert_default().add(time, other.timed);
             }
         }
-        for (terms, amount) in self
-            .work
-            .iter_mut()
-            .zip([other.bytes, other.flops, other.items])
-        {
-            terms.extend(amount);
-        }
+        self.work.add([other.bytes, other.flops, other.items]);
+        self.first_work.add(other.first_work);
+        self.running.add(other);
         if let Some(share) = other.host_bound {
-            self.idle_calls.push(share * other.timed as f64);
-            self.calls_with_idle = self.calls_with_idle.saturating_add(other.timed);
+            self.host_bound_calls.push(share * other.timed as f64);
+            self.judged_calls = self.judged_calls.saturating_add(other.timed);
         }
     }
 
     pub fn finish(self) -> Row {
-        let [bytes, flops, items] = self.work.map(sum);
-        let idle_calls = sum(self.idle_calls).filter(|_| self.calls_with_idle > 0);
+        let [bytes, flops, items] = self.work.finish();
+        let host_bound_calls = sum(self.host_bound_calls).filter(|_| self.judged_calls > 0);
         Row {
             calls: self
                 .row
@@ -92,23 +92,82 @@ impl RowSum {
             at_floor: self.row.at_floor && self.time.is_some(),
             time: self.time.map(TimeSum::finish),
             host: self.host.map(TimeSum::finish),
-            host_bound: idle_calls.map(|idle| idle / self.calls_with_idle as f64),
+            host_bound: host_bound_calls.map(|calls| calls / self.judged_calls as f64),
             bytes,
             flops,
             items,
+            first_work: self.first_work.finish(),
+            running: self.running.finish(),
             ..self.row
         }
     }
 }
 
+/// Floating-point terms are kept, and added in order of size at the end.
 fn sum(mut terms: Vec<f64>) -> Option<f64> {
     terms.sort_by(f64::total_cmp);
-    terms.into_iter().reduce(|sum, term| sum + term)
+    let sum = terms.into_iter().reduce(|sum, term| sum + term);
+    sum.filter(|sum| sum.is_finite())
+}
+
+/// The terms of `bytes`, `flops` and `items`.
+#[derive(Default)]
+struct WorkSum([Vec<f64>; 3]);
+
+impl WorkSum {
+    fn add(&mut self, amounts: [Option<f64>; 3]) {
+        for (terms, amount) in self.0.iter_mut().zip(amounts) {
+            terms.extend(amount);
+        }
+    }
+
+    fn finish(self) -> [Option<f64>; 3] {
+        self.0.map(sum)
+    }
+}
+
+#[derive(Default)]
+struct RunningSum {
+    counts: Running,
+    work: WorkSum,
+    /// Whether any row had running sums of its own, and not only totals that stand in for them.
+    is_kept: bool,
+}
+
+impl RunningSum {
+    fn add(&mut self, row: &Row) {
+        let Some(running) = row.running_or_totals() else {
+            return;
+        };
+        let counts = &mut self.counts;
+        counts.calls = counts.calls.saturating_add(running.calls);
+        counts.time_ns = counts.time_ns.saturating_add(running.time_ns);
+        if let Some(ns) = running.host_ns {
+            counts.host_ns = Some(ns.saturating_add(counts.host_ns.unwrap_or(0)));
+        }
+        self.work.add([running.bytes, running.flops, running.items]);
+        self.is_kept |= row.running.is_some();
+    }
+
+    fn finish(self) -> Option<Running> {
+        let [bytes, flops, items] = self.work.finish();
+        self.is_kept.then_some(Running {
+            bytes,
+            flops,
+            items,
+            ..self.counts
+        })
+    }
 }
 
 #[derive(Default)]
 struct TimeSum {
     totals: Time,
+    first_calls_ns: u64,
+    /// The errors of separate estimates are independent, so their margins add in quadrature.
+    squared_margins: u128,
+    /// An estimate with no margin leaves the margin of the sum unknown.
+    lacks_margin: bool,
     /// Every call but the first of each row.
     warm: Calls,
     /// The calls of rows that had only one, which count only if there is no warm call at all.
@@ -122,6 +181,11 @@ impl TimeSum {
         totals.self_ns = totals.self_ns.saturating_add(time.self_ns);
         totals.first_ns = totals.first_ns.max(time.first_ns);
         totals.estimated |= time.estimated;
+        totals.self_estimated |= time.self_estimated;
+        self.first_calls_ns = self.first_calls_ns.saturating_add(time.first_calls_ns());
+        let margin = u128::from(time.margin_ns.unwrap_or(0));
+        self.squared_margins = self.squared_margins.saturating_add(margin * margin);
+        self.lacks_margin |= time.estimated && time.margin_ns.is_none();
         if !time.histogram.is_empty() {
             self.warm.add(time, &time.histogram);
         } else if time.has_statistics() && timed > 1 {
@@ -138,7 +202,11 @@ impl TimeSum {
         }
     }
 
-    fn finish(self) -> Time {
+    fn finish(mut self) -> Time {
+        let totals = &mut self.totals;
+        totals.first_sum_ns = Some(self.first_calls_ns).filter(|&ns| ns != totals.first_ns);
+        totals.margin_ns =
+            (totals.estimated && !self.lacks_margin).then(|| self.squared_margins.isqrt() as u64);
         let calls = if self.warm.weight > 0 {
             self.warm
         } else {

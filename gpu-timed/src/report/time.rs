@@ -29,6 +29,9 @@ pub struct Time {
     /// The first timed call.
     #[serde(default)]
     pub first_ns: u64,
+    /// In a sum of rows, where `first_ns` is the slowest of their first calls: all of them together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_sum_ns: Option<u64>,
     /// The mean.
     #[serde(default)]
     pub mean_ns: u64,
@@ -66,6 +69,12 @@ pub struct Time {
 }
 
 impl Time {
+    /// The part of `total_ns` that first calls took, and in which `Row::first_work` was done. A
+    /// rate that leaves out the first call must subtract this, since a sum of rows has several.
+    pub(crate) fn first_calls_ns(&self) -> u64 {
+        self.first_sum_ns.unwrap_or(self.first_ns)
+    }
+
     /// Derives the percentiles from the histogram and the extremes.
     pub(crate) fn set_percentiles(&mut self) {
         [self.p50_ns, self.p90_ns, self.p99_ns] =

@@ -15,6 +15,8 @@ pub(crate) struct Timeline {
     pub arrows: Vec<(u64, u64)>,
     /// How many older calls the cap pushed out.
     pub dropped: u64,
+    /// The wall-clock time of the timeline's zero, in nanoseconds since 1970. Zero if unknown.
+    pub origin_unix_ns: u64,
 }
 
 /// One timed call on one stream. A call on several streams is listed once for each, with the

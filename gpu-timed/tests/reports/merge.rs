@@ -49,6 +49,12 @@ fn statistics_are_those_of_all_the_calls() {
             slowest_first.into_iter().chain(warm).copied(),
         ));
         let mut expected = expected.with(json!({ "total_ns": total, "self_ns": total }));
+        let firsts: u64 = calls.iter().filter_map(|calls| calls.first()).sum();
+        if Some(&firsts) != slowest_first {
+            expected["first_sum_ns"] = firsts.into();
+        }
+        expected["margin_ns"] = Value::Null;
+        expected["self_estimated"] = false.into();
         for rounded in ["mean_ns", "stddev_ns"] {
             let [a, b] = [&expected, &time_of_all].map(|time| time[rounded].as_u64().unwrap());
             assert!(a.abs_diff(b) <= 2, "seed {seed}: {rounded} {a} {b}");
@@ -84,6 +90,33 @@ fn counts_and_work_add_up_and_each_rank_keeps_its_total() {
     assert_eq!(step.untimed, [(Reason::Capture, 8)].into());
     assert_eq!((step.bytes, step.host_bound), (Some(40.0), Some(0.75)));
     assert_eq!(step.rank_totals_ns, [(0, 3 * MS), (2, 2 * MS)].into());
+}
+
+#[test]
+fn running_sums_and_first_calls_add_up_and_margins_add_in_quadrature() {
+    let sampled = |margin: Option<u64>, self_estimated: bool| {
+        file([row("step", &[5 * MS, MS]).with(json!({
+            "calls": 11, "untimed": { "sampling": 9 }, "items": 22.0, "first_work": [null, null, 2.0],
+            "time": { "estimated": true, "margin_ns": margin, "self_estimated": self_estimated },
+            "running": { "calls": 9, "time_ns": 13 * MS, "host_ns": 7, "items": 18.0 },
+        }))])
+    };
+    let of_old_release = file([row("step", &[MS; 2])]);
+    let report = merged([
+        sampled(Some(30), false),
+        sampled(Some(40), true),
+        of_old_release,
+    ]);
+    let step = serde_json::to_value(find(&report, "step")).unwrap();
+    let expected = json!({
+        "first_work": [null, null, 4.0],
+        "time": { "first_ns": 5 * MS, "first_sum_ns": 11 * MS, "margin_ns": 50, "self_estimated": true },
+        "running": { "calls": 20, "time_ns": 28 * MS, "host_ns": 14, "items": 36.0, "bytes": null },
+    });
+    assert_eq!(step.clone().with(expected), step);
+
+    let report = merged([sampled(Some(30), false), sampled(None, false)]);
+    assert_eq!(find(&report, "step").time.as_ref().unwrap().margin_ns, None);
 }
 
 #[test]
