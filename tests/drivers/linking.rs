@@ -65,6 +65,8 @@ fn an_application_picks_its_own_cudarc_features() {
             target,
         ]);
         run(cargo
+            // The checkout sets this, and it would override the application's choice.
+            .env_remove("CUDARC_CUDA_VERSION")
             .env("CUDA_HOME", &here)
             .env("GPU_TIMED_OUT", "report.json"));
         let report = Report::read(fs::File::open("report.json").unwrap()).unwrap();
