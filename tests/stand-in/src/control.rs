@@ -18,6 +18,8 @@ pub enum Setting {
     StallQuery(Duration),
     /// The devices' clock jumps forward.
     JumpClock(Duration),
+    /// cudart is first used now. It registers an exit handler, after which the driver is shut down.
+    StartCudart,
     /// All calls are counted from zero again.
     ForgetCalls,
 }
@@ -29,6 +31,8 @@ pub enum Count<'a> {
     Calls(&'a str),
     /// Events that exist.
     Events,
+    /// The times that HIP was made to write back and invalidate the device's caches.
+    Fences,
     /// Streams that were created and still exist.
     Streams,
     /// Contexts that exist on a device.
@@ -107,6 +111,7 @@ fn apply(driver: &mut Driver, setting: Setting) {
         Setting::RecordCost(cost) => driver.record_cost_ns = cost.as_nanos() as u64,
         Setting::StallQuery(stall) => driver.query_stall_ns = stall.as_nanos() as u64,
         Setting::JumpClock(by) => driver.clock.jump(by.as_nanos() as u64),
+        Setting::StartCudart => driver::shut_down_at_exit(),
         Setting::ForgetCalls => driver.calls.clear(),
     }
 }
@@ -118,6 +123,7 @@ fn read(driver: &Driver, count: Count) -> u64 {
             named.map(|(_, calls)| calls).sum()
         }
         Count::Events => driver.events.len() as u64,
+        Count::Fences => driver.fences,
         Count::Streams => driver
             .streams
             .iter()

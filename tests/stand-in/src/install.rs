@@ -2,18 +2,24 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs, io};
 
 pub(crate) const VERSION: &str = "STAND_IN_VERSION";
 pub(crate) const DEVICES: &str = "STAND_IN_DEVICES";
 pub(crate) const STUB: &str = "STAND_IN_STUB";
 pub(crate) const DRIFT_PPM: &str = "STAND_IN_DRIFT_PPM";
+pub(crate) const EVENT_ERROR_PPM: &str = "STAND_IN_EVENT_ERROR_PPM";
+pub(crate) const LATENCY_NS: &str = "STAND_IN_LATENCY_NS";
+pub(crate) const QUEUE_DEPTH: &str = "STAND_IN_QUEUE_DEPTH";
+pub(crate) const HARDWARE_QUEUES: &str = "STAND_IN_HARDWARE_QUEUES";
 pub(crate) const FRESH_HANDLES: &str = "STAND_IN_FRESH_HANDLES";
 
 /// The entry points that came after a version, as `cuDriverGetVersion` or ROCm numbers it.
-const CUDA_ADDITIONS: [(u32, &str); 3] = [
+const CUDA_ADDITIONS: [(u32, &str); 4] = [
     (12_000, "cuCtxGetId"),
     (12_000, "cuStreamGetId"),
+    (12_050, "cuStreamGetCtx_v2"),
     (12_080, "cuEventElapsedTime_v2"),
 ];
 const HIP_ADDITIONS: [(u32, &str); 1] = [(6, "hipStreamGetDevice")];
@@ -38,7 +44,8 @@ impl Install {
         Self::cuda().version(version, &CUDA_ADDITIONS)
     }
 
-    /// The HIP runtime of ROCm `major` with two devices, and no CUDA.
+    /// The HIP runtime of ROCm `major` with two devices, and no CUDA. 5 behaves as 5.2 does, and
+    /// 6 as 6.2.
     pub fn hip(major: u32) -> Self {
         let rocm = Some(major);
         Self {
@@ -46,6 +53,7 @@ impl Install {
             ..Self::default()
         }
         .version(major, &HIP_ADDITIONS)
+        .variable(HARDWARE_QUEUES, 4)
     }
 
     fn version(mut self, version: u32, additions: &[(u32, &'static str)]) -> Self {
@@ -79,6 +87,22 @@ impl Install {
     /// Makes the devices' clock run fast by so many parts per million.
     pub fn drift_ppm(self, ppm: i32) -> Self {
         self.variable(DRIFT_PPM, ppm)
+    }
+
+    /// Makes the time between events too long by so many parts per million. Unlike with drift, the
+    /// clock that kernels read stays right.
+    pub fn event_error_ppm(self, ppm: i32) -> Self {
+        self.variable(EVENT_ERROR_PPM, ppm)
+    }
+
+    /// Makes each kernel and event take this long to reach the device.
+    pub fn launch_latency(self, latency: Duration) -> Self {
+        self.variable(LATENCY_NS, latency.as_nanos())
+    }
+
+    /// Makes a launch block while its stream has more than this many unfinished kernels and events.
+    pub fn queue_depth(self, depth: u32) -> Self {
+        self.variable(QUEUE_DEPTH, depth)
     }
 
     /// Never hands out a handle twice, so that every use of a dead one is caught.

@@ -1,4 +1,5 @@
-//! A CUDA and HIP driver with no GPU behind it, written from `cuda.h` and `hip_runtime_api.h`.
+//! A CUDA and HIP driver with no GPU behind it, written from `cuda.h`, `hip_runtime_api.h`
+//! and a reading of ROCm's source.
 //!
 //! [`Install`] puts it in a folder under the real libraries' names, and a child process loads it
 //! from there as it would the real ones. Inside that child, [`Control`] reads its counters and
@@ -23,3 +24,6 @@ pub const FORBIDDEN_STATUS: i32 = 70;
 
 /// The time that an event takes on its stream, so the time between an empty pair.
 pub const EVENT_NS: u64 = 1_000;
+
+/// The time that HIP takes to write back and invalidate the caches. The figure is invented.
+pub const FENCE_NS: u64 = 2_000;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::stream::Queue;
 use super::{Driver, Handle, Moment, Result, Status, Table, forbidden, thread};
 
 pub struct Device {
@@ -21,6 +22,8 @@ pub struct Context {
     pub(super) per_thread: BTreeMap<u64, Handle>,
     /// The streams that synchronise with the legacy stream.
     pub(super) blocking: Vec<Handle>,
+    /// The end of all the work so far in each hardware queue.
+    pub(super) queues: BTreeMap<Queue, Moment>,
 }
 
 impl Device {
@@ -43,6 +46,7 @@ impl Context {
             legacy: 0,
             per_thread: BTreeMap::new(),
             blocking: Vec::new(),
+            queues: BTreeMap::new(),
         }
     }
 }
@@ -54,9 +58,14 @@ impl Driver {
             .ok_or(Status::InvalidDevice)
     }
 
-    /// The calling thread's context, which may have been destroyed under it.
+    /// The calling thread's context, which may have been destroyed under it. A green context
+    /// counts as its primary one.
     pub fn current(&self) -> Result<Handle> {
         let handle = thread::context().ok_or(Status::InvalidContext)?;
+        let handle = self
+            .greens
+            .get(handle)
+            .map_or(handle, |green| green.primary);
         match self.contexts.get(handle) {
             Some(context) if context.active => Ok(handle),
             _ => Err(Status::ContextIsDestroyed),
@@ -78,6 +87,12 @@ impl Driver {
 
     /// The id of `handle`, or of the current context if that is null.
     pub fn context_id(&self, handle: Handle) -> Result<u64> {
+        let named = Some(handle)
+            .filter(|&handle| handle != 0)
+            .or(thread::context());
+        if let Some(green) = named.and_then(|handle| self.greens.get(handle)) {
+            return Ok(green.id);
+        }
         let is_current = handle == 0 || thread::context() == Some(handle);
         let context = &self.contexts[if is_current { self.current()? } else { handle }];
         context
@@ -90,7 +105,9 @@ impl Driver {
         if context == 0 {
             return Err(Status::InvalidValue);
         }
-        let _must_exist = &self.contexts[context];
+        if self.greens.get(context).is_none() {
+            let _must_exist = &self.contexts[context];
+        }
         thread::push_context(context);
         Ok(())
     }

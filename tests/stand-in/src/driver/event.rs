@@ -14,6 +14,10 @@ pub struct Event {
     pub(super) id: u64,
     timing: bool,
     state: State,
+    /// Whether recording it writes back and invalidates the caches.
+    pub(super) fences: bool,
+    /// The handle and id of the stream that it was last recorded on.
+    pub(super) stream: Option<(Handle, u64)>,
 }
 
 #[derive(Clone)]
@@ -39,6 +43,8 @@ impl Driver {
             id,
             timing,
             state: State::NeverRecorded,
+            fences: false,
+            stream: None,
         }))
     }
 
@@ -55,6 +61,7 @@ impl Driver {
         if self.streams[stream].context != context {
             forbidden("the event and the stream are of different contexts");
         }
+        self.events[event].stream = Some((stream, self.streams[stream].id));
         match (self.capture_for_work(stream)?, flags) {
             (None, 0) => self.stamp(event, stream),
             (None, RECORD_EXTERNAL) => forbidden("an external record outside a capture"),
@@ -70,6 +77,9 @@ impl Driver {
     }
 
     pub(super) fn stamp(&mut self, event: Handle, stream: Handle) {
+        if self.events[event].fences {
+            self.fence(stream);
+        }
         let end = self.enqueue(stream, Work::Timed(EVENT_NS, None), None);
         self.events[event].state = State::Recorded(end);
     }
@@ -117,9 +127,8 @@ impl Driver {
             return Err(Status::NotReady);
         }
         let [start, end] = [start, end].map(|moment| self.clock.device_time(moment.ns()) as i64);
-        Ok(self
-            .elapsed_ms
-            .unwrap_or(((end - start) as f64 / 1e6) as f32))
+        let ns = (end - start) as f64 * (1.0 + f64::from(self.event_error_ppm) / 1e6);
+        Ok(self.elapsed_ms.unwrap_or((ns / 1e6) as f32))
     }
 
     pub fn make_stream_wait(&mut self, stream: Handle, event: Handle, flags: u32) -> Result {

@@ -5,9 +5,11 @@ pub mod clock;
 mod context;
 mod event;
 mod graph;
+mod green;
 mod handles;
 pub mod kernels;
 mod memory;
+mod rocm;
 mod schedule;
 pub mod status;
 mod stream;
@@ -33,9 +35,15 @@ pub struct Driver {
     pub clock: clock::Clock,
     schedule: schedule::Schedule,
     last_id: u64,
+    event_error_ppm: i32,
+    latency_ns: u64,
+    queue_depth: Option<usize>,
+    /// How many queues a device has for the streams of each priority, if they have to share.
+    hardware_queues: Option<usize>,
 
     pub devices: Vec<context::Device>,
     pub contexts: Table<context::Context>,
+    greens: Table<green::Green>,
     pub streams: Table<stream::Stream>,
     pub events: Table<event::Event>,
     pub modules: Table<kernels::Module>,
@@ -46,6 +54,7 @@ pub struct Driver {
     retiring: Vec<(Moment, Handle)>,
 
     pub calls: BTreeMap<&'static str, u64>,
+    pub fences: u64,
     pub event_limit: usize,
     pub elapsed_ms: Option<f32>,
     pub record_cost_ns: u64,
@@ -96,6 +105,17 @@ pub fn wait(context: Handle, work: &[Moment]) -> Result {
     }
 }
 
+/// Exit handlers that were registered before this call find the driver shut down.
+pub fn shut_down_at_exit() {
+    extern "C" fn shut_down() {
+        if !FORKED.load(Relaxed) {
+            lock().phase = Phase::ShutDown;
+        }
+    }
+    // SAFETY: it is a plain function, which glibc forgets if this library is unloaded.
+    unsafe { libc::atexit(shut_down) };
+}
+
 /// Ends the process, since an error code could be ignored.
 pub fn forbidden(what: &str) -> ! {
     let line = format!("{FORBIDDEN} {}: {what}\n", thread::ENTRY_POINT.get());
@@ -121,10 +141,15 @@ impl Driver {
             clock: clock::Clock::new(number(install::DRIFT_PPM).unwrap_or(0).into()),
             schedule: schedule::Schedule::default(),
             last_id: 0,
+            event_error_ppm: number(install::EVENT_ERROR_PPM).unwrap_or(0),
+            latency_ns: number(install::LATENCY_NS).unwrap_or(0) as u64,
+            queue_depth: number(install::QUEUE_DEPTH).map(|depth| depth as usize),
+            hardware_queues: number(install::HARDWARE_QUEUES).map(|count| count as usize),
             devices: devices
                 .map(|at| context::Device::new(at as usize, &mut contexts))
                 .collect(),
             contexts,
+            greens: Table::new("green context", 7, reuse),
             streams: Table::new("stream", 2, reuse),
             events: Table::new("event", 3, reuse),
             modules: Table::new("module", 4, reuse),
@@ -133,6 +158,7 @@ impl Driver {
             user_objects: Table::new("user object", 6, reuse),
             retiring: Vec::new(),
             calls: BTreeMap::new(),
+            fences: 0,
             event_limit: usize::MAX,
             elapsed_ms: None,
             record_cost_ns: 0,
@@ -141,11 +167,6 @@ impl Driver {
     }
 
     pub fn init(&mut self) -> Result {
-        extern "C" fn shut_down() {
-            if !FORKED.load(Relaxed) {
-                lock().phase = Phase::ShutDown;
-            }
-        }
         extern "C" fn forked() {
             FORKED.store(true, Relaxed);
         }
@@ -154,11 +175,9 @@ impl Driver {
         }
         if let Phase::Loaded = self.phase {
             self.phase = Phase::Running;
-            // SAFETY: both are plain functions, which glibc forgets if this library is unloaded.
-            unsafe {
-                libc::atexit(shut_down);
-                libc::pthread_atfork(None, None, Some(forked));
-            }
+            shut_down_at_exit();
+            // SAFETY: it is a plain function, which glibc forgets if this library is unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(forked)) };
         }
         self.running()
     }

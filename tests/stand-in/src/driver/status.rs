@@ -35,6 +35,7 @@ statuses! {
     NotReady = 600, c"CUDA_ERROR_NOT_READY", c"hipErrorNotReady";
     IllegalAddress = 700, c"CUDA_ERROR_ILLEGAL_ADDRESS", c"hipErrorIllegalAddress";
     ContextIsDestroyed = 709, c"CUDA_ERROR_CONTEXT_IS_DESTROYED", c"hipErrorContextIsDestroyed";
+    NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"hipErrorNotSupported";
     CaptureUnsupported = 900, c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"hipErrorStreamCaptureUnsupported";
     CaptureInvalidated = 901, c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", c"hipErrorStreamCaptureInvalidated";
     CaptureMerge = 902, c"CUDA_ERROR_STREAM_CAPTURE_MERGE", c"hipErrorStreamCaptureMerge";
@@ -43,4 +44,5 @@ statuses! {
     CaptureImplicit = 906, c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", c"hipErrorStreamCaptureImplicit";
     CapturedEvent = 907, c"CUDA_ERROR_CAPTURED_EVENT", c"hipErrorCapturedEvent";
     CaptureWrongThread = 908, c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"hipErrorStreamCaptureWrongThread";
+    StreamDetached = 917, c"CUDA_ERROR_STREAM_DETACHED", c"hipErrorUnknown";
 }

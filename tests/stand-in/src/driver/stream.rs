@@ -1,5 +1,7 @@
 //! Streams, and the order that they put on work.
 
+use std::collections::VecDeque;
+
 use super::clock::now;
 use super::graph::Node;
 use super::schedule::{Piece, Work};
@@ -9,6 +11,9 @@ const LEGACY: Handle = 1;
 const PER_THREAD: Handle = 2;
 const NON_BLOCKING: u32 = 1;
 
+/// Whether a hardware queue is of high priority, and its number among those that are alike.
+pub(super) type Queue = (bool, usize);
+
 pub struct Stream {
     pub context: Handle,
     pub id: u64,
@@ -17,7 +22,13 @@ pub struct Stream {
     blocking: bool,
     /// The end of all its work so far.
     tail: Moment,
+    /// The ends of its latest pieces of work, if launches block on a full queue.
+    latest: VecDeque<Moment>,
+    queue: Option<Queue>,
+    /// Whether a kernel has been queued since the last fence.
+    pub(super) dirty: bool,
     pub(super) capture: Option<u64>,
+    pub(super) green: Option<super::green::Origin>,
 }
 
 impl Driver {
@@ -29,7 +40,11 @@ impl Driver {
             created,
             blocking,
             tail,
+            latest: VecDeque::new(),
+            queue: self.least_used_queue(context, false),
+            dirty: false,
             capture: None,
+            green: None,
         });
         if blocking {
             self.contexts[context].blocking.push(stream);
@@ -37,12 +52,29 @@ impl Driver {
         stream
     }
 
-    pub fn create_stream(&mut self, flags: u32) -> Result<Handle> {
+    fn least_used_queue(&self, context: Handle, urgent: bool) -> Option<Queue> {
+        let users = |queue: &Queue| {
+            let streams = self.streams.iter();
+            streams
+                .filter(|(_, stream)| (stream.context, stream.queue) == (context, Some(*queue)))
+                .count()
+        };
+        (0..self.hardware_queues?)
+            .map(|number| (urgent, number))
+            .min_by_key(users)
+    }
+
+    /// A lower `priority` is more urgent.
+    pub fn create_stream(&mut self, flags: u32, priority: i32) -> Result<Handle> {
         if flags > NON_BLOCKING {
             return Err(Status::InvalidValue);
         }
         let context = self.usable_context()?;
-        Ok(self.add_stream(context, flags != NON_BLOCKING, true))
+        let queue = self.least_used_queue(context, priority < 0);
+        let stream = self.add_stream(context, flags != NON_BLOCKING, true);
+        self.streams[stream].queue = queue;
+        self.adopt_into_current_green(stream);
+        Ok(stream)
     }
 
     pub fn destroy_stream(&mut self, handle: Handle) -> Result {
@@ -60,7 +92,12 @@ impl Driver {
 
     /// The stream that a caller means: handles 0, 1 and 2 belong to whichever context is current.
     pub fn stream(&mut self, handle: Handle) -> Result<Handle> {
+        let green = self
+            .current_green()
+            .map(|green| self.greens[green].default_stream);
         match handle {
+            PER_THREAD if green.is_some() => Err(Status::InvalidHandle),
+            0 | LEGACY if green.is_some() => Ok(green.unwrap()),
             0 | LEGACY => Ok(self.contexts[self.current()?].legacy),
             PER_THREAD => {
                 let context = self.current()?;
@@ -82,6 +119,7 @@ impl Driver {
         let stream = self.stream(handle)?;
         let context = self.streams[stream].context;
         self.current()?;
+        self.attached(stream)?;
         self.healthy(context).map(|()| stream)
     }
 
@@ -109,7 +147,10 @@ impl Driver {
     pub(super) fn submit(&mut self, stream: Handle, work: Work) -> Result {
         match self.capture_for_work(stream)? {
             Some(graph) => self.graphs[graph].nodes.push(Node::Work(work)),
-            None => drop(self.enqueue(stream, work, None)),
+            None => {
+                self.streams[stream].dirty = true;
+                self.enqueue(stream, work, None);
+            }
         }
         Ok(())
     }
@@ -123,17 +164,33 @@ impl Driver {
         let mut after = self.earlier_work(stream);
         after.extend(also_after);
         let end = Moment::unknown();
-        let fault = self.contexts[self.streams[stream].context].fault.clone();
+        let context = &mut self.contexts[self.streams[stream].context];
+        if let Some(queue) = self.streams[stream].queue {
+            after.extend(context.queues.insert(queue, end.clone()));
+        }
+        let fault = context.fault.clone();
         let piece = Piece {
             work,
-            submitted: now(),
+            submitted: now() + self.latency_ns,
             after,
             end: end.clone(),
             fault,
         };
         self.schedule.submit(piece, &self.clock);
-        self.streams[stream].tail = end.clone();
+        let stream = &mut self.streams[stream];
+        stream.tail = end.clone();
+        if let Some(depth) = self.queue_depth {
+            stream.latest.push_front(end.clone());
+            stream.latest.truncate(depth + 1);
+        }
         end
+    }
+
+    /// The context of a stream and the work that must end before a launch on it returns, if any.
+    pub fn overflow(&mut self, handle: Handle) -> Option<(Handle, Vec<Moment>)> {
+        let (depth, stream) = (self.queue_depth?, self.stream(handle).ok()?);
+        let stream = &self.streams[stream];
+        Some((stream.context, vec![stream.latest.get(depth)?.clone()]))
     }
 
     /// The context of a stream and the work that a query or a wait on it is about.

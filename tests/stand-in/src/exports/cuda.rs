@@ -81,13 +81,35 @@ entry_points! { once_initialised, driver;
     fn cuCtxSynchronize() { driver.context_work() }
 }
 
+// Green contexts. Resources are not modelled, so each gets the whole device.
+entry_points! { once_initialised, driver;
+    fn cuDeviceGetDevResource(device: i32, _resource: usize, _kind: u32) { driver.device(device).map(drop) }
+    fn cuDevResourceGenerateDesc(description: Out<Handle>, _resources: usize, _count: u32) { description.put(1) }
+    fn cuGreenCtxCreate(green: Out<Handle>, _description: Handle, device: i32, _flags: u32) {
+        green.put(driver.create_green(driver.device(device)?))
+    }
+    fn cuGreenCtxDestroy(green: Handle) {
+        driver.destroy_green(green);
+        Ok(())
+    }
+    fn cuCtxFromGreenCtx(context: Out<Handle>, green: Handle) { context.put(driver.green_as_context(green)) }
+    fn cuGreenCtxStreamCreate(stream: Out<Handle>, green: Handle, flags: u32, _priority: i32) {
+        stream.put(driver.create_green_stream(green, flags)?)
+    }
+}
+
 // Streams and events.
 entry_points! { once_initialised, driver;
-    fn cuStreamCreate(stream: Out<Handle>, flags: u32) { stream.put(driver.create_stream(flags)?) }
+    fn cuStreamCreate(stream: Out<Handle>, flags: u32) { stream.put(driver.create_stream(flags, 0)?) }
+    fn cuStreamCreateWithPriority(stream: Out<Handle>, flags: u32, priority: i32) {
+        stream.put(driver.create_stream(flags, priority)?)
+    }
     fn cuStreamDestroy_v2(stream: Handle) { driver.destroy_stream(stream) }
-    fn cuStreamGetCtx(stream: Handle, context: Out<Handle>) {
-        let stream = driver.stream(stream)?;
-        context.put(driver.streams[stream].context)
+    fn cuStreamGetCtx(stream: Handle, context: Out<Handle>) { context.put(driver.context_of(stream)?) }
+    fn cuStreamGetCtx_v2(stream: Handle, context: Out<Handle>, green: Out<Handle>) {
+        let both = driver.contexts_of(stream)?;
+        context.put(both.0)?;
+        green.put(both.1)
     }
     fn cuStreamGetId(stream: Handle, id: Out<u64>) {
         let stream = driver.stream(stream)?;
@@ -187,6 +209,6 @@ entry_points! { once_initialised, driver;
         function: Handle, _grid_x: u32, _grid_y: u32, _grid_z: u32, _block_x: u32, _block_y: u32, _block_z: u32,
         _shared_bytes: u32, stream: Handle, arguments: *const *const c_void, _extra: usize
     ) {
-        driver.launch(function, stream, Arguments(arguments))
+        super::launch(driver, function, stream, Arguments(arguments))
     }
 }

@@ -13,7 +13,7 @@ fn without_device(name: &'static str, body: impl FnOnce(&mut Driver) -> Result<T
     let mut driver = driver::enter(name);
     let outcome = driver.init().and_then(|()| body(&mut driver));
     // Before ROCm 7 every call overwrites the last error, even with success or "not ready".
-    let overwrites = rocm(&driver) < 7;
+    let overwrites = driver.rocm() < 7;
     let code = finish(driver, outcome);
     if overwrites || ![0, Status::NotReady as i32].contains(&code) {
         HIP_LAST_ERROR.set(code);
@@ -28,10 +28,6 @@ fn on_current_device(name: &'static str, body: impl FnOnce(&mut Driver) -> Resul
         thread::pop_context();
         outcome
     })
-}
-
-fn rocm(driver: &Driver) -> i32 {
-    driver.version.unwrap_or(6)
 }
 
 fn device_of(driver: &Driver, stream: Handle) -> i32 {
@@ -64,7 +60,7 @@ extern "C" fn hipGetStreamDeviceId(stream: Handle) -> i32 {
 }
 
 entry_points! { without_device, driver;
-    fn hipRuntimeGetVersion(version: Out<i32>) { version.put(rocm(driver) * 10_000_000 + 200_000) }
+    fn hipRuntimeGetVersion(version: Out<i32>) { version.put(driver.rocm() * 10_000_000 + 200_000) }
     fn hipGetDeviceCount(count: Out<i32>) { count.put(driver.devices.len() as i32) }
     fn hipGetDevice(device: Out<i32>) { device.put(HIP_DEVICE.get() as i32) }
     fn hipSetDevice(device: i32) { driver.device(device).map(|at| HIP_DEVICE.set(at)) }
@@ -78,15 +74,18 @@ entry_points! { without_device, driver;
 }
 
 entry_points! { on_current_device, driver;
-    fn hipStreamCreateWithFlags(stream: Out<Handle>, flags: u32) { stream.put(driver.create_stream(flags)?) }
-    fn hipStreamDestroy(stream: Handle) { driver.destroy_stream(stream) }
-    fn hipStreamQuery(stream: Handle) { driver.query_stream(stream) }
+    fn hipStreamCreateWithFlags(stream: Out<Handle>, flags: u32) { stream.put(driver.create_stream(flags, 0)?) }
+    fn hipStreamCreateWithPriority(stream: Out<Handle>, flags: u32, priority: i32) {
+        stream.put(driver.create_stream(flags, priority)?)
+    }
+    fn hipStreamDestroy(stream: Handle) { driver.destroy_hip_stream(stream) }
+    fn hipStreamQuery(stream: Handle) { driver.query_hip_stream(stream) }
     fn hipStreamSynchronize(stream: Handle) { driver.stream_work(stream) }
     fn hipStreamWaitEvent(stream: Handle, event: Handle, flags: u32) { driver.make_stream_wait(stream, event, flags) }
     fn hipStreamIsCapturing(stream: Handle, status: Out<u32>) { status.put(driver.capture_status(stream)?) }
     fn hipStreamBeginCapture(stream: Handle, mode: u32) { driver.begin_capture(stream, Mode::new(mode)?) }
     fn hipStreamEndCapture(stream: Handle, graph: Out<Handle>) { graph.put(driver.end_capture(stream)?) }
-    fn hipEventCreateWithFlags(event: Out<Handle>, flags: u32) { event.put(driver.create_event(flags)?) }
+    fn hipEventCreateWithFlags(event: Out<Handle>, flags: u32) { event.put(driver.create_hip_event(flags)?) }
     fn hipEventDestroy(event: Handle) { driver.destroy_event(event) }
     fn hipEventRecord(event: Handle, stream: Handle) {
         if driver.is_pending(event) {
@@ -104,7 +103,7 @@ entry_points! { on_current_device, driver;
         function: Handle, _grid_x: u32, _grid_y: u32, _grid_z: u32, _block_x: u32, _block_y: u32, _block_z: u32,
         _shared_bytes: u32, stream: Handle, arguments: *const *const c_void, _extra: usize
     ) {
-        driver.launch(function, stream, Arguments(arguments))
+        super::launch(driver, function, stream, Arguments(arguments))
     }
 }
 

@@ -20,6 +20,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::MutexGuard;
 
 use crate::driver::capture::Mode;
+use crate::driver::kernels::Arguments;
 use crate::driver::{self, Driver, Handle, Moment, Result, Status, clock, thread};
 
 /// What a call does once it has let go of the driver's lock.
@@ -64,6 +65,19 @@ fn record(driver: &mut Driver, event: Handle, stream: Handle, flags: u32) -> Res
         cost => Then::Spin(clock::now() + cost),
     };
     driver.record_event(event, stream, flags).map(|()| then)
+}
+
+/// # Safety
+/// As for [`Driver::launch`].
+unsafe fn launch(
+    driver: &mut Driver,
+    function: Handle,
+    stream: Handle,
+    arguments: Arguments,
+) -> Result<Then> {
+    // SAFETY: the caller's promise.
+    unsafe { driver.launch(function, stream, arguments) }?;
+    Ok(driver.overflow(stream).map_or(Then::Return, Then::from))
 }
 
 fn query(driver: &mut Driver, event: Handle) -> Result<Then> {
