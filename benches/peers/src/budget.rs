@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::CudaStream;
@@ -12,6 +13,7 @@ use crate::measure::{Spread, nanoseconds, table};
 
 const CALLS: usize = 2_000;
 const BATCHES: usize = 51;
+const RUNS: usize = 5;
 
 /// Spins to a deadline, so that its length does not follow the machine's speed.
 #[inline(never)]
@@ -28,10 +30,15 @@ fn annotated(stream: &Arc<CudaStream>) {
 }
 
 /// Not interleaved: the budget is a share of the thread's time, and would spend the other case's too.
+/// For the same reason each run has a new thread, which has saved nothing up.
 fn batches(stream: &Arc<CudaStream>, function: fn(&Arc<CudaStream>)) -> Vec<f64> {
     gpu_timed::reset();
     let batch = |_| nanoseconds(|| (0..CALLS).for_each(|_| function(stream)));
-    (0..BATCHES).map(batch).collect()
+    let run = || {
+        stream.context().bind_to_thread().unwrap();
+        (0..BATCHES).map(batch).collect()
+    };
+    thread::scope(|scope| scope.spawn(run).join().unwrap())
 }
 
 /// The reported total, and the share of the calls that was timed.
@@ -45,10 +52,20 @@ fn reported() -> Result<(f64, f64)> {
 
 pub fn run(device: &str, stream: &Arc<CudaStream>) -> Result {
     let untimed = Spread::of(batches(stream, plain)).median;
-    let every_call = (batches(stream, annotated), reported()?);
-    let (true_total, _) = every_call.1;
+    let mut runs = vec![(
+        "No budget".to_owned(),
+        batches(stream, annotated),
+        reported()?,
+    )];
+    let (true_total, _) = runs[0].2;
     Config::new().budget(0.01).apply();
-    let budgeted = (batches(stream, annotated), reported()?);
+    for run in 1..=RUNS {
+        runs.push((
+            format!("Budget of 1%, run {run}"),
+            batches(stream, annotated),
+            reported()?,
+        ));
+    }
 
     let columns = [
         "Case",
@@ -57,7 +74,7 @@ pub fn run(device: &str, stream: &Arc<CudaStream>) -> Result {
         "Total against the first row's, %",
     ];
     table(&format!("Calls of 20 µs: {device}"), &columns);
-    for (name, (times, (total, timed))) in [("No budget", every_call), ("Budget of 1%", budgeted)] {
+    for (name, times, (total, timed)) in runs {
         let slower = Spread::of(times.iter().map(|time| (time / untimed - 1.0) * 100.0));
         let (timed, error) = (timed * 100.0, (total / true_total - 1.0) * 100.0);
         println!("| {name} | {} | {timed:.1} | {error:+.1} |", slower.show(2));

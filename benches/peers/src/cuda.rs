@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult};
-use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
 
 use crate::device::{self, Device};
 use crate::{Result, budget};
@@ -16,10 +16,20 @@ pub struct Cuda {
     elapsed: Elapsed,
 }
 
+pub fn has_driver() -> bool {
+    // SAFETY: this only loads the driver.
+    unsafe { sys::is_culib_present() }
+}
+
+/// Starts the driver, makes no context, and gives the name of its first device.
+pub fn start_driver() -> Result<String> {
+    result::init()?;
+    Ok(result::device::get_name(result::device::get(0)?)?)
+}
+
 impl Cuda {
     pub fn open() -> Result<Self> {
-        // SAFETY: this only loads the driver.
-        if !unsafe { sys::is_culib_present() } {
+        if !has_driver() {
             return Err("no CUDA driver".into());
         }
         Ok(Self {

@@ -5,6 +5,7 @@ use std::hint::black_box;
 use gpu_timed::{AsStream, gpu_timed};
 
 use crate::Result;
+use crate::host::two_instants;
 use crate::measure::{case, check_all_timed, chosen, interleave, nanoseconds, print_ratios};
 
 pub const CALLS: usize = 4096;
@@ -77,5 +78,21 @@ pub fn compare(title: &str, device: &impl Device) -> Result {
     check_all_timed("::on_device")?;
     let names: Vec<_> = cases.iter().map(|case| case.name).collect();
     print_ratios(title, &names, &rounds);
+    compare_with_the_clock(title, device.stream());
     Ok(())
+}
+
+/// A call that is left out never reaches the device, so its unit is that of the host's cases.
+fn compare_with_the_clock(title: &str, stream: &impl AsStream) {
+    let mut cases = [
+        case("Two `Instant::now()` calls", || {
+            (0..CALLS).for_each(|_| two_instants())
+        }),
+        case("gpu-timed, left out by sampling", || {
+            (0..CALLS).for_each(|_| sampled_out(stream))
+        }),
+    ];
+    let rounds = interleave(&mut cases, CALLS, |batch| nanoseconds(batch));
+    let names = cases.map(|case| case.name);
+    print_ratios(&format!("Left out by sampling: {title}"), &names, &rounds);
 }

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
@@ -11,9 +12,11 @@ use crate::measure::{
     Case, Rounds, case, check_all_timed, chosen, cpu_nanoseconds, interleave, nanoseconds,
     print_ratios,
 };
-use crate::{Result, peers};
+use crate::{Result, cuda, peers};
 
 const CALLS: usize = 100_000;
+
+static WITH_DRIVER: AtomicBool = AtomicBool::new(false);
 
 #[inline(never)]
 fn empty() {
@@ -21,7 +24,7 @@ fn empty() {
 }
 
 #[inline(never)]
-fn two_instants() {
+pub fn two_instants() {
     black_box(Instant::now());
     black_box(Instant::now());
 }
@@ -37,6 +40,19 @@ fn timed() {
 #[gpu_timed(bytes = black_box(4096_usize))]
 fn timed_with_option() {
     black_box(());
+}
+
+/// With `host`, a call has no reason to ask the driver anything.
+#[inline(never)]
+#[gpu_timed(host)]
+fn timed_on_the_host() {
+    black_box(());
+}
+
+/// The part of a bare call's cost that is the driver's.
+#[inline(never)]
+fn ask_for_the_context() {
+    black_box(cudarc::driver::result::ctx::get_current().is_ok());
 }
 
 #[inline(never)]
@@ -112,6 +128,15 @@ fn cases(threads: usize) -> Vec<Case<'static>> {
             gpu_timed::set_enabled(true);
         }));
     }
+    if WITH_DRIVER.load(Relaxed) {
+        cases.push(case(
+            "gpu-timed, with the `host` option",
+            ours(timed_on_the_host),
+        ));
+        cases.push(case("Asking this driver for the current context", || {
+            repeat(ask_for_the_context)
+        }));
+    }
     let mut cases = chosen(cases);
     cases.push(case("empty", || repeat(empty)));
     cases
@@ -146,6 +171,18 @@ pub fn run(threads: usize, title: &str) -> Result {
     print(title, threads, on_threads(threads))
 }
 
+/// What a thread pays on a machine with a GPU, where a call may have a stream to find.
+pub fn run_with_driver() -> Result {
+    // The peers start first, since a real driver starts threads.
+    let _peers = peers::start()?;
+    let title = format!(
+        "Host clock, with a CUDA driver and no context: {}",
+        cuda::start_driver()?
+    );
+    WITH_DRIVER.store(true, Relaxed);
+    print(&title, 1, on_threads(1))
+}
+
 /// What the process pays, with the work that a profiler puts off or leaves to its own thread.
 pub fn run_with_deferred_work() -> Result {
     let _peers = peers::start()?;
@@ -167,6 +204,7 @@ fn print(title: &str, threads: usize, mut rounds: Rounds) -> Result {
     names.pop();
     check_all_timed("::timed")?;
     check_all_timed("::timed_with_option")?;
+    check_all_timed("::timed_on_the_host")?;
     print_ratios(title, &names, &rounds);
     Ok(())
 }

@@ -9,6 +9,7 @@ mod measure;
 mod opencl;
 mod peers;
 mod scale;
+mod stalls;
 mod stand_in;
 
 use std::process::{Command, ExitCode};
@@ -37,6 +38,8 @@ struct Arguments {
 enum Section {
     /// A call on the host clock, against hotpath, tracing, puffin and Tracy
     Host,
+    /// The same with a CUDA driver loaded and no context: the machine's own, or else the stand-in
+    HostWithDriver,
     /// The same with two threads on one function
     Threads,
     /// The same in CPU time, with the work that profilers put off
@@ -49,6 +52,8 @@ enum Section {
     StandIn,
     /// Memory, the first call, and a large report
     Scale,
+    /// The worst call while another thread takes snapshots of 16,384 rows
+    Stalls,
     /// A clean release build, against hotpath's (about two minutes)
     Build,
 }
@@ -57,12 +62,14 @@ impl Section {
     fn measure(self) -> Result {
         match self {
             Self::Host => host::run(1, "Host clock, one thread"),
+            Self::HostWithDriver => host::run_with_driver(),
             Self::Threads => host::run(2, "Host clock, two threads on one function"),
             Self::Cpu => host::run_with_deferred_work(),
             Self::Opencl => opencl::run(),
             Self::Cuda => cuda::run(),
             Self::StandIn => stand_in::run(),
             Self::Scale => scale::run(),
+            Self::Stalls => stalls::run(),
             Self::Build => build::run(),
         }
     }
@@ -72,7 +79,8 @@ impl Section {
         let mut child = this_program("--child", self)?;
         child.args(measure::ONLY.get().map(|part| format!("--only={part}")));
         let folder = tempfile::tempdir()?;
-        if self == Self::StandIn {
+        let needs_a_driver = matches!(self, Self::HostWithDriver | Self::Stalls);
+        if self == Self::StandIn || needs_a_driver && !cuda::has_driver() {
             child.envs(::stand_in::Install::cuda().write(folder.path())?);
         }
         let status = child.status()?;

@@ -1,23 +1,27 @@
 //! Memory, the first call and large reports. Each figure needs a process that has timed nothing yet.
 
+use std::ffi::c_void;
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::{fs, thread};
 
 use clap::ValueEnum;
 use gpu_timed::{Config, gpu_timed};
+use nix::libc;
 
 use crate::measure::{Spread, nanoseconds, table};
 use crate::{Result, this_program};
 
 const RUNS: usize = 5;
-const THREADS: usize = 64;
 const ROWS_PER_BRANCH: usize = 100;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Probe {
     ManyCalls,
     ManyThreads,
+    ManyThreadsAndRows,
+    FewEndingThreads,
+    ManyEndingThreads,
     FirstCall,
     SmallReport,
     LargeReport,
@@ -35,14 +39,49 @@ fn leaf(index: usize, length: usize) {
 }
 
 #[gpu_timed(label = index)]
-fn branch(index: usize) {
-    for index in 1..ROWS_PER_BRANCH {
-        (0..20).for_each(|call| leaf(index, call * call * 10));
+fn branch(index: usize, rows: usize, calls: usize) {
+    for index in 1..rows {
+        (0..calls).for_each(|call| leaf(index, call * call * 10));
     }
 }
 
-fn fill(rows: usize) {
-    (0..rows / ROWS_PER_BRANCH).for_each(branch);
+/// Makes `rows` rows, nearly all with `calls` calls.
+pub fn fill(rows: usize, calls: usize) {
+    for (index, first) in (0..rows).step_by(ROWS_PER_BRANCH).enumerate() {
+        branch(index, ROWS_PER_BRANCH.min(rows - first), calls);
+    }
+}
+
+/// No thread ends before all have visited every row.
+fn fill_on_threads(threads: usize, rows: usize, calls: usize) {
+    let all_alive = Barrier::new(threads);
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                fill(rows, calls);
+                all_alive.wait();
+            });
+        }
+    });
+}
+
+/// Each thread makes its first timed call after its Rust thread-locals have been destroyed, as it
+/// would in a C library's clean-up.
+fn call_as_threads_end(threads: usize) {
+    extern "C" fn destructor(_: *mut c_void) {
+        call();
+    }
+    let mut key = 0;
+    // SAFETY: `key` is valid for writing, and the destructor ignores its argument.
+    assert_eq!(
+        unsafe { libc::pthread_key_create(&mut key, Some(destructor)) },
+        0
+    );
+    for _ in 0..threads {
+        // SAFETY: the key exists. Any value but null makes the destructor run.
+        let set = move || unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+        assert_eq!(thread::spawn(set).join().unwrap(), 0);
+    }
 }
 
 fn mebibytes(field: &str) -> Result<f64> {
@@ -64,7 +103,7 @@ fn growth(work: impl FnOnce()) -> Result<f64> {
 fn report(rows: usize) -> Result<f64> {
     let folder = tempfile::tempdir()?;
     Config::new().out(folder.path().join("report.json")).apply();
-    fill(rows);
+    fill(rows, 20);
     Ok(nanoseconds(|| assert_eq!(gpu_timed::report().rows.len(), rows)) / 1e6)
 }
 
@@ -73,6 +112,11 @@ impl Probe {
         match self {
             Self::ManyCalls => "Memory for 10 million calls, MiB",
             Self::ManyThreads => "Memory for 1,000 rows on each of 64 threads, MiB",
+            Self::ManyThreadsAndRows => "Memory for 8,192 rows on each of 128 threads, MiB",
+            Self::FewEndingThreads => {
+                "Memory for 2,000 threads that first call in a pthread key's destructor, MiB"
+            }
+            Self::ManyEndingThreads => "The same for 20,000 threads, MiB",
             Self::FirstCall => "First timed call of the process, host clock, ms",
             Self::SmallReport => "Report of 1,000 rows, table and JSON file, ms",
             Self::LargeReport => "Report of 10,000 rows, table and JSON file, ms",
@@ -82,17 +126,10 @@ impl Probe {
     pub fn print(self) -> Result {
         let figure = match self {
             Self::ManyCalls => growth(|| (0..10_000_000).for_each(|_| call()))?,
-            Self::ManyThreads => growth(|| {
-                let all_alive = Barrier::new(THREADS);
-                thread::scope(|scope| {
-                    for _ in 0..THREADS {
-                        scope.spawn(|| {
-                            fill(1_000);
-                            all_alive.wait();
-                        });
-                    }
-                });
-            })?,
+            Self::ManyThreads => growth(|| fill_on_threads(64, 1_000, 20))?,
+            Self::ManyThreadsAndRows => growth(|| fill_on_threads(128, 8_192, 4))?,
+            Self::FewEndingThreads => growth(|| call_as_threads_end(2_000))?,
+            Self::ManyEndingThreads => growth(|| call_as_threads_end(20_000))?,
             Self::FirstCall => nanoseconds(call) / 1e6,
             Self::SmallReport => report(1_000)?,
             Self::LargeReport => report(10_000)?,

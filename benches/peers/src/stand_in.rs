@@ -64,6 +64,7 @@ fn print_counts(cuda: &Cuda, driver: Control) {
     .to_vec();
     let listed: u64 = counts.iter().map(|(_, count)| count).sum();
     counts.push(("Other driver calls", driver.calls("") - listed));
+    counts.push(("**All driver calls**", driver.calls("")));
     counts.push(("Allocations", allocations));
 
     table(
