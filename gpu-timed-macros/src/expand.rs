@@ -11,6 +11,7 @@ use crate::item::{self, Block, Function};
 use crate::lints;
 use crate::options::{Entry, Key, Options};
 use crate::parameters::{self, Binding};
+use crate::returns::{self, Returns};
 use crate::tokens::{braces, is_invisible, keep_precedence, mentions, refill, ungroup};
 
 pub(crate) fn function(options: &Options, mut function: Function) -> Result<TokenStream> {
@@ -21,23 +22,34 @@ pub(crate) fn function(options: &Options, mut function: Function) -> Result<Toke
         .attributes
         .extend(lints::allowed(&function, &statements));
 
-    let writer = Writer::new(options, true);
+    let mut writer = Writer::new(options, true);
     let timed = if function.signature.asyncness.is_some() {
         parameters::name_wildcards(&mut function.signature);
         let bindings = parameters::bindings(&function.signature);
-        writer.future(&bindings, &bindings, &nested(&function.body, &statements))
+        let body = nested(&function.body, &statements);
+        writer.wrap(quote!(future), &bindings, &bindings, &body)
     } else if let Some((arguments, body)) = function.boxed_body() {
         // Holding an argument that the body does not hold could cost the future its `Send`.
         let mut bindings = parameters::bindings(&function.signature);
         bindings.retain(|binding| mentions(body.stream(), &binding.name.to_string()));
-        let future = writer.future(&bindings, &[], &body);
+        let future = writer.wrap(quote!(future), &bindings, &[], &body);
         let mut box_pin: Vec<TokenTree> = statements.into_iter().collect();
         box_pin.pop();
         let arguments = refill(&arguments, quote!(async move { #future }));
         quote!(#(#box_pin)* #arguments)
     } else {
+        let returns = returns::classify(&function, &statements);
+        let body = nested(&function.body, &statements);
+        if let Returns::OpaqueFuture | Returns::BoxedFuture = returns {
+            parameters::name_wildcards(&mut function.signature);
+        }
         let bindings = parameters::bindings(&function.signature);
-        writer.call(&bindings, &nested(&function.body, &statements))
+        writer.makes_future = returns == Returns::OtherFuture;
+        match returns {
+            Returns::OpaqueFuture => writer.wrap(quote!(opaque), &bindings, &bindings, &body),
+            Returns::BoxedFuture => writer.wrap(quote!(boxed), &bindings, &bindings, &body),
+            Returns::OtherFuture | Returns::Value => writer.call(&bindings, &body),
+        }
     };
     function.body = refill(&function.body, quote!(#(#inner_attributes)* #timed));
     function.body.set_span(lints::body_span(&function));
@@ -104,6 +116,8 @@ struct Writer<'a> {
     /// Keeps a bare `&CudaStream` borrowed until the call ends. A scope has none, because its
     /// guard can go anywhere.
     loan: Option<Ident>,
+    /// The function returns a future that cannot be timed, which the report must say.
+    makes_future: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -114,6 +128,7 @@ impl<'a> Writer<'a> {
             private: quote!(#krate::__private),
             call: hidden("__gpu_timed_call"),
             loan: lends.then(|| hidden("__gpu_timed_loan")),
+            makes_future: false,
         }
     }
 
@@ -126,9 +141,16 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// An async block drops what it captured in the order of first use, and a function drops its
-    /// arguments last to first, so the block first uses each of `held` in that order.
-    fn future(&self, probed: &[Binding], held: &[Binding], body: &Group) -> TokenStream {
+    /// Hands the body to the `rule` of `timed!` that moves it into an async block or a closure.
+    /// Those drop what they captured in the order of first use, and a function drops its arguments
+    /// last to first, so the body is preceded by a use of each of `held` in that order.
+    fn wrap(
+        &self,
+        rule: TokenStream,
+        probed: &[Binding],
+        held: &[Binding],
+        body: &Group,
+    ) -> TokenStream {
         let Self { private, loan, .. } = self;
         let (site, describe) = (self.site(), self.describe(probed));
         let hold = held.iter().rev().map(|Binding { conditions, name }| {
@@ -139,7 +161,7 @@ impl<'a> Writer<'a> {
             }
         });
         // Clippy asks for a `;` after a last expression unless an attribute wrote its braces.
-        quote!({ #private::timed!(future #loan [#site] [#describe] [#(#hold)*] #body) })
+        quote!({ #private::timed!(#rule #loan [#site] [#describe] [#(#hold)*] #body) })
     }
 
     /// The builder calls that finish the annotation's `Site`.
@@ -153,10 +175,12 @@ impl<'a> Writer<'a> {
                 (Key::Sample, _) => quote!(.sample(#value)),
                 (Key::Transfer, _) => quote!(.transfer()),
                 (Key::Host, _) => quote!(.host()),
+                (Key::Root, _) => quote!(.root()),
                 _ => TokenStream::new(),
             }
         });
-        calls.collect()
+        let makes_future = self.makes_future.then(|| quote!(.makes_future()));
+        calls.chain(makes_future).collect()
     }
 
     /// The closure that evaluates the options and, unless one of them chose the clock, looks for

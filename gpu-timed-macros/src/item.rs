@@ -7,12 +7,17 @@ use syn::{Abi, Attribute, Error, Ident, Meta, Result, Signature, Token, Visibili
 
 use crate::tokens::{braces, is_invisible, keep_precedence};
 
-/// The attribute by which a block hands its options to a method.
-pub(crate) const METHOD_ATTRIBUTE: &str = "__gpu_timed_method";
+/// The name in `__private` of the attribute by which a block hands its options to a method.
+/// `mockall` copies a method's attributes to fields and statements, where no attribute macro may
+/// stand, but leaves out any that has this name.
+pub(crate) const METHOD_ATTRIBUTE: &str = "instrument";
 
 pub(crate) enum Item {
     Function(Box<Function>),
     Block(Block),
+    /// A trait, or a method without a body, that another macro derived from an annotated item and
+    /// gave that item's attributes. The item itself is timed, so this one is left as it is.
+    Declaration,
 }
 
 pub(crate) struct Function {
@@ -34,6 +39,10 @@ impl Parse for Item {
     fn parse(input: ParseStream) -> Result<Self> {
         let ahead = input.fork();
         ahead.call(Attribute::parse_outer)?;
+        if is_derived_declaration(&ahead) {
+            input.parse::<TokenStream>()?;
+            return Ok(Self::Declaration);
+        }
         if starts_function(&ahead) {
             return input.parse().map(Self::Function);
         }
@@ -99,8 +108,10 @@ impl Function {
     /// Removes the attribute that an annotated block put on this method, and returns its options.
     pub(crate) fn take_block_options(&mut self) -> Option<TokenStream> {
         let index = self.attributes.iter().position(|attribute| {
-            let name = attribute.path().segments.last();
-            name.is_some_and(|name| name.ident == METHOD_ATTRIBUTE)
+            let names = attribute.path().segments.iter().rev().take(2);
+            names
+                .map(|name| &name.ident)
+                .eq([METHOD_ATTRIBUTE, "__private"])
         })?;
         match self.attributes.remove(index).meta {
             Meta::List(options) => Some(options.tokens),
@@ -109,8 +120,8 @@ impl Function {
     }
 
     /// The statements of the `Box::pin(async move { ... })` that `#[async_trait]` made of the
-    /// body. One written by hand does not count: its future may not be allowed to hold the
-    /// arguments that the options need.
+    /// body. They are timed as an `async fn` is, with the options evaluated at the first poll. Any
+    /// other boxed future may not be allowed to hold the arguments that the options need.
     pub(crate) fn boxed_body(&self) -> Option<(Group, Group)> {
         let mut lifetimes = self.signature.generics.lifetimes();
         lifetimes.find(|generic| generic.lifetime.ident == "async_trait")?;
@@ -125,6 +136,23 @@ impl Function {
         let statements = braces(&async_move.parse2(arguments.stream()).ok()?)?;
         Some((arguments, statements))
     }
+}
+
+/// Whether the next item is a trait, or a function that ends in `;`, and the user did not type
+/// that token. On one that the user typed, the attribute is a mistake and must be reported.
+fn is_derived_declaration(input: ParseStream) -> bool {
+    let is_derived = |span: Span, text| span.source_text().as_deref() != Some(text);
+    let ahead = input.fork();
+    if starts_function(&ahead) {
+        let last = ahead.cursor().token_stream().into_iter().last();
+        return matches!(last, Some(TokenTree::Punct(end)) if is_derived(end.span(), ";"));
+    }
+    let keyword = || {
+        ahead.parse::<Visibility>()?;
+        ahead.parse::<Option<Token![unsafe]>>()?;
+        ahead.parse::<Token![trait]>()
+    };
+    keyword().is_ok_and(|keyword| is_derived(keyword.span, "trait"))
 }
 
 /// Whether the next tokens are a function's visibility, qualifiers, `fn` and name.

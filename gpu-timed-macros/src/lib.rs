@@ -1,14 +1,16 @@
 //! The `#[gpu_timed]` attribute. Use it through the `gpu-timed` crate.
 //!
 //! An annotation goes through one file per stage: `item` and `options` parse, `validate` refuses
-//! what cannot work, and `expand` writes calls to `gpu_timed::__private`. A function's body is
-//! never parsed, so that rustc and rust-analyzer report on the user's own tokens.
+//! what cannot work, `returns` finds out whether there is a future to time, and `expand` writes
+//! calls to `gpu_timed::__private`. A function's body is passed on as it came and need not parse,
+//! so that rustc and rust-analyzer report on the user's own tokens.
 
 mod expand;
 mod item;
 mod lints;
 mod options;
 mod parameters;
+mod returns;
 mod tokens;
 mod validate;
 
@@ -17,7 +19,7 @@ use proc_macro2::TokenStream as Tokens;
 use quote::ToTokens;
 use syn::Result;
 
-use item::{Function, Item};
+use item::Item;
 use options::Options;
 
 // The documentation is on the re-export in `gpu-timed`, where its examples can run.
@@ -26,7 +28,8 @@ pub fn gpu_timed(options: TokenStream, item: TokenStream) -> TokenStream {
     or_untouched(item, |item| {
         let mut options = Options::of_attribute(options.into())?;
         validate::options(&options)?;
-        match syn::parse2(item)? {
+        match syn::parse2(item.clone())? {
+            Item::Declaration => Ok(item),
             Item::Block(block) => {
                 validate::block(&options)?;
                 expand::block(&options, &block)
@@ -52,14 +55,16 @@ pub fn gpu_timed(options: TokenStream, item: TokenStream) -> TokenStream {
 pub fn __gpu_timed_method(options: TokenStream, item: TokenStream) -> TokenStream {
     or_untouched(item, |item| {
         let mut options = Options::of_attribute(options.into())?;
-        let function: Function = syn::parse2(item)?;
+        let Item::Function(function) = syn::parse2(item.clone())? else {
+            return Ok(item);
+        };
         if function.signature.constness.is_some() {
             return Ok(function.into_token_stream());
         }
         if function.signature.receiver().is_none() {
             options.drop_uses_of_self();
         }
-        expand::function(&options, function)
+        expand::function(&options, *function)
     })
 }
 

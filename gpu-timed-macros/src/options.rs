@@ -21,12 +21,13 @@ pub(crate) enum Key {
     Color,
     Sample,
     Host,
+    Root,
     Skip,
     Crate,
 }
 
 /// Each option's spelling, and an example of its value if it takes one.
-const KEYS: [(Key, &str, Option<&str>); 13] = [
+const KEYS: [(Key, &str, Option<&str>); 14] = [
     (Key::Name, "name", Some("\"attention\"")),
     (Key::Stream, "stream", Some("self.stream")),
     (Key::Streams, "streams", Some("[source, target]")),
@@ -38,6 +39,7 @@ const KEYS: [(Key, &str, Option<&str>); 13] = [
     (Key::Color, "color", Some("0xFF8000")),
     (Key::Sample, "sample", Some("100")),
     (Key::Host, "host", None),
+    (Key::Root, "root", None),
     (Key::Skip, "skip", None),
     (Key::Crate, "crate", Some("my_gpu_timed")),
 ];

@@ -310,13 +310,18 @@ fn fifty_nested_functions_compile_at_the_default_recursion_limit() {
     assert_eq!(report.rows.iter().map(|row| row.path.len()).max(), Some(50));
 }
 
-#[test]
-fn twenty_nested_functions_can_be_proved_send() {
+/// At the top level of a module, and with the spawner last, rustc has no earlier proof to reuse.
+mod sendable {
+    use super::{block_on, exclusive, gpu_timed, yield_now};
+
     chain!(
         a0 a1 a2 a3 a4 a5 a6 a7 a8 a9
         b0 b1 b2 b3 b4 b5 b6 b7 b8 b9
     );
 
-    let _registry = exclusive();
-    assert_eq!(block_on(async { tokio::spawn(a0()).await }).unwrap(), 20);
+    #[test]
+    fn twenty_nested_functions_can_be_proved_send() {
+        let _registry = exclusive();
+        assert_eq!(block_on(async { tokio::spawn(a0()).await }).unwrap(), 20);
+    }
 }

@@ -9,9 +9,11 @@ mod common;
 
 mod blocks;
 mod devices;
+mod footprint;
 mod futures;
 mod names;
 mod options;
+mod returned;
 mod sample;
 mod signatures;
 mod streams;

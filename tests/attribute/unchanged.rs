@@ -67,6 +67,20 @@ twins! {
         Loud("temporary").len() + local.len() + third.len()
     }
 
+    pub(super) fn drops_before_its_future(
+        first: Loud,
+        _: Loud,
+        taken: Loud,
+        _last: Loud,
+    ) -> impl Future<Output = usize> {
+        let local = Loud("local");
+        let sum = first.len() + local.len();
+        async move {
+            let taken = taken;
+            sum + taken.len()
+        }
+    }
+
     #[track_caller]
     pub(super) fn caller() -> &'static Location<'static> {
         Location::caller()
@@ -162,6 +176,17 @@ fn an_async_function_drops_in_the_same_order_when_finished_cancelled_or_never_po
         (finished, cancelled)
     });
     assert_eq!(dropped.len(), 8 + 7 + 6);
+}
+
+#[test]
+fn a_function_that_returns_a_future_drops_in_the_same_order() {
+    let (_, dropped) = same!(|twin| poll_once(twin::drops_before_its_future(
+        Loud("first"),
+        Loud("_"),
+        Loud("taken"),
+        Loud("last")
+    )));
+    assert_eq!(dropped, ["local", "last", "_", "first", "taken"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A program with each kind of annotation, for `ui.rs` to build with and without timing.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 
 use gpu_timed::{gpu_timed, scope};
@@ -10,7 +10,15 @@ struct Model;
 #[gpu_timed(label = "needle label")]
 impl Model {
     async fn forward(&self, len: usize) -> usize {
-        kernel(len)
+        self.opaque(len).await
+    }
+
+    fn opaque(&self, len: usize) -> impl Future<Output = usize> {
+        self.boxed(len)
+    }
+
+    fn boxed(&self, len: usize) -> Pin<Box<dyn Future<Output = usize>>> {
+        Box::pin(async move { kernel(len) })
     }
 }
 

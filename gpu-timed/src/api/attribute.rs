@@ -32,6 +32,7 @@
 /// | `color = 0xRRGGBB` | The NVTX colour; also a constant [`Color`](crate::Color) |
 /// | `sample = N` | Time one call in N, at random. All are counted |
 /// | `host` | Host clock and NVTX only |
+/// | `root` | The call has no caller and inherits no stream: for a job that a pool may run inside another |
 /// | `skip` | Leave this method out of an annotated `impl` |
 /// | `crate = path` | Where a renamed or re-exported `gpu-timed` is |
 ///
@@ -86,6 +87,9 @@
 /// An `async fn`, also under `#[async_trait]`, is timed from its first poll until it completes or
 /// is dropped. Work that other tasks put on the same stream meanwhile is included, and the row is
 /// marked to say so.
+///
+/// A plain `fn` that returns `impl Future` or a boxed future is timed in the same way, from the
+/// moment it is called. Of any other future only the making is timed, and the report has a note.
 pub use gpu_timed_macros::gpu_timed;
 
 /// Times the rest of a block: the call ends when the returned [`Guard`](crate::Guard) drops.
@@ -106,7 +110,7 @@ pub use gpu_timed_macros::gpu_timed;
 /// assert!(report.rows.iter().any(|row| row.path == ["layer [1]"]));
 /// ```
 ///
-/// Bind the guard to a name. `let _ = scope!(...)` drops it at once.
+/// Bind the guard to a name. `let _ = scope!(...)` drops it at once and times nothing.
 #[macro_export]
 macro_rules! scope {
     ($($name_and_options:tt)*) => {

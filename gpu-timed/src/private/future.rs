@@ -1,87 +1,118 @@
-//! The future that a timed async function awaits in place of its body.
+//! The future that stands in for a timed function's own.
 
-use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
-use recycle_box::RecycleBox;
-
+use super::probe::Loan;
 use crate::scope::Task;
 
-/// As many as a thread can have nested.
-const IDLE_BOXES: usize = 64;
-
-thread_local! {
-    static IDLE: RefCell<Vec<RecycleBox<()>>> = const { RefCell::new(Vec::new()) };
-}
-
+/// Polls a body as the work of one call, which ends when the body finishes or is dropped.
+///
 /// The body is boxed because rustc lays out nested futures recursively: held inline, it would
-/// reach the default recursion limit at about 16 nested calls. The boxes are reused, so that a
-/// warm call does not allocate.
-pub struct Timed<F> {
-    body: Option<Pin<RecycleBox<F>>>,
+/// reach the default recursion limit at about 16 nested calls.
+pub struct Timed<'a, F: ?Sized> {
+    body: Option<Pin<Box<F>>>,
     task: Task,
+    /// Keeps a bare `&CudaStream` borrowed for as long as `task` can use it.
+    _loan: Loan<'a>,
 }
 
-impl<F: Future> Timed<F> {
-    /// The caller holds the marker while it awaits. Proving `Send` recurses too, and rustc reaches
-    /// the body's type through the marker in fewer steps than through the box, which allows half
-    /// as many nested calls again.
-    pub fn start(task: Task, body: F) -> (PhantomData<F>, Self) {
-        let idle = IDLE.try_with(|idle| idle.borrow_mut().pop());
-        let body = match idle {
-            Ok(Some(idle)) => RecycleBox::recycle(idle, body),
-            _ => RecycleBox::new(body),
-        };
-        let body = Some(RecycleBox::into_pin(body));
-        (PhantomData, Self { body, task })
+// A build without optimisation copies a value on the stack at each move. These two take a closure,
+// so that a body, which may be very large, is on the stack once. They are not inlined, so that the
+// frame which holds it is gone before the body is polled.
+impl<'a, F: Future> Timed<'a, F> {
+    /// For an `async fn`. `make` starts the task and returns the body.
+    ///
+    /// The options are evaluated inside `make`, because an argument that the function itself had
+    /// borrowed would keep its room in the function's future after moving to the body.
+    #[inline(never)]
+    pub fn start(make: impl FnOnce(&mut Task, &Loan<'a>) -> F) -> Self {
+        let (loan, mut task) = (Loan::new(), Task::default());
+        let body = Box::pin(make(&mut task, &loan));
+        Self::new(task, loan, body)
+    }
+
+    /// For a function that returns `impl Future`. `make` is its body.
+    #[inline(never)]
+    pub fn opaque(mut task: Task, loan: Loan<'a>, make: impl FnOnce() -> F) -> Self {
+        let body = task.poll(|| Box::pin(make()));
+        Self::new(task, loan, body)
     }
 }
 
-impl<F: Future> Future for Timed<F> {
+impl<'a, F: Future + ?Sized> Timed<'a, F> {
+    /// For a function that returns a boxed future, whose type the `Output` gives to `make`.
+    pub fn boxed(
+        mut task: Task,
+        loan: Loan<'a>,
+        _: Output<Pin<Box<F>>>,
+        make: impl FnOnce() -> Pin<Box<F>>,
+    ) -> Pin<Box<Self>> {
+        let body = task.poll(make);
+        Box::pin(Self::new(task, loan, body))
+    }
+
+    fn new(task: Task, loan: Loan<'a>, body: Pin<Box<F>>) -> Self {
+        Self {
+            body: Some(body),
+            task,
+            _loan: loan,
+        }
+    }
+}
+
+impl<F: Future + ?Sized> Future for Timed<'_, F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        let Self { body, task } = self.get_mut();
-        let Some(running) = body else {
-            return Poll::Pending;
+        let this = self.get_mut();
+        let Some(body) = &mut this.body else {
+            panic!("a timed future was polled after it had finished");
         };
-        let output = ready!(task.poll(|| running.as_mut().poll(context)));
-        release(body.take());
-        Poll::Ready(output)
+        let polled = this.task.poll(|| body.as_mut().poll(context));
+        if polled.is_ready() {
+            this.finish();
+        }
+        polled
     }
 }
 
-impl<F> Drop for Timed<F> {
-    fn drop(&mut self) {
-        // The destructors of a cancelled body are its last work, so their calls are its callees.
-        if self.body.is_some() {
-            self.task.poll(|| release(self.body.take()));
+impl<F: ?Sized> Timed<'_, F> {
+    /// Ends the call. The body's destructors are its last work, so their calls are its callees.
+    fn finish(&mut self) {
+        if let Some(body) = self.body.take() {
+            std::mem::take(&mut self.task).poll(|| drop(body));
         }
+    }
+}
+
+impl<F: ?Sized> Drop for Timed<'_, F> {
+    fn drop(&mut self) {
+        self.finish();
     }
 }
 
 // An annotation must not change which auto traits a function's future has.
-impl<F> Unpin for Timed<F> {}
-impl<F: UnwindSafe> UnwindSafe for Timed<F> {}
-impl<F: RefUnwindSafe> RefUnwindSafe for Timed<F> {}
+impl<F: ?Sized> Unpin for Timed<'_, F> {}
+impl<F: UnwindSafe + ?Sized> UnwindSafe for Timed<'_, F> {}
+impl<F: RefUnwindSafe + ?Sized> RefUnwindSafe for Timed<'_, F> {}
 
-fn release<F>(body: Option<Pin<RecycleBox<F>>>) {
-    let Some(empty) = body.map(RecycleBox::vacate_pinned) else {
-        return;
-    };
-    // While the thread is ending, the box is simply freed.
-    let _ = IDLE.try_with(|idle| {
-        let mut idle = idle.borrow_mut();
-        if idle.len() < IDLE_BOXES {
-            idle.push(empty);
-        }
-    });
-}
+// rustc would infer the next two by way of `Option`, `Pin`, `Box` and its pointer. Each of those
+// steps counts against the recursion limit, once for every function in a chain of timed calls.
+// SAFETY: the body is owned, and the other fields are `Send`, as is checked below.
+unsafe impl<F: Send + ?Sized> Send for Timed<'_, F> {}
+// SAFETY: the body is owned, and the other fields are `Sync`, as is checked below.
+unsafe impl<F: Sync + ?Sized> Sync for Timed<'_, F> {}
 
-/// Carries a function's return type, which cannot always be written down, into its async block.
+const _: () = {
+    const fn is_send_and_sync<T: Send + Sync>() {}
+    is_send_and_sync::<(Task, Loan<'_>)>();
+};
+
+/// Carries a function's return type, which cannot always be written down, into an async block or
+/// a closure.
 pub struct Output<T>(PhantomData<fn() -> T>);
 
 impl<T> Output<T> {

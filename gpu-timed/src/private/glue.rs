@@ -1,7 +1,9 @@
 //! The statements that an annotation becomes, with timing and under `--cfg gpu_timed_off`.
 //!
 //! `$site` is the builder calls of the constant options, and `$describe` is the closure that
-//! evaluates the others.
+//! evaluates the others. The rules are `guard` for a scope, `call` for a plain function, `future` for
+//! an `async fn`, and `opaque` and `boxed` for a plain function that returns `impl Future` or
+//! `Pin<Box<dyn Future>>`.
 
 #[cfg(not(gpu_timed_off))]
 #[doc(hidden)]
@@ -21,20 +23,41 @@ macro_rules! __gpu_timed {
         if false {
             return __gpu_timed_output.value();
         }
-        let $loan = $crate::__private::Loan::new();
         #[allow(clippy::async_yields_async)]
-        let (__gpu_timed_shortcut, __gpu_timed_future) = $crate::__private::Timed::start(
-            $crate::__gpu_timed!(begin [$crate::__private::Task::start] $site $describe),
+        let __gpu_timed_future = $crate::__private::Timed::start(move |__gpu_timed_task, $loan| {
+            *__gpu_timed_task =
+                $crate::__gpu_timed!(begin [$crate::__private::Task::start] $site $describe);
             async move {
                 $($hold)*
                 if false {
                     return __gpu_timed_output.value();
                 }
                 $body
-            },
-        );
-        $crate::__private::hold(&__gpu_timed_shortcut);
+            }
+        });
         __gpu_timed_future.await
+    }};
+    (opaque $loan:ident $site:tt $describe:tt [$($hold:tt)*] $body:tt) => {{
+        let $loan = $crate::__private::Loan::new();
+        let __gpu_timed_task =
+            $crate::__gpu_timed!(begin [$crate::__private::Task::start] $site $describe);
+        $crate::__private::Timed::opaque(__gpu_timed_task, $loan, move || {
+            $($hold)*
+            $body
+        })
+    }};
+    (boxed $loan:ident $site:tt $describe:tt [$($hold:tt)*] $body:tt) => {{
+        let __gpu_timed_output = $crate::__private::Output::new();
+        if false {
+            return __gpu_timed_output.value();
+        }
+        let $loan = $crate::__private::Loan::new();
+        let __gpu_timed_task =
+            $crate::__gpu_timed!(begin [$crate::__private::Task::start] $site $describe);
+        $crate::__private::Timed::boxed(__gpu_timed_task, $loan, __gpu_timed_output, move || {
+            $($hold)*
+            $body
+        })
     }};
     (begin [$($begin:tt)*] [$($site:tt)*] [$($describe:tt)*]) => {{
         use $crate::__private::methods::*;
@@ -66,7 +89,7 @@ macro_rules! __gpu_timed {
             let _ = $crate::__private::describe($($describe)*);
         }
     };
-    (future $loan:ident $site:tt $describe:tt $hold:tt $body:tt) => {{
+    ($rule:ident $loan:ident $site:tt $describe:tt $hold:tt $body:tt) => {{
         $crate::__gpu_timed!(call $loan $site $describe);
         $body
     }};

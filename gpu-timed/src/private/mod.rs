@@ -7,7 +7,7 @@ mod glue;
 mod probe;
 mod values;
 
-pub use gpu_timed_macros::{__gpu_timed_method, scope};
+pub use gpu_timed_macros::{__gpu_timed_method as instrument, scope};
 pub use inventory::submit;
 
 pub use crate::__gpu_timed as timed;

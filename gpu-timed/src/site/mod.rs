@@ -25,6 +25,10 @@ pub struct Site {
     pub(crate) sample: u32,
     pub(crate) transfer: bool,
     pub(crate) host: bool,
+    /// The call has no caller and inherits no stream.
+    pub(crate) root: bool,
+    /// The function returns a future, of which only the making is timed.
+    pub(crate) makes_future: bool,
     /// The settings' generation plus one, doubled, plus one if the filter then kept this site.
     verdict: AtomicU32,
     called: AtomicBool,
@@ -72,6 +76,17 @@ impl Site {
         self.host = true;
         self
     }
+
+    pub const fn root(mut self) -> Self {
+        self.root = true;
+        self
+    }
+
+    /// Set by the macro itself, and not by an option.
+    pub const fn makes_future(mut self) -> Self {
+        self.makes_future = true;
+        self
+    }
 }
 
 impl Site {
@@ -85,6 +100,8 @@ impl Site {
             sample: 1,
             transfer: false,
             host: false,
+            root: false,
+            makes_future: false,
             verdict: AtomicU32::new(0),
             called: AtomicBool::new(false),
         }

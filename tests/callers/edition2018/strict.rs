@@ -27,7 +27,12 @@ fn kernel(call: u8, _: Option) -> u8 {
 
 #[::gpu_timed::gpu_timed]
 async fn task(value: u8) -> u8 {
-    kernel(value, Option)
+    made(value).await
+}
+
+#[::gpu_timed::gpu_timed]
+fn made(value: u8) -> impl ::core::future::Future<Output = u8> {
+    ::core::future::ready(kernel(value, Option))
 }
 
 #[test]
@@ -39,7 +44,7 @@ fn annotations_need_nothing_from_the_callers_scope() {
     let polled = ::core::pin::pin!(task(3)).poll(&mut Context::from_waker(Waker::noop()));
     ::core::assert_eq!(polled, Poll::Ready(3));
     ::core::assert_eq!(
-        ::gpu_timed::report().rows[2].path,
-        ["task", "kernel [3]", "inner"]
+        ::gpu_timed::report().rows[3].path,
+        ["task", "made", "kernel [3]", "inner"]
     );
 }
