@@ -38,7 +38,7 @@ pub(crate) fn function(options: &Options, mut function: Function) -> Result<Toke
         let arguments = refill(&arguments, quote!(async move { #future }));
         quote!(#(#box_pin)* #arguments)
     } else {
-        let returns = returns::classify(&function, &statements);
+        let returns = returns::classify(options, &function, &statements);
         let body = nested(&function.body, &statements);
         if let Returns::OpaqueFuture | Returns::BoxedFuture = returns {
             parameters::name_wildcards(&mut function.signature);

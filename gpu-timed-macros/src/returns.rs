@@ -10,6 +10,7 @@ use syn::{Block, Expr, FnArg, GenericArgument, Path, PathArguments, ReturnType, 
 use syn::{Type, TypeParamBound};
 
 use crate::item::Function;
+use crate::options::{Key, Options};
 use crate::tokens::{mentions, ungroup};
 
 /// The traits that a timed future has whenever the future inside it does.
@@ -34,7 +35,11 @@ pub(crate) enum Returns {
     OtherFuture,
 }
 
-pub(crate) fn classify(function: &Function, statements: &TokenStream) -> Returns {
+pub(crate) fn classify(
+    options: &Options,
+    function: &Function,
+    statements: &TokenStream,
+) -> Returns {
     let ReturnType::Type(_, output) = &function.signature.output else {
         return Returns::Value;
     };
@@ -55,7 +60,7 @@ pub(crate) fn classify(function: &Function, statements: &TokenStream) -> Returns
     // A body whose future is replaced runs in a closure, where the caller's location is lost.
     let mut attributes = function.attributes.iter();
     let tracks_caller = attributes.any(|each| mentions(each.to_token_stream(), "track_caller"));
-    if tracks_caller || may_outlive_stream(function, &statements) {
+    if tracks_caller || may_lend_stream(options) || may_outlive_stream(function, &statements) {
         return Returns::OtherFuture;
     }
     returns
@@ -84,6 +89,19 @@ fn may_outlive_stream(function: &Function, statements: &[Stmt]) -> bool {
             syn::Pat::Ident(binding) => !is_held(binding.ident.to_string()),
             _ => true,
         },
+        _ => false,
+    })
+}
+
+/// Whether the `stream` option looks inside a pointer, which is how an `Arc<CudaStream>` becomes
+/// a bare `&CudaStream` that the future would have to borrow.
+fn may_lend_stream(options: &Options) -> bool {
+    let value = options
+        .get(Key::Stream)
+        .and_then(|entry| entry.value.as_ref());
+    value.is_some_and(|value| match ungroup(value) {
+        Expr::Reference(reference) => matches!(ungroup(&reference.expr), Expr::Unary(_)),
+        Expr::MethodCall(call) => call.method == "deref" || call.method == "as_deref",
         _ => false,
     })
 }

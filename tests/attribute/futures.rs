@@ -276,6 +276,32 @@ fn async_trait_times_the_body_and_not_the_boxing_in_either_order() {
     }
 }
 
+/// A future that may outlive a bare `&CudaStream` must not be made to borrow it.
+#[expect(dead_code, reason = "these only have to compile")]
+#[allow(clippy::manual_async_fn)]
+mod bare_streams {
+    use std::sync::Arc;
+
+    use cudarc::driver::CudaStream;
+    use gpu_timed::gpu_timed;
+
+    #[gpu_timed]
+    fn argument(stream: &CudaStream) -> impl Future<Output = bool> + 'static {
+        let is_idle = stream.synchronize().is_ok();
+        async move { is_idle }
+    }
+
+    #[gpu_timed(stream = &**stream)]
+    fn option(stream: &Arc<CudaStream>) -> impl Future<Output = ()> + 'static {
+        async {}
+    }
+
+    #[gpu_timed]
+    fn held(stream: &CudaStream) -> impl Future<Output = bool> + Send {
+        async move { stream.synchronize().is_ok() }
+    }
+}
+
 /// Each function awaits the next. Callers come first, which costs rustc the most recursion.
 macro_rules! chain {
     ($caller:ident $callee:ident $($rest:ident)*) => {

@@ -1,10 +1,10 @@
-use std::sync::Arc;
-
 use cudarc::driver::CudaStream;
 use gpu_timed::gpu_timed;
 
-#[gpu_timed(stream = &**stream)]
-fn launch(stream: &Arc<CudaStream>) -> impl Future<Output = ()> + 'static {
+struct Model<'a>(&'a CudaStream);
+
+#[gpu_timed(stream = model.0)]
+fn launch(model: Model<'_>) -> impl Future<Output = ()> + 'static {
     async {}
 }
 
