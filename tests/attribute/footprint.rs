@@ -77,6 +77,7 @@ fn a_small_future_does_not_keep_the_room_of_a_large_one_before_it() {
 }
 
 #[test]
+#[allow(clippy::large_types_passed_by_value)]
 fn a_large_argument_takes_no_more_room_than_without_the_attribute() {
     async fn plain(block: [u8; 16_000]) {
         black_box(&block);

@@ -67,6 +67,7 @@ twins! {
         Loud("temporary").len() + local.len() + third.len()
     }
 
+    #[allow(clippy::needless_pass_by_value)]
     pub(super) fn drops_before_its_future(
         first: Loud,
         _: Loud,
