@@ -22,6 +22,8 @@
 //! |---|---|
 //! | Time a function, an `impl` or a block | [`macro@gpu_timed`], [`scope!`] |
 //! | Say which stream | [`AsStream`], [`use_stream`], [`Stream`] |
+//! | Keep the caller on another thread | [`Parent`] |
+//! | Read one call's time | [`Guard::finish`] |
 //! | Read the results | [`report()`], [`snapshot`], [`flush`], [`reset`], [`Report`] |
 //! | Change settings from code | [`Config`], [`set_enabled`] |
 //! | Time and order work by hand | [`Event`], [`Timer`], [`Op`] |
@@ -46,39 +48,32 @@ mod base;
 mod cli;
 mod collect;
 mod export;
-pub mod nvtx;
-mod path;
 mod registry;
 pub mod report;
 mod runtime;
 mod scope;
-mod site;
-mod stream;
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]
 pub mod __private;
 
 pub use api::attribute::gpu_timed;
-pub use api::event::{Event, EventFlags};
+pub use api::event::Event;
 #[cfg(feature = "tracing")]
 pub use api::layer::Layer;
 pub use api::op::Op;
 #[cfg(feature = "opencl")]
 pub use api::opencl;
 pub use api::timer::Timer;
-pub use api::{cuda, mock};
+pub use api::{cuda, mock, nvtx};
+pub use backend::events::EventFlags;
+pub use backend::nvtx::Color;
+pub use backend::{AsStream, Stream};
 pub use base::{Error, ErrorKind};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __command_line;
-pub use nvtx::Color;
 pub use report::Report;
 pub use runtime::config::{Config, Mode, set_enabled};
 pub use runtime::{flush, report, reset, snapshot};
-pub use scope::{Guard, StreamGuard, use_stream};
-pub use stream::{AsStream, Stream};
-
-use base::{clock, state};
-use runtime as lifecycle;
-use runtime::config;
+pub use scope::{CallTime, Guard, Parent, ParentGuard, StreamGuard, use_stream};

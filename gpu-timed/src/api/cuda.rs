@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::collect::Graph;
-use crate::{AsStream, Stream, lifecycle, scope};
+use crate::backend::{AsStream, Stream};
+use crate::scope::Graph;
 
 /// Times the calls inside one graph that the program captures and launches itself.
 ///
@@ -50,13 +50,12 @@ impl GraphTimers {
     /// Runs `work`, between the program's own begin and end of capture. This thread's timed calls
     /// on the captured streams become part of the graph. A new capture replaces the last.
     pub fn capture<R>(&self, work: impl FnOnce() -> R) -> R {
-        lifecycle::install_hooks();
-        scope::capture_into(&self.0, work)
+        self.0.capture(work)
     }
 
     /// Runs `launch`, which launches the graph once on `stream`.
     pub fn replay<R>(&self, stream: &(impl AsStream + ?Sized), launch: impl FnOnce() -> R) -> R {
-        scope::replay(&self.0, &Stream::of(stream), launch)
+        self.0.replay(&Stream::of(stream), launch)
     }
 }
 

@@ -4,49 +4,10 @@ use std::ffi::c_void;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::backend::{Bound, Fault, OwnedEvent, StreamKey, bind};
-use crate::clock::Tick;
-use crate::report::Backend;
-use crate::{AsStream, Error, ErrorKind, Stream, collect};
-
-/// How an [`Event`] behaves.
-///
-/// ```
-/// use gpu_timed::{Event, EventFlags, Stream};
-///
-/// let flags = EventFlags::new().blocking_wait().no_timing();
-/// Event::record_with(&Stream::host(), flags)?.wait()?;
-/// # Ok::<(), gpu_timed::Error>(())
-/// ```
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct EventFlags {
-    pub(crate) blocking_wait: bool,
-    pub(crate) no_timing: bool,
-}
-
-impl EventFlags {
-    /// An event that has a time, and whose `wait` is as the driver likes.
-    pub const fn new() -> Self {
-        Self {
-            blocking_wait: false,
-            no_timing: false,
-        }
-    }
-
-    /// On CUDA and HIP, `wait` sleeps instead of spinning.
-    #[must_use]
-    pub const fn blocking_wait(mut self) -> Self {
-        self.blocking_wait = true;
-        self
-    }
-
-    /// The event only orders work, which is cheaper on CUDA and HIP.
-    #[must_use]
-    pub const fn no_timing(mut self) -> Self {
-        self.no_timing = true;
-        self
-    }
-}
+use crate::backend::events::{Bound, EventFlags, OwnedEvent, bind};
+use crate::backend::{AsStream, Fault, Stream, StreamKey};
+use crate::base::clock::{Tick, whole_nanoseconds};
+use crate::base::{Error, ErrorKind};
 
 /// A point in a stream of any backend. It keeps its context alive, is released on drop, and works
 /// whether timing is on or off.
@@ -131,13 +92,12 @@ impl Event {
     pub fn record_again(&mut self, stream: &(impl AsStream + ?Sized)) -> Result<(), Error> {
         let stream = Stream::of(stream);
         let key = stream.key()?;
-        // Only CUDA defines what it means to record an event that is still pending.
         if let Mark::Device {
             event,
             earliest,
             obstacle: old,
         } = &mut self.mark
-            && key.device.backend == Backend::Cuda
+            && event.context.rules().reuses_pending
             && (key.device, key.context) == (self.key.device, self.key.context)
             && let Ok(context) = bind(&event.context)
         {
@@ -185,9 +145,7 @@ impl Event {
     pub fn elapsed_to(&self, end: &Self) -> Result<Duration, Error> {
         self.same_backend(end.key, "the time between")?;
         let (here, there) = (self.key, end.key);
-        if here.context != there.context
-            || here.device != there.device && here.device.backend != Backend::Mock
-        {
+        if here.context != there.context || here.device != there.device && !self.is_simulated() {
             return Err(self.error(
                 ErrorKind::Mismatch,
                 "the events belong to different contexts or devices, whose clocks differ",
@@ -211,9 +169,11 @@ impl Event {
                         context.elapsed(from.handle, to.handle)
                     }
                 })?;
-                collect::plausible(ns, here.device.backend, *earliest)
-                    .ok()
-                    .map(Duration::from_nanos)
+                let ns = match self.is_simulated() {
+                    true => whole_nanoseconds(ns),
+                    false => earliest.plausible(ns),
+                };
+                ns.ok().map(Duration::from_nanos)
             }
             _ => None,
         };
@@ -237,7 +197,7 @@ impl Event {
         let Mark::Device { event, .. } = &self.mark else {
             return Ok(());
         };
-        if matches!(key.device.backend, Backend::OpenCl | Backend::Mock) {
+        if !event.context.rules().waits_across_contexts {
             if key.context != self.key.context {
                 return Err(self.error(
                     ErrorKind::Mismatch,
@@ -259,9 +219,7 @@ impl Event {
     /// and the mock.
     pub fn raw(&self) -> *mut c_void {
         match &self.mark {
-            Mark::Device { event, .. } if self.key.device.backend != Backend::Mock => {
-                event.handle.0
-            }
+            Mark::Device { event, .. } if !self.is_simulated() => event.handle.0,
             _ => std::ptr::null_mut(),
         }
     }
@@ -283,6 +241,19 @@ impl Event {
 
     pub(crate) fn key(&self) -> StreamKey {
         self.key
+    }
+
+    /// Whether later work on `stream` runs after this event anyway.
+    pub(crate) fn precedes(&self, stream: &Stream) -> Result<bool, Error> {
+        let runs_in_order = match &self.mark {
+            Mark::Host(_) => true,
+            Mark::Device { event, .. } => event.context.rules().runs_in_order,
+        };
+        Ok(runs_in_order && stream.key()? == self.key)
+    }
+
+    fn is_simulated(&self) -> bool {
+        matches!(&self.mark, Mark::Device { event, .. } if event.context.rules().is_simulated)
     }
 
     pub(crate) fn can_time(&self) -> Result<(), Error> {

@@ -1,34 +1,61 @@
 //! Device times for programs that already have `tracing` spans.
 
 use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tracing_core::Subscriber;
-use tracing_core::span::Id;
+use tracing_core::field::{Field, Visit};
+use tracing_core::span::{Attributes, Id, Record};
+use tracing_core::{Event, Subscriber};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::site::Named;
-use crate::{AsStream, Guard, Stream, scope};
+use crate::backend::{AsStream, Stream};
+use crate::registry::site::Named;
+use crate::runtime;
+use crate::scope::{Guard, Tentative};
 
 thread_local! {
-    /// The spans that this thread is in, innermost last, each with the layer that saw it.
-    static ENTERED: RefCell<Vec<(usize, Id, Guard)>> = const { RefCell::new(Vec::new()) };
+    static THREAD: RefCell<Thread> = const { RefCell::new(Thread { entered: Vec::new(), just_left: None }) };
 }
 
-/// A `tracing` layer for which each enter-to-exit of a span is a timed call. Spans of one name
-/// share a row, under whatever span or timed call the thread had entered before.
+/// A span, with the address of the layer that saw it.
+type Key = (usize, Id);
+
+struct Thread {
+    /// The spans that the thread is in, innermost last, and whether each had been entered before.
+    entered: Vec<(Key, bool, Guard)>,
+    /// The span that the thread has left and done nothing since. If it closes now, that entry only
+    /// dropped its future.
+    just_left: Option<(Key, Tentative)>,
+}
+
+/// What the layers keep in a span.
+#[derive(Default)]
+struct SpanData {
+    /// The values of the fields that are labels, by name.
+    labels: Vec<(&'static str, Arc<str>)>,
+    was_entered: AtomicBool,
+}
+
+/// A `tracing` layer for which each enter-to-exit of a span is a timed call, under whatever span or
+/// timed call the thread had entered before. Spans that are made in one place share a row.
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;
 ///
 /// # let stream = gpu_timed::mock::Clock::new().stream(0);
-/// let subscriber = tracing_subscriber::registry().with(gpu_timed::Layer::new().stream(&stream));
-/// tracing::subscriber::with_default(subscriber, || tracing::info_span!("attention").in_scope(|| ()));
-/// assert_eq!(gpu_timed::snapshot().rows[0].path, ["attention"]);
+/// let layer = gpu_timed::Layer::new().stream(&stream).label("phase");
+/// tracing::subscriber::with_default(tracing_subscriber::registry().with(layer), || {
+///     tracing::info_span!("attention", phase = "decode").in_scope(|| ())
+/// });
+/// assert_eq!(gpu_timed::snapshot().rows[0].path, ["attention [decode]"]);
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Layer {
     stream: Option<Stream>,
+    label: Option<&'static str>,
 }
 
 impl Layer {
@@ -44,45 +71,133 @@ impl Layer {
         self
     }
 
-    fn address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+    /// Takes the value of this field, in the spans that have it, as the call's label.
+    #[must_use]
+    pub fn label(mut self, field: &'static str) -> Self {
+        self.label = Some(field);
+        self
+    }
+
+    fn key(&self, id: &Id) -> Key {
+        (std::ptr::from_ref(self).addr(), id.clone())
+    }
+
+    /// Keeps the label's value, if `record` shows one.
+    fn keep_label<S: for<'a> LookupSpan<'a> + Subscriber>(
+        &self,
+        id: &Id,
+        context: &Context<'_, S>,
+        record: impl FnOnce(&mut dyn Visit),
+    ) {
+        let Some(span) = context.span(id) else { return };
+        let mut visitor = LabelVisitor {
+            field: self.label,
+            value: None,
+        };
+        // Before the span's data is locked, since formatting a value runs the program's code.
+        if self.label.is_some() {
+            record(&mut visitor);
+        }
+        let mut extensions = span.extensions_mut();
+        let mut data: SpanData = extensions.remove().unwrap_or_default();
+        if let Some((field, value)) = self.label.zip(visitor.value) {
+            data.labels.retain(|label| label.0 != field);
+            data.labels.push((field, value));
+        }
+        extensions.insert(data);
     }
 }
 
+struct LabelVisitor {
+    field: Option<&'static str>,
+    value: Option<Arc<str>>,
+}
+
+impl Visit for LabelVisitor {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.record_debug(field, &format_args!("{value}"));
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        if Some(field.name()) == self.field {
+            self.value = Some(format!("{value:?}").into());
+        }
+    }
+}
+
+/// Runs `work` on the thread's spans. Whatever the thread does now comes between an exit and a close.
+fn with_thread<R>(work: impl FnOnce(&mut Thread, Option<(Key, Tentative)>) -> R) -> Option<R> {
+    let result = THREAD.try_with(|thread| {
+        let mut thread = thread.try_borrow_mut().ok()?;
+        let just_left = thread.just_left.take();
+        Some(work(&mut thread, just_left))
+    });
+    result.ok().flatten()
+}
+
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        with_thread(|_, _| ());
+        self.keep_label(id, &context, |visitor| attributes.record(visitor));
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
+        self.keep_label(id, &context, |visitor| values.record(visitor));
+    }
+
+    fn on_event(&self, _: &Event<'_>, _: Context<'_, S>) {
+        with_thread(|_, _| ());
+    }
+
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        let Some(span) = context.metadata(id) else {
-            return;
-        };
-        let origin = (
-            span.module_path().unwrap_or(span.target()),
-            span.file().unwrap_or(""),
-            span.line().unwrap_or(0),
-        );
+        let Some(span) = context.span(id) else { return };
+        let (label, was_entered) =
+            span.extensions()
+                .get()
+                .map_or((None, false), |data: &SpanData| {
+                    let label = data.labels.iter().find(|label| Some(label.0) == self.label);
+                    (
+                        label.map(|label| label.1.clone()),
+                        data.was_entered.swap(true, Ordering::Relaxed),
+                    )
+                });
+        let place = span.metadata();
+        let module = place.module_path().unwrap_or(place.target());
         let named = Named {
-            name: span.name(),
+            name: place.name(),
             transfer: false,
-            origin: Some(origin),
+            origin: Some((
+                module,
+                place.file().unwrap_or(""),
+                place.line().unwrap_or(0),
+            )),
         };
-        let call = scope::enter_named(named, |call| {
+        let call = runtime::enter_named(named, |call| {
             if self.stream.is_some() {
                 call.option(self.stream.clone());
             }
+            label.as_ref().inspect(|label| call.label(label));
         });
-        let _ = ENTERED.try_with(|entered| {
-            entered
-                .borrow_mut()
-                .push((self.address(), id.clone(), call))
-        });
+        with_thread(|thread, _| thread.entered.push((self.key(id), was_entered, call)));
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        let _call = ENTERED.try_with(|entered| {
-            let mut entered = entered.borrow_mut();
-            let at = entered
+        with_thread(|thread, _| {
+            let at = thread
+                .entered
                 .iter()
-                .rposition(|(layer, span, _)| *layer == self.address() && span == id)?;
-            Some(entered.remove(at))
+                .rposition(|entry| entry.0 == self.key(id))?;
+            let (key, was_entered, call) = thread.entered.remove(at);
+            thread.just_left = Some((key, was_entered.then(|| call.end_tentatively())??));
+            Some(())
+        });
+    }
+
+    fn on_close(&self, id: Id, _: Context<'_, S>) {
+        with_thread(|_, just_left| {
+            if let Some((_, call)) = just_left.filter(|(key, _)| *key == self.key(&id)) {
+                call.withdraw();
+            }
         });
     }
 }

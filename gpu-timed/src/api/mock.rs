@@ -23,10 +23,9 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::AsStream;
 use crate::backend::mock::{Queue, World};
-use crate::state::lock;
-use crate::stream::Kind;
+use crate::backend::{self, AsStream};
+use crate::base::lock::lock;
 
 /// A clock that starts at zero. Clones are the same clock.
 ///
@@ -90,8 +89,8 @@ fn nanoseconds(time: Duration) -> u64 {
 }
 
 impl AsStream for Stream {
-    fn as_stream(&self) -> Option<crate::Stream> {
-        Some(crate::Stream(Kind::Mock(self.0.clone())))
+    fn as_stream(&self) -> Option<backend::Stream> {
+        Some(backend::Stream::new(self.0.clone()))
     }
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod event;
 #[cfg(feature = "tracing")]
 pub(crate) mod layer;
 pub mod mock;
+pub mod nvtx;
 pub(crate) mod op;
 #[cfg(feature = "opencl")]
 pub mod opencl;

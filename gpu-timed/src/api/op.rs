@@ -4,10 +4,14 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use crate::backend::{self, StreamKey};
-use crate::site::Named;
-use crate::state::{State, lock};
-use crate::{AsStream, Error, ErrorKind, Event, EventFlags, Stream, collect, scope};
+use super::event::Event;
+use crate::backend::events::EventFlags;
+use crate::backend::{self, AsStream, Stream, StreamKey};
+use crate::base::lock::lock;
+use crate::base::state::State;
+use crate::base::{Error, ErrorKind};
+use crate::registry::{self, site::Named};
+use crate::{runtime, scope};
 
 /// A named operation over one or more streams, which waits on the device for the ops that it comes
 /// after. The host never waits. Each run is a timed call; the ordering holds with timing off too.
@@ -166,7 +170,7 @@ impl Op {
             transfer: self.transfer,
             origin: None,
         };
-        let call = scope::enter_named(named, |call| match with_events {
+        let call = runtime::enter_named(named, |call| match with_events {
             true => streams
                 .iter()
                 .for_each(|stream| call.option(Some(stream.clone()))),
@@ -180,7 +184,7 @@ impl Op {
         awaited
             .into_iter()
             .zip(trace_id.into_iter().cycle())
-            .for_each(|(from, to)| collect::add_arrow(from, to));
+            .for_each(|(from, to)| registry::current().timeline.add_arrow(from, to));
 
         let mut run = lock(&self.shared.latest);
         run.unrecorded.clear();
@@ -209,10 +213,7 @@ impl Shared {
         self.record(&mut run)?;
         for event in run.events[run.streams.clone()].iter().flatten() {
             for stream in streams {
-                // A stream runs in order, but an out-of-order queue does not.
-                if stream.backend() == crate::report::Backend::OpenCl
-                    || stream.key()? != event.key()
-                {
+                if !event.precedes(stream)? {
                     event
                         .make_wait(stream)
                         .map_err(|error| self.error(error.kind(), error))?;

@@ -1,9 +1,13 @@
 //! OpenCL commands' own events. Their queue needs `CL_QUEUE_PROFILING_ENABLE`, and may be out of order.
 
-use crate::backend::{OwnedEvent, opencl};
+use std::sync::Arc;
+
+use super::event::Event;
+use crate::backend::Stream;
+use crate::backend::opencl::{self, Command};
+use crate::base::{Error, ErrorKind};
 use crate::report::Backend;
-use crate::stream::Kind;
-use crate::{Error, ErrorKind, Event, Stream, scope};
+use crate::runtime;
 
 /// Counts a command as a call named `name`, timed by its own start and end. It does not wait.
 ///
@@ -12,7 +16,10 @@ use crate::{Error, ErrorKind, Event, Stream, scope};
 /// gpu_timed::opencl::track("matmul", &kernel_event);
 /// ```
 pub fn track(name: &str, command: &opencl3::event::Event) {
-    scope::track(name, command);
+    runtime::record(name, || match Command::new(command) {
+        Ok(command) => Stream::measured(Arc::new(command)),
+        Err(fault) => Stream::unusable(Backend::OpenCl, fault),
+    });
 }
 
 /// The moments in a command's life, on its device's clock.
@@ -43,10 +50,8 @@ impl Event {
     ///
     /// For a user event, which belongs to no queue.
     pub fn from_opencl(command: &opencl3::event::Event) -> Result<Self, Error> {
-        let stream = Stream(Kind::OpenCl(opencl::Queue::of(command)));
-        let key = stream.key()?;
-        let (context, handle) = (stream.context(key)?, opencl::adopt(command)?);
-        Ok(Self::adopted(key, OwnedEvent { context, handle }))
+        let Command { key, event } = Command::new(command)?;
+        Ok(Self::adopted(key, event))
     }
 
     /// When an OpenCL command was queued, submitted, started and ended. It waits for the command.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{AsStream, Error, ErrorKind, Event, Stream};
+use super::event::Event;
+use crate::backend::{AsStream, Stream};
+use crate::base::{Error, ErrorKind};
 
 /// A stopwatch on any [`Stream`]. It is not part of the report, and works whether timing is on or off.
 ///

@@ -1,13 +1,17 @@
 //! Simulated streams on a clock that only a test moves.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use super::{Context, DeviceId, Fault, Handle, StreamKey};
-use crate::EventFlags;
+use super::events::{Context, EventFlags, Rules};
+use super::{
+    Abilities, DeviceId, DeviceInfo, Effort, Fault, Finished, Handle, SpanId, SpanTime, Spans,
+    Start, StreamKey, Target, Waiting, devices,
+};
+use crate::base::lock::lock;
 use crate::report::Backend;
-use crate::state::lock;
 
 /// The time at which work that never ends is done.
 const NEVER: u64 = u64::MAX;
@@ -54,18 +58,6 @@ impl Queue {
         }
     }
 
-    pub fn key(&self) -> StreamKey {
-        StreamKey {
-            device: DeviceId {
-                backend: Backend::Mock,
-                ordinal: Some(self.device),
-            },
-            context: Handle::number(Arc::as_ptr(&self.world).addr()),
-            stream: Handle::number(std::ptr::from_ref(self).addr()),
-            thread: None,
-        }
-    }
-
     pub fn launch(&self, ns: u64) {
         let world = lock(&self.world);
         let mut progress = lock(&self.progress);
@@ -74,6 +66,25 @@ impl Queue {
 
     pub fn fail(&self) {
         lock(&self.progress).failed = true;
+    }
+
+    /// When the stream will reach this point.
+    fn mark(&self) -> Result<Stamp, Fault> {
+        self.check(Handle::NULL)?;
+        let world = lock(&self.world);
+        let reached = lock(&self.progress).busy_until.max(world.now);
+        Ok(Stamp {
+            queued: world.now,
+            reached,
+        })
+    }
+
+    /// Runs the clock forward in place of a wait.
+    fn run_to(&self, stamp: Stamp) {
+        if stamp.reached != NEVER {
+            let mut world = lock(&self.world);
+            world.now = world.now.max(stamp.reached);
+        }
     }
 
     /// The event's stamp and the time now, unless the stream has failed.
@@ -89,8 +100,21 @@ impl Queue {
 }
 
 impl Context for Queue {
-    fn describe(&self) -> (String, Option<String>) {
-        ("mock".into(), None)
+    fn rules(&self) -> Rules {
+        Rules {
+            reuses_finished: false,
+            reuses_pending: false,
+            waits_across_contexts: false,
+            runs_in_order: true,
+            is_simulated: true,
+        }
+    }
+
+    fn describe(&self) -> DeviceInfo {
+        DeviceInfo {
+            name: "mock".into(),
+            driver: None,
+        }
     }
 
     fn check(&self, _stream: Handle) -> Result<(), Fault> {
@@ -103,22 +127,16 @@ impl Context for Queue {
 
     fn record(
         &self,
-        stream: Handle,
+        _stream: Handle,
         spare: Option<Handle>,
         _flags: EventFlags,
     ) -> Result<Handle, Fault> {
-        self.check(stream)?;
+        let stamp = self.mark()?;
         let mut world = lock(&self.world);
         world.recorded += 1;
         let event = spare.unwrap_or(Handle::number(world.recorded));
-        let queued = world.now;
-        let reached = lock(&self.progress).busy_until.max(queued);
-        world.events.insert(event, Stamp { queued, reached });
+        world.events.insert(event, stamp);
         Ok(event)
-    }
-
-    fn reuses_events(&self) -> bool {
-        true
     }
 
     fn is_complete(&self, event: Handle) -> Result<bool, Fault> {
@@ -134,7 +152,7 @@ impl Context for Queue {
     }
 
     fn wait(&self, event: Handle) -> Result<(), Fault> {
-        self.hasten(event);
+        self.run_to(self.stamp(event)?.0);
         if self.is_complete(event)? {
             Ok(())
         } else {
@@ -152,24 +170,109 @@ impl Context for Queue {
     fn destroy(&self, event: Handle) {
         lock(&self.world).events.remove(&event);
     }
+}
 
-    fn is_idle(&self, _stream: Handle) -> Option<bool> {
-        let world = lock(&self.world);
-        Some(lock(&self.progress).busy_until <= world.now)
+impl Target for Queue {
+    fn backend(&self) -> Backend {
+        Backend::Mock
     }
 
-    fn delay(&self, event: Handle) -> Option<u64> {
-        self.stamp(event)
-            .ok()
-            .map(|(stamp, _)| stamp.reached - stamp.queued)
+    fn key(&self) -> Result<StreamKey, Fault> {
+        Ok(StreamKey {
+            device: DeviceId {
+                backend: Backend::Mock,
+                ordinal: Some(self.device),
+            },
+            context: Handle::number(Arc::as_ptr(&self.world).addr()),
+            stream: Handle::number(std::ptr::from_ref(self).addr()),
+            thread: None,
+        })
     }
 
-    fn hasten(&self, event: Handle) {
-        let mut world = lock(&self.world);
-        if let Some(&Stamp { reached, .. }) =
-            world.events.get(&event).filter(|it| it.reached != NEVER)
-        {
-            world.now = world.now.max(reached);
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            keeps_host_pace: false,
+            ..Abilities::QUEUE
         }
+    }
+
+    fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
+        devices::add_floor(key.device, 0);
+        Ok(Box::new(MockSpans {
+            queue: self,
+            stamps: Mutex::default(),
+        }))
+    }
+
+    fn context(self: Arc<Self>) -> Result<Arc<dyn Context>, Fault> {
+        Ok(self)
+    }
+}
+
+struct MockSpans {
+    queue: Arc<Queue>,
+    /// Locked before the world.
+    stamps: Mutex<Stamps>,
+}
+
+#[derive(Default)]
+struct Stamps {
+    open: FxHashMap<SpanId, Stamp>,
+    /// In the order in which they finish.
+    ended: VecDeque<(SpanId, Stamp, Stamp)>,
+}
+
+impl Spans for MockSpans {
+    fn begin(&self, id: SpanId, _start: Start<'_>) -> Result<(), Fault> {
+        lock(&self.stamps).open.insert(id, self.queue.mark()?);
+        Ok(())
+    }
+
+    fn end(&self, id: SpanId, _ask_if_started: bool) -> Result<(), Fault> {
+        let mut stamps = lock(&self.stamps);
+        if let Some(start) = stamps.open.remove(&id) {
+            stamps.ended.push_back((id, start, self.queue.mark()?));
+        }
+        Ok(())
+    }
+
+    fn cancel(&self, id: SpanId) {
+        lock(&self.stamps).open.remove(&id);
+    }
+
+    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
+        let ended = &mut lock(&self.stamps).ended;
+        if effort == Effort::Report {
+            ended.iter().for_each(|&(.., end)| self.queue.run_to(end));
+        }
+        let now = self.queue.mark()?.queued;
+        let count = ended
+            .partition_point(|(.., end)| end.reached <= now)
+            .min(effort.limit());
+        into.extend(ended.drain(..count).map(|(id, start, end)| {
+            let time = SpanTime {
+                has_floor: true,
+                delay_ns: Some(start.reached - start.queued),
+                had_started: Some(start.reached <= end.queued),
+                open_ns: Some(end.queued - start.queued),
+                ..SpanTime::new((end.reached - start.reached) as f64)
+            };
+            (id, Ok(time))
+        }));
+        Ok(Waiting::Helps)
+    }
+
+    fn describe(&self) -> DeviceInfo {
+        self.queue.describe()
+    }
+
+    fn running(&self) -> Option<SpanId> {
+        let stamps = lock(&self.stamps);
+        let now = lock(&self.queue.world).now;
+        let running = stamps
+            .ended
+            .iter()
+            .find(|(_, start, _)| start.reached <= now);
+        running.map(|&(id, ..)| id)
     }
 }

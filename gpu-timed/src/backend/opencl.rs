@@ -1,7 +1,7 @@
 //! OpenCL: an event is a marker on a queue, or a command's own event.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use opencl3::command_queue::{
@@ -13,15 +13,19 @@ use opencl3::command_queue::{
 use opencl3::device::{CL_DEVICE_TYPE_ALL, Device, get_all_devices};
 use opencl3::error_codes::{CL_PROFILING_INFO_NOT_AVAILABLE, error_text};
 use opencl3::event::{
-    CL_COMMAND_MARKER, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_EVENT_COMMAND_QUEUE,
-    CL_EVENT_COMMAND_TYPE, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_QUEUED,
-    CL_PROFILING_COMMAND_START, CL_PROFILING_COMMAND_SUBMIT, get_event_info,
-    get_event_profiling_info, release_event, retain_event, wait_for_events,
+    CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_EVENT_COMMAND_QUEUE,
+    CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START,
+    CL_PROFILING_COMMAND_SUBMIT, get_event_info, get_event_profiling_info, release_event,
+    retain_event, wait_for_events,
 };
 
-use super::{Context, DeviceId, Fault, Handle, StreamKey, usable};
+use super::events::{Context, EventFlags, OwnedEvent, Pairs, Rules, bind};
+use super::{
+    DeviceId, DeviceInfo, Effort, Fault, Handle, Measurement, SpanTime, Spans, Stream, StreamKey,
+    Target, usable,
+};
+use crate::base::process;
 use crate::report::Backend;
-use crate::{EventFlags, lifecycle};
 
 const NO_PROFILING: Fault =
     Fault::Unsupported("the queue has no profiling: create it with CL_QUEUE_PROFILING_ENABLE");
@@ -37,12 +41,8 @@ fn failed(code: i32) -> Fault {
     Fault::Failed(error_text(code))
 }
 
-/// A retained queue, or why it could not be retained.
-#[derive(Clone)]
-pub(crate) struct Queue(Result<Arc<Retained>, Fault>);
-
 /// One reference of the driver's, shared because taking another locks the queue.
-struct Retained(StreamKey);
+struct Retained(StreamKey, AtomicBool);
 
 thread_local! {
     /// While anything holds it, its handle cannot have come to mean another queue.
@@ -62,7 +62,7 @@ impl Retained {
         };
         // SAFETY: the queue is valid, and `drop` gives this reference back.
         unsafe { retain_command_queue(queue.0) }.map_err(failed)?;
-        Ok(Arc::new(Self(key)))
+        Ok(Arc::new(Self(key, AtomicBool::new(false))))
     }
 }
 
@@ -81,46 +81,103 @@ fn pointer(queue: Handle, name: u32) -> Result<Handle, Fault> {
     Ok(Handle(info.to_ptr() as _))
 }
 
-impl Queue {
-    /// The handle must be valid, which each public way here sees to.
-    pub fn retain(queue: Handle) -> Self {
-        let last = LAST.try_with(Cell::take).unwrap_or_default().upgrade();
-        let known = last.filter(|last| last.0.stream == queue);
-        let retained = known.map_or_else(|| Retained::new(queue), Ok);
-        if let Ok(retained) = &retained {
-            let _ = LAST.try_with(|last| last.set(Arc::downgrade(retained)));
+/// The handle must be a valid queue, which each public way here sees to.
+pub(crate) fn stream(queue: Handle) -> Stream {
+    let last = LAST.try_with(Cell::take).unwrap_or_default().upgrade();
+    let known = last.filter(|last| last.0.stream == queue);
+    match known.map_or_else(|| Retained::new(queue), Ok) {
+        Ok(retained) => {
+            let _ = LAST.try_with(|last| last.set(Arc::downgrade(&retained)));
+            Stream::new(retained)
         }
-        Self(retained)
+        Err(fault) => Stream::unusable(Backend::OpenCl, fault),
+    }
+}
+
+impl Target for Retained {
+    fn backend(&self) -> Backend {
+        Backend::OpenCl
     }
 
-    /// The queue that a command was put on.
-    pub fn of(event: &opencl3::event::Event) -> Self {
-        let queue = usable()
-            .and_then(|()| get_event_info(event.get(), CL_EVENT_COMMAND_QUEUE).map_err(failed));
-        match queue.map(|queue| queue.to_ptr()) {
-            Ok(0) => Self(Err(Fault::Unsupported(
-                "a user event belongs to no queue and has no times",
-            ))),
-            Ok(queue) => Self::retain(Handle(queue as _)),
-            Err(fault) => Self(Err(fault)),
-        }
+    fn key(&self) -> Result<StreamKey, Fault> {
+        usable().map(|()| self.0)
     }
 
-    pub fn key(&self) -> Result<StreamKey, Fault> {
-        usable()?;
-        Ok(self.0.as_ref().map_err(|&fault| fault)?.0)
+    fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
+        Ok(Box::new(Pairs::new(self.context()?, key)))
     }
 
-    pub fn context(&self) -> Result<Arc<dyn Context>, Fault> {
+    fn context(self: Arc<Self>) -> Result<Arc<dyn Context>, Fault> {
         let handle = self.key()?.stream;
         let properties = get_command_queue_info(handle.0, CL_QUEUE_PROPERTIES).map_err(failed)?;
-        static EXIT_HOOKS: AtomicU32 = AtomicU32::new(0);
-        lifecycle::report_before_driver_exits(&EXIT_HOOKS);
+        // Each tracked command comes here, and would soon use up the hooks.
+        if !self.1.swap(true, Ordering::Relaxed) {
+            static EXIT_HOOKS: AtomicU32 = AtomicU32::new(0);
+            process::report_before_driver_exits(&EXIT_HOOKS);
+        }
         Ok(Arc::new(Commands {
-            _queue: self.clone(),
+            _queue: self,
             handle,
             properties: properties.to_ulong(),
         }))
+    }
+}
+
+/// A command of the program's, timed by its own start and end.
+pub(crate) struct Command {
+    pub key: StreamKey,
+    pub event: OwnedEvent,
+}
+
+impl Command {
+    /// Takes a reference of our own to the command's event.
+    pub fn new(event: &opencl3::event::Event) -> Result<Self, Fault> {
+        usable()?;
+        let queue = get_event_info(event.get(), CL_EVENT_COMMAND_QUEUE).map_err(failed)?;
+        let stream = match queue.to_ptr() {
+            0 => {
+                return Err(Fault::Unsupported(
+                    "a user event belongs to no queue and has no times",
+                ));
+            }
+            queue => stream(Handle(queue as _)),
+        };
+        let key = stream.key()?;
+        let context = stream.context(key)?;
+        // SAFETY: the borrow keeps the event valid.
+        unsafe { retain_event(event.get()) }.map_err(failed)?;
+        let handle = Handle(event.get());
+        Ok(Self {
+            key,
+            event: OwnedEvent { context, handle },
+        })
+    }
+
+    fn time(&self) -> Result<SpanTime, Fault> {
+        let (context, event) = (bind(&self.event.context)?, self.event.handle);
+        if !context.is_complete(event)? {
+            return Err(Fault::NotReady);
+        }
+        let ns = context.elapsed(event, event)?;
+        let times = command_times(event).ok();
+        Ok(SpanTime {
+            delay_ns: times.and_then(|[queued, _, start, _]| start.checked_sub(queued)),
+            ..SpanTime::new(ns)
+        })
+    }
+}
+
+impl Measurement for Command {
+    fn key(&self) -> StreamKey {
+        self.key
+    }
+
+    fn describe(&self) -> DeviceInfo {
+        self.event.context.describe()
+    }
+
+    fn poll(&self, _effort: Effort) -> Option<Result<SpanTime, Fault>> {
+        Some(self.time()).filter(|time| !time.is_err_and(Fault::is_passing))
     }
 }
 
@@ -136,13 +193,6 @@ fn ordinal(mut device: Handle) -> Option<u32> {
         device = Handle(Device::new(device.0).parent_device().ok()?);
     }
     None
-}
-
-/// Takes a reference to a command's event, which [`Context::destroy`] gives back.
-pub(crate) fn adopt(event: &opencl3::event::Event) -> Result<Handle, Fault> {
-    // SAFETY: the borrow keeps the event valid.
-    unsafe { retain_event(event.get()) }.map_err(failed)?;
-    Ok(Handle(event.get()))
 }
 
 /// When a finished command was queued, submitted, started and ended.
@@ -178,7 +228,7 @@ fn time(event: Handle, moment: u32) -> Result<u64, Fault> {
 }
 
 struct Commands {
-    _queue: Queue,
+    _queue: Arc<Retained>,
     handle: Handle,
     properties: u64,
 }
@@ -194,15 +244,25 @@ impl Commands {
 }
 
 impl Context for Commands {
-    fn describe(&self) -> (String, Option<String>) {
+    fn rules(&self) -> Rules {
+        Rules {
+            reuses_finished: false,
+            reuses_pending: false,
+            waits_across_contexts: false,
+            runs_in_order: self.properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0,
+            is_simulated: false,
+        }
+    }
+
+    fn describe(&self) -> DeviceInfo {
         let Ok(device) = pointer(self.handle, CL_QUEUE_DEVICE) else {
-            return (String::new(), None);
+            return DeviceInfo::default();
         };
         let device = Device::new(device.0);
-        (
-            device.name().unwrap_or_default(),
-            device.driver_version().ok(),
-        )
+        DeviceInfo {
+            name: device.name().unwrap_or_default(),
+            driver: device.driver_version().ok(),
+        }
     }
 
     fn check(&self, _stream: Handle) -> Result<(), Fault> {
@@ -262,23 +322,8 @@ impl Context for Commands {
         let _ = unsafe { release_event(event.0) };
     }
 
-    fn delay(&self, event: Handle) -> Option<u64> {
-        let reached = if is_marker(event)? {
-            CL_PROFILING_COMMAND_END
-        } else {
-            CL_PROFILING_COMMAND_START
-        };
-        time(event, reached)
-            .ok()?
-            .checked_sub(time(event, CL_PROFILING_COMMAND_QUEUED).ok()?)
+    fn queued_and_reached(&self, event: Handle) -> Option<(u64, u64)> {
+        let [queued, reached] = [CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_END];
+        time(event, queued).ok().zip(time(event, reached).ok())
     }
-
-    fn queued_at(&self, event: Handle) -> Option<u64> {
-        is_marker(event)?.then(|| time(event, CL_PROFILING_COMMAND_QUEUED).ok())?
-    }
-}
-
-fn is_marker(event: Handle) -> Option<bool> {
-    let command = get_event_info(event.0, CL_EVENT_COMMAND_TYPE).ok()?;
-    Some(command.to_uint() == CL_COMMAND_MARKER)
 }

@@ -4,6 +4,8 @@ use once_cell::sync::Lazy;
 #[cfg(not(miri))]
 use quanta::Clock;
 
+use super::Cause;
+
 static CLOCK: Lazy<Clock> = Lazy::new(Clock::new);
 
 /// Miri cannot ask the processor about its counter, as `quanta` does.
@@ -48,6 +50,31 @@ impl Tick {
     pub fn elapsed(self) -> u64 {
         Self::now().since(self)
     }
+
+    /// This reading in nanoseconds since 1970.
+    pub fn unix_ns(self) -> u64 {
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        (now.as_nanos() as u64).saturating_sub(self.elapsed())
+    }
+
+    /// Accepts a driver's time for something that began no earlier than this reading only if it
+    /// fits in the time since, with room for the two clocks to disagree.
+    pub fn plausible(self, ns: f64) -> Result<u64, Cause> {
+        const ROOM: f64 = (100 * MILLISECOND) as f64;
+        // The first test saves most calls a reading of the clock.
+        match ns < ROOM || ns < self.elapsed() as f64 * 1.01 + ROOM {
+            true => whole_nanoseconds(ns),
+            false => Err(Cause::Impossible),
+        }
+    }
+}
+
+/// Refuses a time that is negative or not a number.
+pub(crate) fn whole_nanoseconds(ns: f64) -> Result<u64, Cause> {
+    match (0.0..f64::INFINITY).contains(&ns) {
+        true => Ok(ns.round() as u64),
+        false => Err(Cause::Impossible),
+    }
 }
 
 /// An estimate of a timed call's own nanoseconds, the driver aside: two readings and as much again.
@@ -62,7 +89,7 @@ pub(crate) fn counted_call_cost() -> f64 {
 
 /// What a call on a stream costs on top of either, in holding the stream and finding its row.
 pub(crate) fn stream_cost() -> f64 {
-    11.0 * reading_cost()
+    4.0 * reading_cost()
 }
 
 /// Nanoseconds that one reading takes on this machine.

@@ -1,10 +1,8 @@
 //! The switches that every timed call reads, in one word, so that "off" costs one load.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-static WORD: AtomicU32 = AtomicU32::new(State::UNSTARTED);
+static WORD: AtomicU32 = AtomicU32::new(State::UNSTARTED | State::FIRST_CALL);
 
 /// The flags below, and above them a count of changes by which a thread sees that its copy of the
 /// settings is stale.
@@ -23,7 +21,9 @@ impl State {
     pub const EXITING: u32 = 1 << 5;
     /// This is a forked child: any lock may be held for good, and the driver is unusable.
     pub const FORKED: u32 = 1 << 6;
-    const CHANGE: u32 = 1 << 7;
+    /// The next call may be the process's first, and must go through the runtime before it begins.
+    pub const FIRST_CALL: u32 = 1 << 7;
+    const CHANGE: u32 = 1 << 8;
     pub const FINAL: u32 = Self::EXITING | Self::FORKED;
 
     /// Never the word's value once a call has got past [`State::is_idle`].
@@ -31,7 +31,7 @@ impl State {
 
     #[inline]
     pub fn load() -> Self {
-        Self(WORD.load(Ordering::Relaxed))
+        Self(WORD.load(Ordering::Acquire))
     }
 
     #[inline]
@@ -41,7 +41,7 @@ impl State {
 
     #[inline]
     pub fn is_idle(self) -> bool {
-        cfg!(gpu_timed_off) || !self.has(Self::UNSTARTED | Self::TIMING | Self::RANGES)
+        cfg!(gpu_timed_off) || !self.has(Self::FIRST_CALL | Self::TIMING | Self::RANGES)
     }
 
     /// Differs after each change of the settings and each reset.
@@ -60,7 +60,14 @@ impl State {
 
 /// Sets the flags that the settings decide, unless the process is past using them.
 pub(crate) fn publish(flags: u32) {
+    let is_on = flags & (State::TIMING | State::RANGES) != 0;
+    let flags = flags | if is_on { State::FIRST_CALL } else { 0 };
     State::change(|old| if old & State::FINAL == 0 { flags } else { old });
+}
+
+/// Clears [`State::FIRST_CALL`], and says whether it was set.
+pub(crate) fn take_first_call() -> bool {
+    WORD.fetch_and(!State::FIRST_CALL, Ordering::AcqRel) & State::FIRST_CALL != 0
 }
 
 /// Makes every thread look at the settings and the registry again.
@@ -68,55 +75,25 @@ pub(crate) fn touch() {
     State::change(|old| old);
 }
 
-/// Ends recording for good. Safe to call from a fork handler.
-pub(crate) fn end(reason: u32) {
-    State::change(|old| old & (State::FINAL | State::TRACE) | reason);
+/// Ends recording for good, because the process is exiting.
+pub(crate) fn exit() {
+    State::change(|old| old & (State::FINAL | State::TRACE) | State::EXITING);
+}
+
+/// Ends recording for good in a forked child. If timing was on, the child's first call says so.
+/// Safe to call from a fork handler.
+pub(crate) fn silence_child() {
+    State::change(|old| {
+        let warns = if old & State::TIMING != 0 {
+            State::FIRST_CALL
+        } else {
+            0
+        };
+        old & State::FINAL | State::FORKED | warns
+    });
 }
 
 #[inline]
 pub(crate) fn is_forked() -> bool {
     State::load().has(State::FORKED)
-}
-
-/// Whether the program's own ranges and marks should reach a tool.
-pub(crate) fn ranges_wanted() -> bool {
-    if State::load().has(State::UNSTARTED) {
-        crate::scope::muted(crate::lifecycle::start);
-    }
-    State::load().has(State::RANGES)
-}
-
-/// A number from 1 up that no other thread has had. Unlike `ThreadId`, it can be read while
-/// thread-locals are being destroyed.
-pub(crate) fn thread_number() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
-    if NUMBER.get() == 0 {
-        NUMBER.set(NEXT.fetch_add(1, Ordering::Relaxed));
-    }
-    NUMBER.get()
-}
-
-/// Runs `work` and puts `errno` back, which the program may be about to read. The driver, the
-/// loader and a contended lock all change it.
-#[inline(always)]
-pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
-    let before = errno::errno();
-    let result = work();
-    errno::set_errno(before);
-    result
-}
-
-/// Locks without regard to poison: one panic must not become a panic in every timed call.
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    match mutex.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
 }

@@ -1,374 +1,305 @@
-//! One stream's calls in flight, and its spare events.
+//! One stream's calls in flight.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use super::anchor::Anchor;
-use super::reader::Reader;
-use super::{Trace, table};
-use crate::EventFlags;
-use crate::backend::{Bound, Context, Fault, Handle, StreamKey, bind, bind_to_record};
-use crate::clock::{MILLISECOND, Tick};
-use crate::registry::{self, Cause, Measured, Ticket};
-use crate::state::{State, lock};
+use slab::Slab;
 
-/// Past this, new calls are counted and not timed: waiting would change the program, and dropping
-/// old calls would lose the one that the stream is stuck in.
-pub(crate) const MAX_IN_FLIGHT: usize = 8192;
+use super::result::Destination;
+use crate::backend::{
+    Abilities, Effort, Fault, Finished, SpanId, Spans, Start, StreamKey, Waiting, usable,
+};
+use crate::base::Cause;
+use crate::base::caps::MAX_IN_FLIGHT;
+use crate::base::clock::{MILLISECOND, Tick};
+use crate::base::lock::{lock, try_lock};
+use crate::registry::{Registry, RowId};
 
-const FLOOR_PAIRS: usize = 5;
-const CALLS_PER_QUERY: u32 = 4;
+/// A call reads a batch if it is this many since the last reading, or fewer if they were slow.
 const CALLS_PER_READ: u32 = 16;
-
-/// Whether a lane's calls finish in the order in which they ended.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Order {
-    InOrder,
-    #[cfg_attr(not(feature = "opencl"), expect(dead_code))]
-    Any,
-}
+const SLOW_CALLS_PER_READ: u32 = 4;
+const UNUSED_AFTER: u64 = 1000 * MILLISECOND;
 
 pub(super) struct Lane {
     pub key: StreamKey,
-    pub order: Order,
-    pub context: Arc<dyn Context>,
+    pub abilities: Abilities,
+    spans: Box<dyn Spans>,
     /// Alive as long as the thread that opened the lane.
-    pub opener: Weak<()>,
-    pub queue: Mutex<Queue>,
-    pub reader: Mutex<Reader>,
+    opener: Weak<()>,
+    /// The backend is never called under this lock.
+    calls: Mutex<Calls>,
+    /// Held by the one thread that reads, until it has passed on what it read.
+    reading: Mutex<Vec<Finished>>,
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
-    pub flights: VecDeque<Flight>,
-    pub spares: Vec<Handle>,
-    /// Calls that have begun and are not yet read, ended or not.
-    pub in_flight: usize,
-    /// How many flights were ever added, and how many of them read.
-    pub added: u64,
-    pub read: u64,
-    /// The lane has left the table. If the context was lost, the error.
-    pub closed: Option<Option<Fault>>,
-    pub last_used: Tick,
-    pub wants_floor: bool,
-    calls_since_read: u32,
+struct Calls {
+    /// By span id.
+    slots: Slab<Slot>,
+    /// How many of them are of async calls, which have a cap of their own.
+    async_slots: usize,
+    /// How many plain calls are open.
+    open: usize,
+    ended: u64,
+    /// The lane has left the table, and why if its device was lost.
+    closed: Option<Option<Fault>>,
+    last_used: Tick,
     last_read: Tick,
-    anchor: Option<Arc<Anchor>>,
+    since_read: u32,
 }
 
-/// A pair of recorded events.
-pub(super) struct Flight {
-    pub start: Handle,
-    /// The same as `start` for a command that has its own times.
-    pub end: Handle,
-    /// `None` for an empty pair that measures the floor.
-    pub call: Option<Call>,
+struct Slot {
+    is_async: bool,
+    /// Once the span has ended: how many ended before it, and where its time goes.
+    ended: Option<(u64, Destination)>,
 }
 
-pub(super) struct Call {
-    pub ticket: Ticket,
-    /// All but the time itself.
-    pub measured: Measured,
-    pub trace: Option<Trace>,
-    pub anchor: Option<Arc<Anchor>>,
+/// A span to begin.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub start: Start<'a>,
+    pub is_async: bool,
+    /// How many spans that are open on the stream belong to its callers. `None` if it is no call
+    /// of the program's.
+    pub open_callers: Option<usize>,
 }
 
-/// A call that has its start event. It must be given to [`Begun::end`] or [`Begun::discard`].
-pub(crate) struct Begun {
-    lane: Arc<Lane>,
-    start: Handle,
-    spare: Option<Handle>,
-    anchor: Option<Arc<Anchor>>,
-}
-
-/// Why a lane did not begin a call.
+/// Why a lane did not begin a span.
 pub(super) enum Refusal {
     /// Another lane for the same stream may do.
     Closed(Option<Fault>),
     Cause(Cause),
 }
 
-/// What a call takes from the queue as it begins.
-struct Admission {
-    spares: [Option<Handle>; 2],
-    anchor: Option<Arc<Anchor>>,
-    wants_floor: bool,
+/// A span that has begun. Dropping it gives up its place in the lane, with no time.
+pub(crate) struct Span {
+    pub(super) lane: Arc<Lane>,
+    pub id: SpanId,
+    /// A call that is not among its callers was open on the stream when it began.
+    pub overlaps: bool,
+    /// It counts in [`Calls::open`].
+    is_counted: bool,
+    has_ended: bool,
+}
+
+impl Calls {
+    fn remove(&mut self, id: SpanId) -> Option<Destination> {
+        let slot = self.slots.try_remove(id.0)?;
+        self.async_slots -= usize::from(slot.is_async);
+        slot.ended.map(|(_, destination)| destination)
+    }
+
+    /// Removes a span's slot only if the span has ended, whatever id a backend has given.
+    fn remove_ended(&mut self, id: SpanId) -> Option<Destination> {
+        self.slots.get(id.0)?.ended.as_ref()?;
+        self.remove(id)
+    }
 }
 
 impl Lane {
-    /// Reads a batch if one is due, and takes a place for one more call.
-    fn admit(self: &Arc<Self>, context: &mut Bound<'_>, now: Tick) -> Result<Admission, Refusal> {
-        let mut queue = lock(&self.queue);
-        queue.last_used = now;
-        queue.calls_since_read += 1;
-        let calls = queue.calls_since_read;
-        if calls >= CALLS_PER_READ
-            || calls >= CALLS_PER_QUERY && now.since(queue.last_read) >= MILLISECOND
-        {
-            (queue.calls_since_read, queue.last_read) = (0, now);
-            drop(queue);
-            context.relax();
-            self.read_some(context, calls / CALLS_PER_QUERY);
-            queue = lock(&self.queue);
+    pub fn new(
+        key: StreamKey,
+        abilities: Abilities,
+        spans: Box<dyn Spans>,
+        opener: Weak<()>,
+    ) -> Self {
+        Self {
+            key,
+            abilities,
+            spans,
+            opener,
+            calls: Mutex::new(Calls {
+                last_used: Tick::now(),
+                ..Calls::default()
+            }),
+            reading: Mutex::default(),
         }
-        if let Some(fault) = queue.closed {
+    }
+
+    /// Reads a batch if one is due, and begins a span.
+    pub fn begin(self: Arc<Self>, request: Request<'_>) -> Result<Span, Refusal> {
+        let mut calls = self.read_if_due(request.start.at)?;
+        if let Some(fault) = calls.closed {
             return Err(Refusal::Closed(fault));
         }
-        if queue.in_flight >= MAX_IN_FLIGHT {
+        let Request {
+            is_async,
+            open_callers,
+            ..
+        } = request;
+        // Waiting would change the program, and dropping old calls would lose the one that the
+        // stream is stuck in.
+        let plain_slots = calls.slots.len() - calls.async_slots;
+        if MAX_IN_FLIGHT
+            <= if is_async {
+                calls.async_slots
+            } else {
+                plain_slots
+            }
+        {
             return Err(Refusal::Cause(Cause::StreamFull));
         }
-        queue.in_flight += 1;
-        Ok(Admission {
-            spares: [queue.spares.pop(), queue.spares.pop()],
-            anchor: queue.anchor.clone(),
-            wants_floor: std::mem::take(&mut queue.wants_floor),
-        })
-    }
-
-    pub fn begin(self: &Arc<Self>, now: Tick) -> Result<Begun, Refusal> {
-        let mut context = bind_to_record(&self.context).map_err(|fault| self.refuse(fault))?;
-        context
-            .check(self.key.stream)
-            .map_err(|fault| self.refuse(fault))?;
-        let Admission {
-            spares: [start, spare],
-            anchor,
-            wants_floor,
-        } = self.admit(&mut context, now)?;
-        let is_traced = State::load().has(State::TRACE);
-        if start.is_none() || wants_floor || is_traced {
-            context.relax();
-        }
-        if wants_floor {
-            self.measure_floor(&context);
-        }
-        let anchor = if is_traced {
-            self.renew(anchor, &context, now)
-        } else {
-            None
+        let open_callers = open_callers.filter(|_| !is_async && self.abilities.is_queue);
+        let overlaps = open_callers.is_some_and(|callers| calls.open > callers);
+        calls.open += usize::from(open_callers.is_some());
+        calls.async_slots += usize::from(is_async);
+        let id = SpanId(calls.slots.insert(Slot {
+            is_async,
+            ended: None,
+        }));
+        drop(calls);
+        let is_counted = open_callers.is_some();
+        let span = Span {
+            lane: self,
+            id,
+            overlaps,
+            is_counted,
+            has_ended: false,
         };
-        match self.record(&context, start) {
-            Ok(start) => Ok(Begun {
-                lane: self.clone(),
-                start,
-                spare,
-                anchor,
-            }),
-            Err(fault) => {
-                context.relax();
-                self.give_up(Some(&context), [start, spare]);
-                Err(self.refuse(fault))
+        match span.lane.spans.begin(id, request.start) {
+            Ok(()) => Ok(span),
+            Err(fault @ Fault::Lost(_)) => Err(Refusal::Closed(Some(fault))),
+            Err(fault) => Err(Refusal::Cause(fault.into())),
+        }
+    }
+
+    fn read_if_due(&self, now: Tick) -> Result<MutexGuard<'_, Calls>, Refusal> {
+        let mut calls = lock(&self.calls);
+        calls.last_used = now;
+        calls.since_read += 1;
+        let is_slow = || now.since(calls.last_read) >= MILLISECOND;
+        if calls.since_read < SLOW_CALLS_PER_READ || calls.since_read < CALLS_PER_READ && !is_slow()
+        {
+            return Ok(calls);
+        }
+        (calls.since_read, calls.last_read) = (0, now);
+        drop(calls);
+        match self.read(Effort::InCall) {
+            Err(fault @ Fault::Lost(_)) => Err(Refusal::Closed(Some(fault))),
+            _ => Ok(lock(&self.calls)),
+        }
+    }
+
+    /// Passes on the times of finished spans. A timed call leaves that to a thread that is at it.
+    pub fn read(&self, effort: Effort) -> Result<Waiting, Fault> {
+        let reading = match effort {
+            Effort::InCall => try_lock(&self.reading),
+            _ => Some(lock(&self.reading)),
+        };
+        let Some(mut finished) = reading.filter(|_| lock(&self.calls).closed.is_none()) else {
+            return Ok(Waiting::IsUseless);
+        };
+        let waiting = self.spans.take_finished(effort, &mut finished);
+        for (id, time) in finished.drain(..) {
+            let destination = lock(&self.calls).remove_ended(id);
+            if let Some(destination) = destination {
+                destination.deliver(time.map_err(Cause::from), self.key, self.abilities);
             }
         }
+        waiting
     }
 
-    /// Begins a call with an event that a command already has.
-    #[cfg(feature = "opencl")]
-    pub fn adopt(
-        self: &Arc<Self>,
-        now: Tick,
-        command: impl Fn() -> Result<Handle, Fault>,
-    ) -> Result<Begun, Refusal> {
-        let mut context = bind(&self.context).map_err(|fault| self.refuse(fault))?;
-        self.admit(&mut context, now)?;
-        let start = command().map_err(|fault| {
-            self.give_up(None, [None; 2]);
-            self.refuse(fault)
-        })?;
-        Ok(Begun {
-            lane: self.clone(),
-            start,
-            spare: None,
-            anchor: None,
-        })
-    }
-
-    #[inline]
-    fn record(&self, context: &Bound<'_>, spare: Option<Handle>) -> Result<Handle, Fault> {
-        context.record(self.key.stream, spare, EventFlags::new())
-    }
-
-    #[cold]
-    fn measure_floor(&self, context: &Bound<'_>) {
-        for _ in 0..FLOOR_PAIRS {
-            let Ok(start) = self.record(context, None) else {
-                return;
-            };
-            match self.record(context, None) {
-                Ok(end) => lock(&self.queue).add(Flight {
-                    start,
-                    end,
-                    call: None,
-                }),
-                Err(_) => context.destroy(start),
-            }
-        }
-    }
-
-    #[cold]
-    fn renew(
-        &self,
-        anchor: Option<Arc<Anchor>>,
-        context: &Bound<'_>,
-        now: Tick,
-    ) -> Option<Arc<Anchor>> {
-        anchor.filter(|anchor| anchor.is_fresh(now)).or_else(|| {
-            let fresh = Arc::new(Anchor::record(&self.context, context)?);
-            let stale = lock(&self.queue).anchor.replace(fresh.clone());
-            drop(stale);
-            Some(fresh)
-        })
-    }
-
-    /// Frees a call's place. Its events may be pending, which HIP does not allow a spare to be.
-    #[cold]
-    fn give_up(&self, context: Option<&Bound<'_>>, events: [Option<Handle>; 2]) {
-        lock(&self.queue).in_flight -= 1;
-        if let Some(context) = context {
-            events
-                .into_iter()
-                .flatten()
-                .for_each(|event| context.destroy(event));
-        }
-    }
-
-    #[cold]
-    fn refuse(&self, fault: Fault) -> Refusal {
-        if let Fault::Lost(_) = fault {
-            table::lose(&self.context, fault);
-            return Refusal::Closed(Some(fault));
-        }
-        Refusal::Cause(fault.into())
-    }
-
-    /// Counts every call in flight as failed, and takes no more.
+    /// Counts every ended call as failed, and takes no more.
     pub fn fail(&self, fault: Fault) {
-        let mut queue = lock(&self.queue);
-        queue.closed = Some(Some(fault));
-        let flights = std::mem::take(&mut queue.flights);
-        queue.retire(&flights, true);
-        drop(queue);
-        let mut registry = registry::lock();
-        for call in flights.iter().filter_map(|flight| flight.call.as_ref()) {
-            registry.add(&call.ticket.untimed(fault.into()));
-        }
-        // Before the flights, whose anchors call the driver as they drop.
-        drop(registry);
-    }
-}
-
-impl Queue {
-    fn add(&mut self, flight: Flight) {
-        self.added += 1;
-        self.flights.push_back(flight);
-    }
-
-    /// Takes flights that have left `flights` off the counts.
-    pub fn retire<'a>(&mut self, flights: impl IntoIterator<Item = &'a Flight>, keep_events: bool) {
-        for flight in flights {
-            self.read += 1;
-            self.in_flight -= usize::from(flight.call.is_some());
-            if keep_events {
-                self.spares.extend(flight.events());
-            }
-        }
-    }
-}
-
-impl Flight {
-    pub fn events(&self) -> impl Iterator<Item = Handle> + use<> {
-        std::iter::once(self.start).chain(Some(self.end).filter(|&end| end != self.start))
-    }
-}
-
-impl Begun {
-    /// Records the end event. `finish` is then told whether the stream had run dry, and gives
-    /// everything about the call but its time.
-    pub fn end(
-        self,
-        ticket: Ticket,
-        trace: Option<Trace>,
-        finish: impl FnOnce(Option<bool>) -> Measured,
-    ) -> Result<(), Cause> {
-        let lane = &self.lane;
-        let recorded = bind(&lane.context).and_then(|context| {
-            context.check(lane.key.stream)?;
-            let ran_dry = context.is_idle(lane.key.stream);
-            Ok((lane.record(&context, self.spare)?, ran_dry))
-        });
-        match recorded {
-            Ok((end, ran_dry)) => self.add(end, ticket, trace, finish(ran_dry)),
-            Err(fault) => {
-                lane.refuse(fault);
-                self.discard();
-                Err(fault.into())
-            }
+        let mut calls = lock(&self.calls);
+        calls.closed = Some(Some(fault));
+        let ids: Vec<_> = calls.slots.iter().map(|(id, _)| SpanId(id)).collect();
+        let failed: Vec<_> = ids
+            .into_iter()
+            .filter_map(|id| calls.remove_ended(id))
+            .collect();
+        drop(calls);
+        for destination in failed {
+            destination.deliver(Err(fault.into()), self.key, self.abilities);
         }
     }
 
-    /// Ends a call that was begun with a command's own event.
-    #[cfg(feature = "opencl")]
-    pub fn end_adopted(self, ticket: Ticket, trace: Option<Trace>) -> Result<(), Cause> {
-        let end = self.start;
-        self.add(end, ticket, trace, Measured::default())
+    /// Takes no more spans if it has none, and says whether that was so.
+    pub fn close_if_drained(&self) -> bool {
+        let mut calls = lock(&self.calls);
+        let closes = calls.slots.is_empty() && calls.closed.is_none();
+        if closes {
+            calls.closed = Some(None);
+        }
+        closes
     }
 
+    pub fn seems_unused(&self) -> bool {
+        self.opener.strong_count() == 0
+            || self.spans.is_abandoned()
+            || lock(&self.calls).last_used.elapsed() > UNUSED_AFTER
+    }
+
+    pub fn len(&self) -> usize {
+        lock(&self.calls).slots.len()
+    }
+
+    pub fn calls_ended(&self) -> u64 {
+        lock(&self.calls).ended
+    }
+
+    /// Whether the first `count` calls to end have reached their rows.
+    pub fn has_read(&self, count: u64) -> bool {
+        let _nobody_is_reading = lock(&self.reading);
+        let is_unread = |slot: &Slot| slot.ended.as_ref().is_some_and(|ended| ended.0 < count);
+        !lock(&self.calls)
+            .slots
+            .iter()
+            .any(|(_, slot)| is_unread(slot))
+    }
+
+    /// The row of the innermost call that the stream has started and not finished.
+    pub fn running_row(&self, registry: &Registry) -> Option<RowId> {
+        let _nobody_is_reading = lock(&self.reading);
+        let id = self.spans.running()?;
+        lock(&self.calls)
+            .slots
+            .get(id.0)?
+            .ended
+            .as_ref()?
+            .1
+            .row_in(registry)
+    }
+}
+
+impl Span {
+    /// Ends the span. Its time, or the reason that it has none, will reach `destination`.
+    pub(super) fn try_end(
+        &mut self,
+        destination: Destination,
+        ask_if_started: bool,
+    ) -> Result<(), Fault> {
+        let lane = &*self.lane;
+        let mut calls = lock(&lane.calls);
+        if let Some(Some(fault)) = calls.closed {
+            drop(calls);
+            destination.deliver(Err(fault.into()), lane.key, lane.abilities);
+            return Ok(());
+        }
+        // First, since another thread can read the span as soon as it has ended.
+        calls.slots[self.id.0].ended = Some((calls.ended, destination));
+        calls.ended += 1;
+        calls.open -= usize::from(self.is_counted);
+        self.has_ended = true;
+        drop(calls);
+        lane.spans
+            .end(self.id, ask_if_started)
+            .inspect_err(|&fault| {
+                let destination = lock(&lane.calls).remove_ended(self.id);
+                destination
+                    .into_iter()
+                    .for_each(|it| it.deliver(Err(fault.into()), lane.key, lane.abilities));
+            })
+    }
+}
+
+impl Drop for Span {
     #[inline]
-    fn add(
-        self,
-        end: Handle,
-        ticket: Ticket,
-        trace: Option<Trace>,
-        measured: Measured,
-    ) -> Result<(), Cause> {
-        let Self {
-            lane,
-            start,
-            anchor,
-            ..
-        } = self;
-        let call = Some(Call {
-            ticket,
-            measured,
-            trace,
-            anchor,
-        });
-        let flight = Flight { start, end, call };
-        let mut queue = lock(&lane.queue);
-        if let Some(Some(fault)) = queue.closed {
-            queue.retire([&flight], true);
-            drop(queue);
-            return Err(fault.into());
-        }
-        queue.add(flight);
-        Ok(())
-    }
-
-    /// Ends the call without a time, and without touching its stream.
-    #[cold]
-    pub fn discard(self) {
-        let context = bind(&self.lane.context);
-        if let Err(Fault::Unread(_)) = context {
-            lock(&self.lane.reader)
-                .leftovers
-                .extend([self.start].into_iter().chain(self.spare));
-        }
-        self.lane
-            .give_up(context.as_ref().ok(), [Some(self.start), self.spare]);
-    }
-}
-
-impl Drop for Lane {
     fn drop(&mut self) {
-        let mut reader = lock(&self.reader);
-        reader.deliver(&mut registry::lock(), self.key.device);
-        // A context that cannot be bound has taken its events with it.
-        if let Ok(context) = bind(&self.context) {
-            let spares = std::mem::take(&mut lock(&self.queue).spares);
-            spares
-                .iter()
-                .chain(&reader.leftovers)
-                .for_each(|&event| context.destroy(event));
+        if !self.has_ended && usable().is_ok() {
+            self.lane.spans.cancel(self.id);
+            let mut calls = lock(&self.lane.calls);
+            calls.open -= usize::from(self.is_counted);
+            calls.remove(self.id);
         }
     }
 }

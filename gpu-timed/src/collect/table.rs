@@ -1,24 +1,24 @@
 //! The open lanes. They are kept here, where the exit report can reach them when their threads are
-//! gone, and a thread keeps only a weak note of those it uses.
+//! gone, and a thread keeps only weak references to those it uses.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::lane::{Begun, Lane, Order, Queue, Refusal};
-use crate::Stream;
-use crate::backend::{Context, Fault, StreamKey, bind};
-use crate::clock::{MILLISECOND, Tick};
-use crate::registry::{self, Cause};
-use crate::state::lock;
-
-pub(crate) const MAX_STREAMS: usize = 4096;
+use super::Destination;
+use super::lane::{Lane, Refusal, Request, Span};
+use crate::backend::{Effort, Fault, Stream, StreamKey, Waiting, devices};
+use crate::base::Cause;
+use crate::base::caps::MAX_STREAMS;
+use crate::base::lock::{lock, try_lock};
 
 /// How many lanes are looked over each time one opens, which keeps ahead of streams that die.
 const SWEEP: usize = 4;
-const UNUSED_AFTER: u64 = 1000 * MILLISECOND;
-const NOTED_PER_THREAD: usize = 256;
+const KNOWN_PER_THREAD: usize = 256;
+
+/// A stream, and whether the lane is that of its spans that are measured elsewhere.
+type LaneKey = (StreamKey, bool);
 
 static TABLE: Mutex<Table> = Mutex::new(Table {
     lanes: FxHashMap::with_hasher(FxBuildHasher),
@@ -26,185 +26,154 @@ static TABLE: Mutex<Table> = Mutex::new(Table {
 });
 
 struct Table {
-    lanes: FxHashMap<(StreamKey, Order), Arc<Lane>>,
+    lanes: FxHashMap<LaneKey, Arc<Lane>>,
     to_sweep: VecDeque<Weak<Lane>>,
 }
 
 /// The lanes that one thread has used.
+#[derive(Default)]
 pub(crate) struct Lanes {
-    noted: FxHashMap<(StreamKey, Order), Weak<Lane>>,
-    alive: Option<Arc<()>>,
+    known: FxHashMap<LaneKey, Weak<Lane>>,
+    alive: Arc<()>,
 }
 
 impl Lanes {
-    pub const fn new() -> Self {
-        Self {
-            noted: FxHashMap::with_hasher(FxBuildHasher),
-            alive: None,
-        }
-    }
-
-    /// Records a call's start event.
-    #[inline]
-    pub fn begin(&mut self, stream: &Stream, key: StreamKey, now: Tick) -> Result<Begun, Cause> {
-        self.with(stream, key, Order::InOrder, |lane| lane.begin(now))
-    }
-
-    #[cfg(feature = "opencl")]
-    pub fn adopt(
-        &mut self,
-        stream: &Stream,
-        key: StreamKey,
-        command: &opencl3::event::Event,
-    ) -> Result<Begun, Cause> {
-        self.with(stream, key, Order::Any, |lane| {
-            lane.adopt(Tick::now(), || crate::backend::opencl::adopt(command))
-        })
-    }
-
-    #[inline]
-    fn with(
-        &mut self,
-        stream: &Stream,
-        key: StreamKey,
-        order: Order,
-        begin: impl Fn(&Arc<Lane>) -> Result<Begun, Refusal>,
-    ) -> Result<Begun, Cause> {
-        let mut lane = self.noted.get(&(key, order)).and_then(Weak::upgrade);
+    /// Begins a span on the stream that `key` names.
+    pub fn begin(&mut self, key: StreamKey, request: Request<'_>) -> Result<Span, Cause> {
+        let stream = request.start.stream;
+        let key = (key, stream.abilities().is_measured_elsewhere);
+        let mut known = self.known.get(&key).and_then(Weak::upgrade);
         // A lost context may have been made again under the same handle, which is worth one try.
-        let mut lost = false;
+        let mut was_lost = false;
         loop {
-            let open = lane
-                .take()
-                .map_or_else(|| self.open(stream, key, order), Ok)?;
-            match begin(&open) {
-                Ok(begun) => return Ok(begun),
+            let lane = known.take().map_or_else(|| self.open(stream, key), Ok)?;
+            match lane.begin(request) {
+                Ok(span) => return Ok(span),
                 Err(Refusal::Cause(cause)) => return Err(cause),
-                Err(Refusal::Closed(Some(fault))) if lost => return Err(fault.into()),
-                Err(Refusal::Closed(fault)) => lost |= fault.is_some(),
+                Err(Refusal::Closed(None)) => {}
+                Err(Refusal::Closed(Some(fault))) => {
+                    let lane = self.known.get(&key).and_then(Weak::upgrade);
+                    lane.inspect(|lane| lose(lane, fault));
+                    if std::mem::replace(&mut was_lost, true) {
+                        return Err(fault.into());
+                    }
+                }
             }
         }
     }
 
     #[cold]
-    fn open(&mut self, stream: &Stream, key: StreamKey, order: Order) -> Result<Arc<Lane>, Cause> {
-        let known = lock(&TABLE).lanes.get(&(key, order)).cloned();
-        let lane = match known {
-            Some(lane) => lane,
-            None => add(
-                stream,
-                key,
-                order,
-                Arc::downgrade(self.alive.get_or_insert_default()),
-            )?,
-        };
-        if self.noted.len() >= NOTED_PER_THREAD {
-            self.noted.clear();
+    fn open(&mut self, stream: &Stream, key: LaneKey) -> Result<Arc<Lane>, Cause> {
+        let open = lock(&TABLE).lanes.get(&key).cloned();
+        let lane = open.map_or_else(|| add(stream, key, Arc::downgrade(&self.alive)), Ok)?;
+        if self.known.len() >= KNOWN_PER_THREAD {
+            self.known.clear();
         }
-        self.noted.insert((key, order), Arc::downgrade(&lane));
+        self.known.insert(key, Arc::downgrade(&lane));
         Ok(lane)
     }
 }
 
-fn add(
-    stream: &Stream,
-    key: StreamKey,
-    order: Order,
-    opener: Weak<()>,
-) -> Result<Arc<Lane>, Cause> {
-    // Taken before the sweep, so that a context whose other lanes close is not released and retained.
-    let context = stream.context(key)?;
-    sweep();
-    if !registry::lock().knows(key.device) {
-        let description = bind(&context).map(|context| context.describe());
-        description
-            .map(|description| registry::lock().describe(key.device, description))
-            .ok();
+impl Span {
+    /// Ends the span. Its time, or the reason that it has none, will reach `destination`.
+    pub fn end(mut self, destination: Destination, ask_if_started: bool) {
+        if let Err(fault @ Fault::Lost(_)) = self.try_end(destination, ask_if_started) {
+            lose(&self.lane, fault);
+        }
     }
-    let mut queue = Queue::default();
-    queue.last_used = Tick::now();
-    queue.wants_floor = !registry::lock().has_floor(key.device);
+}
+
+fn add(stream: &Stream, key: LaneKey, opener: Weak<()>) -> Result<Arc<Lane>, Cause> {
+    // Opened before the sweep, so that a context whose other lanes close is not released and retained.
+    let spans = stream.open(key.0)?;
+    sweep();
+    devices::introduce(key.0.device, || spans.describe());
+    // Declared before the guard, so that a lane that is not needed is dropped after it.
+    let lane = Arc::new(Lane::new(key.0, stream.abilities(), spans, opener));
     let mut table = lock(&TABLE);
-    if let Some(lane) = table.lanes.get(&(key, order)) {
+    if let Some(lane) = table.lanes.get(&key) {
         return Ok(lane.clone());
     }
     if table.lanes.len() >= MAX_STREAMS {
         return Err(Cause::StreamCap);
     }
-    // A lane with no flight may be of a stream that never takes an event.
-    let has_measured = |lane: &Arc<Lane>| {
-        (lane.key.device, lane.order) == (key.device, Order::InOrder) && lock(&lane.queue).added > 0
-    };
-    queue.wants_floor = queue.wants_floor && !table.lanes.values().any(has_measured);
-    let (queue, reader) = (Mutex::new(queue), Mutex::default());
-    let lane = Arc::new(Lane {
-        key,
-        order,
-        context,
-        opener,
-        queue,
-        reader,
-    });
-    table.lanes.insert((key, order), lane.clone());
+    table.lanes.insert(key, lane.clone());
     table.to_sweep.push_back(Arc::downgrade(&lane));
-    Ok(lane)
+    Ok(lane.clone())
 }
 
 fn sweep() {
     let (due, is_full) = {
         let mut table = lock(&TABLE);
         let count = table.to_sweep.len().min(SWEEP);
-        let due: Vec<_> = table
+        let due = table
             .to_sweep
             .drain(..count)
-            .filter_map(|lane| lane.upgrade())
-            .collect();
+            .filter_map(|lane| lane.upgrade());
+        let due: Vec<_> = due.collect();
         table.to_sweep.extend(due.iter().map(Arc::downgrade));
         (due, table.lanes.len() >= MAX_STREAMS)
     };
-    for lane in due.iter().filter(|lane| is_full || seems_unused(lane)) {
-        lane.try_read_all();
+    for lane in due.iter().filter(|lane| is_full || lane.seems_unused()) {
+        read(lane, Effort::InCall);
         close_if_drained(lane);
     }
 }
 
-fn seems_unused(lane: &Lane) -> bool {
-    lane.opener.strong_count() == 0
-        || lane.context.is_abandoned()
-        || lock(&lane.queue).last_used.elapsed() > UNUSED_AFTER
-}
-
-/// The caller's share keeps the lane from dropping, and so from calling the driver, under the lock.
-fn close_if_drained(lane: &Arc<Lane>) {
-    let mut table = lock(&TABLE);
-    let mut queue = lock(&lane.queue);
-    if queue.in_flight == 0 && queue.read == queue.added && queue.closed.is_none() {
-        queue.closed = Some(None);
-        table.lanes.remove(&(lane.key, lane.order));
-    }
+/// Whether no stream is open, if that can be told without waiting.
+pub(crate) fn is_surely_empty() -> bool {
+    try_lock(&TABLE).is_some_and(|table| table.lanes.is_empty())
 }
 
 pub(super) fn all() -> Vec<Arc<Lane>> {
     lock(&TABLE).lanes.values().cloned().collect()
 }
 
-pub(super) fn close_drained() {
-    all().iter().for_each(close_if_drained);
+/// Reads a lane, and says whether waiting would bring more.
+pub(super) fn read(lane: &Arc<Lane>, effort: Effort) -> Waiting {
+    lane.read(effort).unwrap_or_else(|fault| {
+        if let Fault::Lost(_) = fault {
+            lose(lane, fault);
+        }
+        Waiting::IsUseless
+    })
 }
 
-pub(super) fn close_unused() {
-    all()
-        .iter()
-        .filter(|lane| seems_unused(lane))
-        .for_each(close_if_drained);
+/// The caller's reference keeps the lane from dropping, and so from calling the driver, under the lock.
+pub(super) fn close_if_drained(lane: &Arc<Lane>) {
+    let mut table = lock(&TABLE);
+    if lane.close_if_drained() {
+        table.remove(lane);
+    }
 }
 
-/// Fails every lane of a context that has faulted or is gone, so that nothing here keeps it.
+impl Table {
+    fn remove(&mut self, lane: &Arc<Lane>) {
+        let key = (lane.key, lane.abilities.is_measured_elsewhere);
+        if self
+            .lanes
+            .get(&key)
+            .is_some_and(|open| Arc::ptr_eq(open, lane))
+        {
+            self.lanes.remove(&key);
+        }
+    }
+}
+
+/// Fails a lane whose context has faulted or is gone. The other lanes of the context are read at
+/// once, so that they find the same and nothing here keeps the context.
 #[cold]
-pub(super) fn lose(context: &Arc<dyn Context>, fault: Fault) {
-    let lost: Vec<_> = lock(&TABLE)
-        .lanes
-        .extract_if(|_, lane| Arc::ptr_eq(&lane.context, context))
-        .collect();
-    lost.iter().for_each(|(_, lane)| lane.fail(fault));
+fn lose(lane: &Arc<Lane>, fault: Fault) {
+    let fail = |lane: &Arc<Lane>, fault| {
+        lock(&TABLE).remove(lane);
+        lane.fail(fault);
+    };
+    fail(lane, fault);
+    let context = |lane: &Lane| (lane.key.device, lane.key.context);
+    for other in all().iter().filter(|other| context(other) == context(lane)) {
+        match other.read(Effort::InCall) {
+            Err(fault @ Fault::Lost(_)) => fail(other, fault),
+            _ => close_if_drained(other),
+        }
+    }
 }

@@ -11,9 +11,10 @@ pub use gpu_timed_macros::{__gpu_timed_method as instrument, scope};
 pub use inventory::submit;
 
 pub use crate::__gpu_timed as timed;
-pub use crate::nvtx::Color;
-pub use crate::scope::{Call, Guard, Task, enter};
-pub use crate::site::{Listed, Site};
+pub use crate::backend::nvtx::Color;
+pub use crate::registry::site::{Listed, Site};
+pub use crate::runtime::enter;
+pub use crate::scope::{Call, Guard, Task};
 pub use future::{Output, Timed};
 pub use probe::{Argument, Loan, methods};
 pub use values::{amount, hold, label, stream};

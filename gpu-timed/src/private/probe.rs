@@ -7,8 +7,8 @@
 use std::marker::PhantomData;
 
 use super::values::{self, StreamOption};
+use crate::backend::{AsStream, Stream};
 use crate::scope::Call;
-use crate::{AsStream, Stream};
 
 pub struct Argument<'a, T: ?Sized>(pub &'a T);
 
@@ -97,7 +97,9 @@ mod cuda {
     impl<'a, 'stream: 'a> Lender<'a> for &'stream CudaStream {
         #[inline]
         fn lend(&self) -> Option<Stream> {
-            Some(Call::lend(self))
+            // SAFETY: the `Loan` keeps the stream borrowed until the call has ended. An async callee
+            // or a `Parent`, which could keep it longer, checks `is_lent`.
+            Some(unsafe { Stream::lend(self) })
         }
     }
 

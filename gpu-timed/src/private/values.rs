@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::backend::{AsStream, Stream};
 use crate::scope::Call;
-use crate::{AsStream, Stream};
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a stream",

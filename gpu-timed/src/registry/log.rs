@@ -1,93 +1,161 @@
-//! A thread's samples on their way to the registry, which can take them at any time.
+//! One thread's counts, and its host samples on their way to their rows. The thread writes without
+//! a lock, and a report can read at any time.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use super::{Brief, Registry, Sample};
+use super::{HostSample, Outcome, Registry, RowId};
+use crate::base::lock::{lock, lock_unless_stuck, try_lock};
+use crate::base::table::Sparse;
 
 const CAPACITY: usize = 1024;
-/// A thread offers its samples well before it must, so that it can pass over a busy registry.
-const OFFER_EVERY: usize = 256;
+/// A thread empties its ring well before it must, so that it can leave that to a report that is at it.
+const EMPTY_EVERY: usize = 128;
 
-pub(crate) struct Log {
-    pub briefs: Ring<Brief>,
-    pub samples: Ring<Sample>,
+pub(super) struct Log {
+    counts: Sparse<Counts>,
+    /// Host time spent in drivers.
+    driver_ns: Counter,
+    unread: Mutex<Unread>,
 }
 
-pub(crate) struct Ring<T> {
-    log: u64,
-    entries: Producer<T>,
+struct Unread {
+    ring: Consumer<HostSample>,
+    /// A sample that its thread may still take back.
+    tentative: Option<HostSample>,
+}
+
+/// One thread's calls in one row. A call is counted when it begins, so that none can be lost.
+#[derive(Default)]
+pub(crate) struct Counts {
+    /// Calls that have an outcome, or will.
+    pub started: Counter,
+    /// Calls that sampling left out.
+    pub skipped: Counter,
+    pub recursive: Counter,
+}
+
+/// A count that one thread writes and any may read.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn add(&self, count: u64) {
+        self.0.store(self.get() + count, Ordering::Relaxed);
+    }
+}
+
+/// The writing end of a log.
+pub(crate) struct Writer {
+    pub registry: Arc<Registry>,
+    log: Arc<Log>,
+    ring: Producer<HostSample>,
     written: usize,
 }
 
-/// The registry's end of a [`Log`].
-pub(super) struct LogReader {
-    briefs: Consumer<Brief>,
-    samples: Consumer<Sample>,
+impl Writer {
+    pub fn new(registry: Arc<Registry>) -> Self {
+        let (ring, consumer) = RingBuffer::new(CAPACITY);
+        let log = Arc::new(Log {
+            counts: Sparse::new(),
+            driver_ns: Counter::default(),
+            unread: Mutex::new(Unread {
+                ring: consumer,
+                tentative: None,
+            }),
+        });
+        let mut logs = lock(&registry.logs);
+        logs.push(log.clone());
+        registry.log_count.store(logs.len(), Ordering::Release);
+        drop(logs);
+        Self {
+            registry,
+            log,
+            ring,
+            written: 0,
+        }
+    }
+
+    #[inline]
+    pub fn counts(&self, row: RowId) -> &Counts {
+        self.log.counts.get_or_default(row.index())
+    }
+
+    pub fn add_driver_time(&self, ns: u64) {
+        self.log.driver_ns.add(ns);
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, sample: HostSample) {
+        // It is never full: see `empty`.
+        let _ = self.ring.push(sample);
+        self.written = self.written.wrapping_add(1);
+        if self.written.is_multiple_of(EMPTY_EVERY) {
+            self.empty();
+        }
+    }
+
+    /// Waits for a report to finish with this ring only if the ring could fill before the next time.
+    #[inline(never)]
+    fn empty(&mut self) {
+        let must = self.ring.slots() < EMPTY_EVERY;
+        let unread = &self.log.unread;
+        if let Some(mut unread) = try_lock(unread).or_else(|| must.then(|| lock(unread))) {
+            unread.read_ring(&self.registry);
+        }
+    }
+
+    /// Adds a sample that [`Writer::withdraw`] can take back until a report or another such sample comes.
+    pub fn push_tentative(&mut self, sample: HostSample) {
+        let earlier = lock(&self.log.unread).tentative.replace(sample);
+        earlier.into_iter().for_each(|sample| self.push(sample));
+    }
+
+    #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
+    pub fn withdraw(&self) {
+        let sample = lock(&self.log.unread).tentative.take();
+        sample.inspect(|sample| self.registry.add(&sample.call, Outcome::Withdrawn));
+    }
+}
+
+impl Unread {
+    fn read_ring(&mut self, registry: &Registry) {
+        let Ok(chunk) = self.ring.read_chunk(self.ring.slots()) else {
+            return;
+        };
+        for samples in <[_; 2]>::from(chunk.as_slices()) {
+            for run in samples.chunk_by(|a, b| a.call.row == b.call.row) {
+                registry.with_stats(run[0].call.row, |stats| stats.add_host_samples(run));
+            }
+        }
+        chunk.commit_all();
+    }
 }
 
 impl Log {
-    #[cold]
-    pub fn open() -> Self {
-        let (briefs, samples) = (RingBuffer::new(CAPACITY), RingBuffer::new(CAPACITY));
-        let log = super::lock().add_log(LogReader {
-            briefs: briefs.1,
-            samples: samples.1,
-        });
-        Self {
-            briefs: Ring {
-                log,
-                entries: briefs.0,
-                written: 0,
-            },
-            samples: Ring {
-                log,
-                entries: samples.0,
-                written: 0,
-            },
+    /// Moves all the samples to their rows.
+    pub fn read(&self, registry: &Registry) {
+        if let Some(mut unread) = lock_unless_stuck(&self.unread) {
+            unread.read_ring(registry);
+            if let Some(sample) = unread.tentative.take() {
+                registry.add(&sample.call, Outcome::Timed(sample.measured()));
+            }
         }
     }
-}
 
-impl<T> Ring<T> {
-    #[inline(always)]
-    pub fn push(&mut self, entry: T) {
-        // It is never full: see `hand_in`.
-        let _ = self.entries.push(entry);
-        self.written = self.written.wrapping_add(1);
-        if self.written.is_multiple_of(OFFER_EVERY) {
-            hand_in(self.log, self.entries.slots() < OFFER_EVERY);
-        }
-    }
-}
-
-/// Waits for the registry only if the ring could fill before the next offer.
-#[cold]
-fn hand_in(log: u64, must: bool) {
-    if let Some(mut registry) = super::try_lock().or_else(|| must.then(super::lock)) {
-        registry.read_log(log);
-    }
-}
-
-impl LogReader {
-    /// Whether the thread has let go of its end, so that one more reading gets everything.
-    pub fn is_abandoned(&self) -> bool {
-        let abandoned = self.briefs.is_abandoned() && self.samples.is_abandoned();
-        // Makes all that the thread wrote visible here, which the rings' own answer does not.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
-        abandoned
+    pub fn counts(&self, row: RowId) -> Option<&Counts> {
+        self.counts.get(row.index())
     }
 
-    pub fn read(&mut self, registry: &mut Registry) {
-        drain(&mut self.briefs, |briefs| registry.add_briefs(briefs));
-        drain(&mut self.samples, |samples| {
-            samples.iter().for_each(|sample| registry.add(sample))
-        });
-    }
-}
-
-fn drain<T>(ring: &mut Consumer<T>, read: impl FnMut(&[T])) {
-    if let Ok(chunk) = ring.read_chunk(ring.slots()) {
-        <[_; 2]>::from(chunk.as_slices()).into_iter().for_each(read);
-        chunk.commit_all();
+    pub fn driver_ns(&self) -> u64 {
+        self.driver_ns.get()
     }
 }

@@ -3,30 +3,33 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Cause, Circumstances, MAX_ROWS, Registry, Remark};
-use crate::clock::MILLISECOND;
-use crate::collect::{MAX_IN_FLIGHT, MAX_SLICES, MAX_STREAMS};
-use crate::path::MAX_DEPTH;
+use super::summary::Summary;
+use super::{Circumstances, Registry, site};
+use crate::base::Cause;
+use crate::base::caps::*;
+use crate::base::clock::MILLISECOND;
+use crate::base::lock::lock_unless_stuck;
 use crate::report::units::{count, counted, duration, percent};
-use crate::report::{Note, Report, Row};
-use crate::site::{self, LABELS_PER_SITE, NAMED_SITES};
+use crate::report::{Note, NoteKind, Report, Row};
 
 const NAMES_PER_NOTE: usize = 4;
 const HOST_BOUND_SHARE: f64 = 0.5;
 const COSTLY_SHARE: f64 = 0.05;
+/// A row is named if at least this share of its time is in calls that overlapped unrelated ones.
+const OVERLAP_SHARE: f64 = 0.05;
 /// An estimate from fewer timed calls than this is rough.
 const FEW_SAMPLES: u64 = 10;
 
 struct Notes<'a> {
     written: Vec<Note>,
     /// Longest first, so that the rows a note names are those that matter.
-    rows: Vec<&'a Row>,
+    rows: Vec<&'a Summary>,
 }
 
 /// `rows` has an entry for each of the registry's. `report` lacks only them and the notes.
 pub(super) fn write(
     registry: &Registry,
-    rows: &[Option<Row>],
+    rows: &[Option<Summary>],
     report: &Report,
     circumstances: &Circumstances<'_>,
 ) -> Vec<Note> {
@@ -34,69 +37,58 @@ pub(super) fn write(
         written: Vec::new(),
         rows: rows.iter().flatten().collect(),
     };
-    notes.rows.sort_by_key(|row| Reverse(row.total_ns()));
+    notes
+        .rows
+        .sort_by_key(|summary| Reverse(summary.row.total_ns()));
     notes.unfinished(rows, circumstances);
-    notes.causes(registry, rows);
-    notes.remarks(registry, circumstances);
+    notes.causes();
+    if let Some(added) = lock_unless_stuck(&registry.notes) {
+        notes.written.extend(added.iter().cloned());
+    }
     notes.rows_to_doubt();
-    notes.settings(report, circumstances);
+    notes.settings(report, circumstances, registry.timeline.dropped());
     notes.written
 }
 
 impl Notes<'_> {
-    fn add(&mut self, kind: &str, text: String) {
-        self.written.push(Note {
-            kind: kind.into(),
-            text,
-        });
+    fn add(&mut self, kind: NoteKind, text: String) {
+        self.written.push(Note::new(kind, text));
     }
 
-    fn add_for_rows(&mut self, kind: &str, concerns: impl Fn(&Row) -> bool, text: &str) {
-        let rows: Vec<_> = self
-            .rows
-            .iter()
-            .copied()
-            .filter(|row| concerns(row))
-            .collect();
+    fn add_for_rows(&mut self, kind: NoteKind, concerns: impl Fn(&Summary) -> bool, text: &str) {
+        let rows = self.rows.iter().filter(|summary| concerns(summary));
+        let rows: Vec<_> = rows.map(|summary| name(&summary.row)).collect();
         if !rows.is_empty() {
-            self.add(
-                kind,
-                format!("{}: {text}", names(rows.into_iter().map(name))),
-            );
+            self.add(kind, format!("{}: {text}", names(rows)));
         }
     }
 
-    fn unfinished(&mut self, rows: &[Option<Row>], circumstances: &Circumstances<'_>) {
-        let timeout = humantime::format_duration(circumstances.settings.timeout);
-        let stuck = circumstances
-            .unfinished
-            .iter()
-            .map(|row| rows[(*row)?.index()].as_ref());
-        let stuck: Vec<_> = stuck.flatten().map(|row| row.path.join(" > ")).collect();
-        let remedy = "A kernel may hang; if it is only slow, raise GPU_TIMED_TIMEOUT.";
-        if !stuck.is_empty() {
+    fn unfinished(&mut self, rows: &[Option<Summary>], circumstances: &Circumstances<'_>) {
+        let timeout = humantime::format_duration(circumstances.timeout);
+        let stuck =
+            (circumstances.unfinished.iter()).filter_map(|row| rows.get((*row)?.index())?.as_ref());
+        let stuck: Vec<_> = stuck.map(|summary| summary.row.path.join(" > ")).collect();
+        let what = if !stuck.is_empty() {
             let stuck = names(stuck.iter().map(String::as_str));
-            self.add(
-                "unfinished",
-                format!(
-                    "{stuck}: began on the device and had not finished after {timeout}. {remedy}"
-                ),
-            );
+            format!("{stuck}: began on the device and had not finished after {timeout}.")
         } else if !circumstances.unfinished.is_empty() {
-            let text = format!(
-                "After {timeout} the device had not reached the pending calls: work before them is unfinished. {remedy}"
-            );
-            self.add("unfinished", text);
-        }
+            format!(
+                "After {timeout} the device had not reached the pending calls: work before them is unfinished."
+            )
+        } else {
+            return;
+        };
+        let remedy = "A kernel may hang; if it is only slow, raise GPU_TIMED_TIMEOUT.";
+        self.add(NoteKind::Unfinished, format!("{what} {remedy}"));
     }
 
-    fn causes(&mut self, registry: &Registry, rows: &[Option<Row>]) {
+    fn causes(&mut self) {
         let mut by_cause = BTreeMap::<Cause, (u64, Vec<&str>)>::new();
-        for (entry, row) in registry.rows.iter().zip(rows) {
-            for (&cause, calls) in &entry.stats.causes {
+        for summary in &self.rows {
+            for (&cause, calls) in &summary.causes {
                 let (sum, names) = by_cause.entry(cause).or_default();
                 *sum += calls;
-                names.extend(row.as_ref().map(name));
+                names.push(name(&summary.row));
             }
         }
         for (cause, (calls, rows)) in by_cause {
@@ -108,136 +100,116 @@ impl Notes<'_> {
         }
     }
 
-    fn remarks(&mut self, registry: &Registry, circumstances: &Circumstances<'_>) {
-        for remark in &registry.remarks {
-            match remark {
-                Remark::OptionPanicked(name) => self.add(
-                    "option_panicked",
-                    format!("{name}: an option's expression panicked. The call went on without it and the options after it."),
-                ),
-                Remark::AssumptionEnded => self.add(
-                    "assumed_stream",
-                    "A second thread made a timed call without a stream. Events on the default stream would \
-                     serialise the threads, so such calls are now on the host clock. Name the stream with \
-                     `stream =` or `use_stream`."
-                        .into(),
-                ),
-                Remark::NotReplayed => self.add(
-                    "capture",
-                    "Calls were captured with `GraphTimers`, and count only when the graph is launched through its `replay`. That has not happened yet.".into(),
-                ),
-                Remark::OverBudget => self.add(
-                    "budget",
-                    format!(
-                        "The budget of {} cannot be met: counting the calls alone takes more. Leave the most \
-                         frequent functions out with GPU_TIMED_FILTER.",
-                        percent(circumstances.settings.budget.unwrap_or(0.0))
-                    ),
-                ),
-            }
-        }
-    }
-
     fn rows_to_doubt(&mut self) {
         self.add_for_rows(
-            "assumed_stream",
-            |row| row.stream_source.is_guess(),
+            NoteKind::AssumedStream,
+            |Summary { row, .. }| row.stream_source.is_guess(),
             "the stream is a guess, and work on any other is missed. Name it with `stream =` or `use_stream`.",
         );
         self.add_for_rows(
-            "host_bound",
-            |row| row.host_bound.is_some_and(|share| share > HOST_BOUND_SHARE) && !row.at_floor,
-            "the device had run dry at the end of most calls, so this is launch time or a wait in the body, \
-             not device work. Batch the launches, use a graph, or move the wait out.",
+            NoteKind::HostBound,
+            |Summary { row, .. }| row.host_bound.is_some_and(|share| share > HOST_BOUND_SHARE) && !row.at_floor,
+            "the host spent over half of this time in the call, so it is an upper bound on the device's work. \
+             Either the launches came more slowly than the device ran them (batch them, or use a graph), or \
+             the function waits for the device (move the wait out to tell which).",
         );
         self.add_for_rows(
-            "floor",
-            |row| row.at_floor,
+            NoteKind::Overlap,
+            |Summary { row, overlapped_ns, .. }| *overlapped_ns as f64 > OVERLAP_SHARE * row.total_ns().unwrap_or(0) as f64,
+            "began while another thread's or task's call was open on the same stream. Each holds the other's \
+             work, so the rows add up to more than the stream's time. If one is part of the other, hand \
+             `Parent::current()` to the thread and enter it there. Otherwise give each a stream of its own.",
+        );
+        self.add_for_rows(
+            NoteKind::UntimedFuture,
+            |summary| summary.key.step.site.makes_future,
+            "returns a future, and only its making was timed. Make it an `async fn`, or end it in an `async` block.",
+        );
+        self.add_for_rows(
+            NoteKind::Floor,
+            |summary| summary.row.at_floor,
             "as short as an empty pair of events, so there is no rate. The work is too small to time, or on another stream.",
         );
         self.add_for_rows(
-            "few_samples",
-            |row| row.time.as_ref().is_some_and(|time| time.estimated) && row.timed < FEW_SAMPLES,
+            NoteKind::FewSamples,
+            |Summary { row, .. }| row.time.as_ref().is_some_and(|time| time.estimated) && row.timed < FEW_SAMPLES,
             &format!("fewer than {FEW_SAMPLES} calls were timed, so the total is rough. The first call is never scaled up."),
         );
-        let overflowed = self
-            .rows
-            .iter()
-            .filter(|row| row.label.as_deref() == Some(site::OTHER_NAME));
+        let rows = self.rows.iter().map(|summary| &summary.row);
+        let overflowed = rows.filter(|row| row.label.as_deref() == Some(site::OTHER_NAME));
         let functions: Vec<_> = overflowed.map(|row| row.function.as_str()).collect();
         if !functions.is_empty() {
             let text = format!(
                 "more than {LABELS_PER_SITE} labels; the rest share `(other)`. Use a label with fewer values."
             );
-            self.add("label_cap", format!("{}: {text}", names(functions)));
+            self.add(NoteKind::LabelCap, format!("{}: {text}", names(functions)));
         }
     }
 
     fn settings(
         &mut self,
         report: &Report,
-        Circumstances {
-            settings,
-            slices_dropped,
-            ..
-        }: &Circumstances<'_>,
+        circumstances: &Circumstances<'_>,
+        slices_dropped: u64,
     ) {
         let share = report.timer_cost_ns as f64 / report.wall_ns.max(1) as f64;
-        // Below that it is the cost of starting up, which no budget saves.
+        // Under 10 ms it is the cost of starting up, which no budget saves.
         if share > COSTLY_SHARE
             && report.timer_cost_ns > 10 * MILLISECOND
-            && settings.budget.is_none()
+            && !circumstances.has_budget
         {
             let (cost, share) = (duration(report.timer_cost_ns), percent(share));
-            self.add("timer_cost", format!("Timing took {cost}, {share} of the wall time. Set GPU_TIMED_BUDGET=1% to time a sample of the calls."));
+            self.add(NoteKind::TimerCost, format!("Timing took {cost} of the host and the devices together, {share} of the wall time. Set GPU_TIMED_BUDGET=1% to time a sample of the calls."));
         }
-        if *slices_dropped > 0 {
-            let (kept, dropped) = (count(MAX_SLICES as u64), count(*slices_dropped));
-            self.add("trace_cap", format!("The timeline has the last {kept} calls; {dropped} earlier ones are only in the rows."));
+        if slices_dropped > 0 {
+            let (kept, dropped) = (count(MAX_SLICES as u64), count(slices_dropped));
+            self.add(NoteKind::TraceCap, format!("The timeline has the last {kept} calls; {dropped} earlier ones are only in the rows."));
         }
-        if self.rows.is_empty() && report.never_called.is_empty() && !settings.filter.is_empty() {
-            self.add("filter", "GPU_TIMED_FILTER matches no function. A prefix starts with the crate's name, as in my_crate::model.".into());
+        if self.rows.is_empty() && report.never_called.is_empty() && circumstances.filter.is_some()
+        {
+            self.add(NoteKind::Filter, "GPU_TIMED_FILTER matches no function. A prefix starts with the crate's name, as in my_crate::model.".into());
         }
     }
 }
 
 /// The kind of a cause's note, and the text that follows "3 calls".
-fn explain(cause: Cause) -> (&'static str, String) {
+fn explain(cause: Cause) -> (NoteKind, String) {
     let cap = |cap: usize| count(cap as u64);
     match cause {
-        Cause::Driver(error) => ("driver_error", format!("in flight or begun when the driver failed: {error}.")),
-        Cause::Unsupported(remedy) => ("unsupported", format!("not timed: {remedy}.")),
+        Cause::Driver(error) => (NoteKind::DriverError, format!("in flight or begun when the driver failed: {error}.")),
+        Cause::Unsupported(remedy) => (NoteKind::Unsupported, format!("not timed: {remedy}.")),
         Cause::Capture => (
-            "capture",
+            NoteKind::Capture,
             "made during graph capture. The graph's replays are not in the report; `cuda::GraphTimers` times them.".into(),
         ),
         Cause::StreamFull => (
-            "backlog",
+            NoteKind::Backlog,
             format!("made while {} were in flight on the stream. It has stalled, or the host runs far ahead of it.", cap(MAX_IN_FLIGHT)),
         ),
         Cause::Overwritten => (
-            "backlog",
+            NoteKind::Backlog,
             "in graph replays that were launched again before they had finished. The totals are scaled up from the others.".into(),
         ),
-        Cause::StreamCap => ("stream_cap", format!("made while {} other streams had calls in flight. Reuse streams.", cap(MAX_STREAMS))),
+        Cause::StreamCap => (NoteKind::StreamCap, format!("made while {} other streams had calls in flight. Reuse streams.", cap(MAX_STREAMS))),
         Cause::RowCap => (
-            "row_cap",
+            NoteKind::RowCap,
             format!("past the limit of {} rows or {} run-time names. Use fewer labels or names, or GPU_TIMED_FILTER.", cap(MAX_ROWS), cap(NAMED_SITES)),
         ),
-        Cause::DepthCap => ("depth_cap", format!("nested deeper than {MAX_DEPTH}. The time is in the callers' rows.")),
-        Cause::Panicked => ("panicked", "ended in a panic.".into()),
-        Cause::NotLaunched => ("driver_error", "in a `replay` that did not launch the captured graph.".into()),
+        Cause::DepthCap => (NoteKind::DepthCap, format!("nested deeper than {MAX_DEPTH}. The time is in the callers' rows.")),
+        Cause::Panicked => (NoteKind::Panicked, "ended in a panic.".into()),
+        Cause::NotLaunched => (NoteKind::DriverError, "in a `replay` that did not launch the captured graph.".into()),
         Cause::OutOfOrder => (
-            "invalid",
+            NoteKind::Invalid,
             "still open when the caller ended. Drop guards in reverse order, and hold none across `.await`.".into(),
         ),
         Cause::StreamChanged => (
-            "invalid",
+            NoteKind::Invalid,
             "begun on a stream that was another or gone by the end: a per-thread stream on a new thread, or a \
              caller's borrowed one. Pass the function an `Arc` of a stream of its own."
                 .into(),
         ),
-        Cause::Impossible => ("invalid", "given a negative or impossible time by the driver.".into()),
+        Cause::Unsubmitted => (NoteKind::Unsubmitted, "recorded and never submitted, so the work never ran and is not in the totals.".into()),
+        Cause::Impossible => (NoteKind::Invalid, "given a negative or impossible time by the driver.".into()),
     }
 }
 

@@ -8,10 +8,10 @@ use crate::report::Time;
 const SIGNIFICANT_DIGITS: u8 = 2;
 
 /// Every call but the first, each counted by its weight.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Series {
     weight: u64,
-    pub sum: u128,
+    sum: u128,
     /// Squares are summed about the earliest value, which keeps a small spread of long times exact.
     origin: u64,
     squares: f64,
@@ -21,40 +21,22 @@ pub(super) struct Series {
 }
 
 impl Series {
-    /// Adds times of one weight, and gives their weighted sum.
-    #[inline(always)]
-    pub fn add(
-        &mut self,
-        times: impl IntoIterator<Item = u64, IntoIter: Clone>,
-        weight: u32,
-    ) -> u128 {
-        let (times, weight) = (times.into_iter(), u64::from(weight));
+    #[inline]
+    pub fn add(&mut self, ns: u64, weight: u32) {
+        let weight = u64::from(weight);
         if self.weight == 0 {
-            self.begin(times.clone().next().unwrap_or(0));
+            (self.origin, self.min) = (ns, ns);
+            self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
         }
-        let (mut min, mut max, mut count, mut sum, mut squares) = (self.min, self.max, 0, 0, 0.0);
-        for ns in times.clone() {
-            (min, max, count, sum) = (min.min(ns), max.max(ns), count + 1, sum + u128::from(ns));
-            squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2);
+        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
+        self.weight += weight;
+        self.sum += u128::from(ns) * u128::from(weight);
+        self.squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2) * weight as i64 as f64;
+        if let Some(histogram) = &mut self.histogram
+            && histogram.record_n(ns, weight).is_err()
+        {
+            histogram.saturating_record_n(ns, weight);
         }
-        (self.min, self.max) = (min, max);
-        self.weight += count * weight;
-        self.sum += sum * u128::from(weight);
-        self.squares += squares * weight as f64;
-        if let Some(histogram) = &mut self.histogram {
-            for ns in times {
-                if histogram.record_n(ns, weight).is_err() {
-                    histogram.saturating_record_n(ns, weight);
-                }
-            }
-        }
-        sum * u128::from(weight)
-    }
-
-    #[cold]
-    fn begin(&mut self, ns: u64) {
-        (self.origin, self.min) = (ns, ns);
-        self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
     }
 
     pub fn mean(&self) -> Option<u64> {
@@ -63,38 +45,27 @@ impl Series {
             .map(|mean| mean as u64)
     }
 
-    /// The statistics of a first call and of `later` more, for which this series stands.
-    pub fn time(&self, first_ns: u64, later: u64, estimated: bool) -> Time {
+    /// The statistics of a first call and of this series, but for the totals.
+    pub fn time(&self, first_ns: u64) -> Time {
         let mut time = Time {
-            total_ns: first_ns,
             first_ns,
-            mean_ns: first_ns,
+            mean_ns: self.mean().unwrap_or(first_ns),
             min_ns: first_ns,
             max_ns: first_ns,
-            estimated,
             ..Time::default()
         };
         if let Some(histogram) = &self.histogram {
-            let (weight, later) = (u128::from(self.weight), u128::from(later));
-            let (mean, rest) = (self.sum / weight, self.sum % weight);
-            let total = u128::from(first_ns) + mean * later + rest * later / weight;
-            let offset = (self.sum as i128 - (weight * u128::from(self.origin)) as i128) as f64;
-            let variance = (self.squares - offset * offset / weight as f64) / weight as f64;
-            time.total_ns = total.try_into().unwrap_or(u64::MAX);
-            time.mean_ns = mean as u64;
+            let weight = self.weight as f64;
+            let offset =
+                (self.sum as i128 - i128::from(self.weight) * i128::from(self.origin)) as f64;
+            let variance = (self.squares - offset * offset / weight) / weight;
             time.stddev_ns = variance.sqrt().round() as u64;
             (time.min_ns, time.max_ns) = (self.min, self.max);
-            let buckets = histogram.iter_recorded();
-            time.histogram = buckets
-                .map(|it| {
-                    (
-                        histogram.median_equivalent(it.value_iterated_to()),
-                        it.count_at_value(),
-                    )
-                })
+            let middle = |top| histogram.median_equivalent(top);
+            time.histogram = (histogram.iter_recorded())
+                .map(|bucket| (middle(bucket.value_iterated_to()), bucket.count_at_value()))
                 .collect();
         }
-        time.self_ns = time.total_ns;
         time.set_percentiles();
         time
     }

@@ -1,224 +1,312 @@
-//! What a row has gathered since the last reset.
+//! What one row has gathered.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::estimate::{Estimator, Sums};
+use super::log::Counts;
 use super::series::Series;
-use super::{Brief, Cause, Measured, Outcome, RowId, Sample, Tally, Ticket};
-use crate::report::{Reason, Row};
+use super::{Call, HostSample, Measured, Outcome, RowId};
+use crate::base::Cause;
+use crate::base::clock::Tick;
+use crate::report::{Reason, Row, Running, Time};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Stats {
-    tallies: Vec<Arc<Tally>>,
-    /// The counts of threads that have let go of their tallies.
-    settled: Box<Tally>,
-    withdrawn: u64,
+    timed: u64,
     pub causes: BTreeMap<Cause, u64>,
-    pub timed: u64,
+    withdrawn: u64,
+    pub withdrawn_skips: u64,
     /// How many left-out calls the samples stand for, and how many of those belong to samples that
     /// stay out of the total, such as captured or failed ones.
     stood_for: u64,
     stood_for_in_vain: u64,
     /// The timed call that began first, which need not be the first to be read.
-    first: Option<(Ticket, Measured)>,
+    first: Option<Box<(Call, Measured)>>,
     time: Series,
     host: Series,
-    /// Weighted sums over the calls in `time`.
-    weight: u64,
-    work: [Option<f64>; 3],
-    /// The weighted time of all timed calls, by their `within`.
-    within: Vec<(RowId, u128)>,
-    secondary: u64,
-    /// Weighted: the calls at whose return the stream was asked, and those at which it was dry.
+    estimator: Estimator,
+    has_work: [bool; 3],
+    /// The time of all timed calls, by the caller's row that it lies in.
+    pub within: Vec<Within>,
+    /// The weighted time of callees that this row's finished calls have reported.
+    pub callees_ns: u128,
+    /// Over the timed calls, weighted: the host time of their callees.
+    callees_host_ns: u128,
+    host_bound: HostBound,
+    /// The weighted time of the calls that overlapped an unrelated one.
+    pub overlapped_ns: u128,
+    /// How many timed calls had marks on the device.
+    pub marked: u64,
+    /// Calls on several streams of one device: how many parts are in, and the one that decides.
+    partial: FxHashMap<Tick, (u16, Call, Outcome)>,
+}
+
+/// Weighted time that lies within one caller's row.
+#[derive(Clone, Copy)]
+pub(super) struct Within {
+    pub caller: RowId,
+    pub ns: u128,
+    /// The part that the caller will not report itself, since it was not timed.
+    pub unreported_ns: u128,
+}
+
+/// Weighted counts of timed calls. Only a sample is asked whether it had started.
+#[derive(Clone, Default)]
+struct HostBound {
+    calls: u64,
+    any_asked: bool,
+    open_long: u64,
+    /// Of those that were open long.
     asked: u64,
-    ran_dry: u64,
-    pub cost_ns: u64,
+    had_started: u64,
+}
+
+impl HostBound {
+    #[inline]
+    fn add(&mut self, measured: &Measured, weight: u64) {
+        self.calls += weight;
+        self.any_asked |= measured.had_started.is_some();
+        if measured.was_open_long {
+            self.open_long += weight;
+            self.asked += weight * u64::from(measured.had_started.is_some());
+            self.had_started += weight * u64::from(measured.had_started == Some(true));
+        }
+    }
+
+    fn share(&self) -> Option<f64> {
+        // Without an answer the host may have set the time, which is all that the share claims.
+        let started = match self.asked {
+            0 => 1.0,
+            asked => self.had_started as f64 / asked as f64,
+        };
+        self.any_asked
+            .then(|| started * self.open_long as f64 / self.calls as f64)
+    }
+}
+
+pub(super) fn reason(cause: Cause) -> Reason {
+    use Cause::*;
+    match cause {
+        Capture => Reason::Capture,
+        Unsupported(_) => Reason::Unsupported,
+        Unsubmitted => Reason::Unsubmitted,
+        Driver(_) | Panicked | NotLaunched => Reason::Error,
+        OutOfOrder | StreamChanged | Impossible => Reason::Invalid,
+        StreamFull | Overwritten | StreamCap | RowCap | DepthCap => Reason::Backlog,
+    }
 }
 
 impl Stats {
-    pub fn new_tally(&mut self) -> Arc<Tally> {
-        let settled = &self.settled;
-        self.tallies.retain_mut(|tally| {
-            Arc::get_mut(tally)
-                .map(|orphan| settled.add(orphan))
-                .is_none()
-        });
-        let tally = Arc::<Tally>::default();
-        self.tallies.push(tally.clone());
-        tally
-    }
-
-    #[inline]
-    pub fn add(&mut self, Sample { ticket, outcome }: &Sample) {
-        let stands_for = u64::from(ticket.weight) - 1;
+    pub fn add(&mut self, call: &Call, outcome: Outcome) {
+        let (mut call, mut outcome) = (*call, outcome);
+        if let Outcome::Timed(measured) = &mut outcome {
+            self.callees_ns += u128::from(std::mem::take(&mut measured.callees_ns));
+        }
+        if call.parts > 1 {
+            let Some(whole) = self.add_part(call, outcome) else {
+                return;
+            };
+            (call, outcome) = whole;
+        }
+        let stands_for = u64::from(call.weight) - 1;
         self.stood_for += stands_for;
         match outcome {
-            Outcome::Timed(measured) => self.add_timed(ticket, measured),
-            Outcome::Untimed(cause) => self.add_untimed(*cause, stands_for),
-            Outcome::Withdrawn => self.withdrawn += 1,
-        }
-    }
-
-    /// [`Stats::add`] for each of one thread's successive calls of one kind.
-    #[inline(always)]
-    pub fn add_run(&mut self, run: &[Brief]) {
-        let Brief { kind, began, .. } = run[0];
-        if self
-            .first
-            .as_ref()
-            .is_none_or(|(first, _)| first.began > began)
-        {
-            return run.iter().for_each(|brief| self.add(&brief.in_full()));
-        }
-        let (calls, weight) = (run.len() as u64, u64::from(kind.weight));
-        self.timed += calls;
-        self.weight += calls * weight;
-        self.stood_for += calls * (weight - 1);
-        let ns = self.time.add(run.iter().map(|brief| brief.ns), kind.weight);
-        self.add_within(kind.within, ns);
-    }
-
-    #[inline(always)]
-    fn add_within(&mut self, caller: RowId, weighted_ns: u128) {
-        match self.within.iter_mut().find(|part| part.0 == caller) {
-            Some(part) => part.1 += weighted_ns,
-            None => self.within.push((caller, weighted_ns)),
-        }
-    }
-
-    #[cold]
-    fn add_untimed(&mut self, cause: Cause, stands_for: u64) {
-        *self.causes.entry(cause).or_default() += 1;
-        if cause.reason() != Reason::Backlog {
-            self.stood_for_in_vain += stands_for;
-        }
-    }
-
-    #[inline]
-    fn add_timed(&mut self, ticket: &Ticket, measured: &Measured) {
-        let weight = u64::from(ticket.weight);
-        self.timed += 1;
-        self.secondary += u64::from(ticket.secondary);
-        self.cost_ns += u64::from(measured.cost_ns);
-        if let Some(ran_dry) = measured.ran_dry {
-            self.asked += weight;
-            self.ran_dry += weight * u64::from(ran_dry);
-        }
-        self.add_within(ticket.within, u128::from(measured.ns) * u128::from(weight));
-        match &self.first {
-            Some((first, _)) if first.began <= ticket.began => self.add_later(ticket, measured),
-            _ => self.replace_first(ticket, measured),
-        }
-    }
-
-    #[cold]
-    fn replace_first(&mut self, ticket: &Ticket, measured: &Measured) {
-        if let Some((ticket, measured)) = self.first.replace((*ticket, *measured)) {
-            self.add_later(&ticket, &measured);
-        }
-    }
-
-    #[inline]
-    fn add_later(&mut self, ticket: &Ticket, measured: &Measured) {
-        self.weight += u64::from(ticket.weight);
-        self.time.add([measured.ns], ticket.weight);
-        if let Some(ns) = measured.host_ns {
-            self.host.add([ns], ticket.weight);
-        }
-        for (sum, amount) in self.work.iter_mut().zip(ticket.work.0) {
-            if !amount.is_nan() {
-                *sum.get_or_insert(0.0) += amount * f64::from(ticket.weight);
+            Outcome::Timed(measured) => {
+                self.host_bound.add(&measured, call.weight.into());
+                self.marked += u64::from(measured.has_floor);
+                if measured.overlapped {
+                    self.overlapped_ns += u128::from(measured.ns) * u128::from(call.weight);
+                }
+                self.add_timed(&call, &measured);
             }
+            Outcome::Untimed(cause) => {
+                *self.causes.entry(cause).or_default() += 1;
+                match reason(cause) {
+                    Reason::Backlog => self.estimator.add_backlog(call.weight),
+                    _ => self.stood_for_in_vain += stands_for,
+                }
+            }
+            Outcome::Withdrawn => {
+                self.withdrawn += 1;
+                self.stood_for -= stands_for;
+            }
+        }
+    }
+
+    pub fn add_host_samples(&mut self, samples: &[HostSample]) {
+        for sample in samples {
+            self.stood_for += u64::from(sample.call.weight) - 1;
+            self.callees_ns += u128::from(sample.callees_ns);
+            self.add_timed(&sample.call, &sample.measured());
+        }
+    }
+
+    /// Gives the whole call once all its parts are in: the longest, or one that has no time.
+    fn add_part(&mut self, call: Call, outcome: Outcome) -> Option<(Call, Outcome)> {
+        let (parts, deciding_call, deciding) =
+            self.partial.entry(call.began).or_insert((0, call, outcome));
+        *parts += 1;
+        match (&*deciding, &outcome) {
+            (Outcome::Timed(longest), Outcome::Timed(this)) if this.ns <= longest.ns => {}
+            (Outcome::Timed(_), _) => (*deciding_call, *deciding) = (call, outcome),
+            _ => {}
+        }
+        let whole = (*parts == call.parts).then(|| self.partial.remove(&call.began))??;
+        Some((whole.1, whole.2))
+    }
+
+    #[inline(always)]
+    fn add_timed(&mut self, call: &Call, measured: &Measured) {
+        let weight = u128::from(call.weight);
+        self.timed += 1;
+        self.callees_host_ns += u128::from(measured.callees_host_ns) * weight;
+        let at = self
+            .within
+            .iter()
+            .position(|part| part.caller == call.within);
+        let at = at.unwrap_or_else(|| {
+            self.within.push(Within {
+                caller: call.within,
+                ns: 0,
+                unreported_ns: 0,
+            });
+            self.within.len() - 1
+        });
+        let (within, ns) = (&mut self.within[at], u128::from(measured.ns) * weight);
+        within.ns += ns;
+        if !call.caller_reports {
+            within.unreported_ns += ns;
+        }
+        for (has, amount) in self.has_work.iter_mut().zip(call.work.0) {
+            *has |= !amount.is_nan();
+        }
+        match &self.first {
+            Some(first) if first.0.began <= call.began => self.add_later(call, measured),
+            _ => self.replace_first(*call, *measured),
+        }
+    }
+
+    #[cold]
+    fn replace_first(&mut self, call: Call, measured: Measured) {
+        if let Some(later) = self.first.replace(Box::new((call, measured))) {
+            self.add_later(&later.0, &later.1);
+        }
+    }
+
+    #[inline(always)]
+    fn add_later(&mut self, call: &Call, measured: &Measured) {
+        self.estimator.add(call, measured);
+        self.time.add(measured.ns, call.weight);
+        if let Some(ns) = measured.host_ns {
+            self.host.add(ns, call.weight);
         }
     }
 
     pub fn mean_ns(&self) -> Option<u64> {
-        self.time.mean().or(self.first.map(|first| first.1.ns))
+        self.time
+            .mean()
+            .or(self.first.as_ref().map(|first| first.1.ns))
     }
 
-    /// The share of this row's time that lies in each caller's row on the same stream.
-    pub fn shares_within(&self) -> impl Iterator<Item = (RowId, f64)> {
-        let all: u128 = self.within.iter().map(|part| part.1).sum();
-        let parts = self
-            .within
-            .iter()
-            .filter(|part| part.0 != RowId::NONE && part.1 > 0);
-        parts.map(move |&(row, ns)| (row, ns as f64 / all as f64))
-    }
-
-    /// The share of this row's host time that is in no other row of the same calls.
-    pub fn primary_share(&self) -> f64 {
-        1.0 - self.secondary as f64 / self.timed.max(1) as f64
-    }
-
-    /// The row's figures, with no callee taken off yet. `None` if it has no call.
-    pub fn figures(&self, host_is_time: bool) -> Option<Row> {
-        let tally = Tally::default();
-        tally.add(&self.settled);
-        self.tallies.iter().for_each(|each| tally.add(each));
-        let started = tally.started.get() - self.withdrawn;
+    /// The row's figures, with no callee taken off `time` yet. `None` if it has no call.
+    /// `counts` must have been read after these statistics, so that they hold every call here.
+    pub fn figures(&self, counts: &Counts, is_on_host: bool) -> Option<Row> {
+        let started = counts.started.get().saturating_sub(self.withdrawn);
+        let skipped = counts.skipped.get().saturating_sub(self.withdrawn_skips);
+        let resolved = self.timed + self.causes.values().sum::<u64>();
         let mut row = Row {
-            calls: started + tally.skipped.get(),
+            calls: started.max(resolved) + skipped,
             timed: self.timed,
-            recursive_calls: tally.recursive.get(),
-            host_bound: (self.asked > 0).then(|| self.ran_dry as f64 / self.asked as f64),
+            recursive_calls: counts.recursive.get(),
+            host_bound: self.host_bound.share(),
             ..Row::default()
         };
-        if row.calls + row.recursive_calls == 0 {
-            return None;
-        }
-        let pending = started - self.timed - self.causes.values().sum::<u64>();
         let causes = self
             .causes
             .iter()
-            .map(|(cause, &count)| (cause.reason(), count));
-        for (reason, count) in causes.chain([
-            (Reason::Sampling, tally.skipped.get()),
-            (Reason::Pending, pending),
-        ]) {
-            if count > 0 {
-                *row.untimed.entry(reason).or_default() += count;
+            .map(|(&cause, &count)| (reason(cause), count));
+        let others = [
+            (Reason::Sampling, skipped),
+            (Reason::Pending, started.saturating_sub(resolved)),
+        ];
+        for (reason, count) in causes.chain(others).filter(|&(_, count)| count > 0) {
+            *row.untimed.entry(reason).or_default() += count;
+        }
+        if let Some(first) = &self.first {
+            self.add_times(&mut row, first, skipped, is_on_host);
+        }
+        (row.calls + row.recursive_calls > 0).then_some(row)
+    }
+
+    fn add_times(&self, row: &mut Row, first: &(Call, Measured), skipped: u64, is_on_host: bool) {
+        let backlog = row.untimed.get(&Reason::Backlog).copied().unwrap_or(0);
+        let estimated = skipped + backlog > 0;
+        let in_vain = u128::from(skipped) * u128::from(self.stood_for_in_vain)
+            / u128::from(self.stood_for.max(1));
+        let skipped = skipped - in_vain as u64;
+
+        let mut first_sums = Sums::default();
+        first_sums.add(&first.0, &first.1, 1);
+        let total = first_sums.plus(self.estimator.total(skipped + backlog));
+        let running = first_sums.plus(self.estimator.running());
+        let whole = |ns: u128| u64::try_from(ns).unwrap_or(u64::MAX);
+
+        let mut time = self.time.time(first.1.ns);
+        let margin = self
+            .estimator
+            .margin_ns(skipped, backlog, time.stddev_ns, time.max_ns);
+        time = Time {
+            total_ns: whole(total.ns),
+            self_ns: whole(total.ns),
+            estimated,
+            self_estimated: estimated,
+            margin_ns: estimated.then_some(margin),
+            ..time
+        };
+        let host = match first.1.host_ns {
+            Some(first_ns) => {
+                let (host, total_ns) = (self.host.time(first_ns), whole(total.host_ns));
+                // Only the spread of the device's times is kept, so this takes it to be alike.
+                let margin = margin as f64 * total_ns as f64 / time.total_ns.max(1) as f64;
+                let margin_ns = estimated.then_some(margin as u64);
+                let host = Time {
+                    total_ns,
+                    estimated,
+                    self_estimated: estimated,
+                    margin_ns,
+                    ..host
+                };
+                Some((host, running.host_ns))
             }
-        }
-        if let Some((ticket, first)) = &self.first {
-            let left_out: u64 = [Reason::Sampling, Reason::Backlog]
-                .iter()
-                .filter_map(|it| row.untimed.get(it))
-                .sum();
-            let in_vain = u128::from(tally.skipped.get()) * u128::from(self.stood_for_in_vain)
-                / u128::from(self.stood_for.max(1));
-            let later = self.timed - 1 + left_out - in_vain as u64;
-            row.time = Some(self.time.time(first.ns, later, left_out > 0));
-            row.host = match first.host_ns.or(self.host.mean()) {
-                Some(ns) => Some(self.host.time(ns, later, left_out > 0)),
-                None => row.time.clone().filter(|_| host_is_time),
-            };
-            row.first_work = ticket.work.0.map(|it| Some(it).filter(|it| !it.is_nan()));
-            let sum = |kind: usize| {
-                let parts = row.first_work[kind].into_iter().chain(self.work[kind]);
-                parts.reduce(|a, b| a + b).filter(|sum| sum.is_finite())
-            };
-            row.running = Some(crate::report::Running {
-                calls: self.weight + 1,
-                time_ns: first.ns.saturating_add(self.time.sum as u64),
-                host_ns: first
-                    .host_ns
-                    .map(|ns| ns + self.host.sum as u64)
-                    .or(host_is_time.then(|| first.ns.saturating_add(self.time.sum as u64))),
-                bytes: sum(0),
-                flops: sum(1),
-                items: sum(2),
-            });
-            let scale = later as f64 / self.weight.max(1) as f64;
-            [row.bytes, row.flops, row.items] = [0, 1, 2].map(|kind| {
-                let first = Some(ticket.work.0[kind]).filter(|amount| !amount.is_nan());
-                let sum = first
-                    .into_iter()
-                    .chain(self.work[kind].map(|sum| sum * scale))
-                    .reduce(|a, b| a + b);
-                sum.filter(|sum| sum.is_finite())
-            });
-        }
-        Some(row)
+            None => is_on_host.then(|| (time.clone(), running.ns)),
+        };
+        row.host = host.as_ref().map(|(host, weighted_ns)| {
+            let share = self.callees_host_ns as f64 / (*weighted_ns).max(1) as f64;
+            let callees_ns = (host.total_ns as f64 * share).round() as u64;
+            Time {
+                self_ns: host.total_ns.saturating_sub(callees_ns),
+                ..host.clone()
+            }
+        });
+        row.time = Some(time);
+
+        let work = |sums: Sums| {
+            [0, 1, 2].map(|kind| {
+                Some(sums.work[kind]).filter(|sum| self.has_work[kind] && sum.is_finite())
+            })
+        };
+        [row.bytes, row.flops, row.items] = work(total);
+        row.first_work = first.0.work.amounts();
+        let [bytes, flops, items] = work(running);
+        row.running = Some(Running {
+            calls: running.calls,
+            time_ns: whole(running.ns),
+            host_ns: host.map(|(_, ns)| whole(ns)),
+            bytes,
+            flops,
+            items,
+        });
     }
 }

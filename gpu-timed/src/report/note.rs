@@ -46,6 +46,7 @@ pub(crate) enum NoteKind {
     Unfinished,
     Unsubmitted,
     Unsupported,
+    UntimedFuture,
 }
 
 impl NoteKind {

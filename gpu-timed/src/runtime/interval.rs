@@ -1,28 +1,42 @@
-//! The thread that rewrites the output files. It exists only once an interval has been set.
+//! The thread that rewrites the output files. It exists only once an interval has been set and a
+//! timed call has been made.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::time::Duration;
 
-use super::PUBLISHED;
-use crate::scope::muted;
-use crate::state::{State, lock};
-use crate::{config, export};
+use super::{PUBLISHED, config};
+use crate::base::lock::lock;
+use crate::base::state::State;
+use crate::base::thread;
+use crate::{export, registry, scope};
 
 static INTERVAL: Mutex<Option<Duration>> = Mutex::new(None);
 static CHANGED: Condvar = Condvar::new();
+static MAY_RUN: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn set_interval(interval: Option<Duration>) {
-    static SPAWN: Once = Once::new();
-    if std::mem::replace(&mut *lock(&INTERVAL), interval) == interval {
-        return;
-    }
+pub(super) fn set(interval: Option<Duration>) {
+    *lock(&INTERVAL) = interval;
     CHANGED.notify_all();
-    SPAWN.call_once(|| {
-        let thread = std::thread::Builder::new().name("gpu-timed".into());
-        if let Err(error) = without_signals(|| thread.spawn(|| muted(run))) {
-            export::warn(&format!("GPU_TIMED_INTERVAL is ignored: {error}"));
-        }
-    });
+    spawn_if_needed();
+}
+
+/// Lets the thread run from now on. It would not survive a fork, which may come before the first
+/// timed call.
+pub(super) fn start() {
+    MAY_RUN.store(true, Ordering::SeqCst);
+    spawn_if_needed();
+}
+
+fn spawn_if_needed() {
+    static SPAWN: Once = Once::new();
+    if MAY_RUN.load(Ordering::SeqCst) && lock(&INTERVAL).is_some() {
+        SPAWN.call_once(|| {
+            if let Err(error) = thread::spawn(|| scope::muted(run)) {
+                export::warn(&format!("GPU_TIMED_INTERVAL is ignored: {error}"));
+            }
+        });
+    }
 }
 
 fn run() {
@@ -33,14 +47,14 @@ fn run() {
         if State::load().has(State::FINAL) {
             return;
         }
-        let settings = config::settings();
-        let report = super::look(&settings);
+        let (registry, settings) = (registry::current(), config::settings());
+        let report = super::look(&registry, &settings);
         if report.rows.is_empty() && !State::load().has(State::TIMING) {
             continue;
         }
         // A full disk gets one warning, and another only after it has recovered.
         let failed_before = std::mem::take(&mut failing);
-        super::save(&report, &settings, |path, error| {
+        super::save(&registry, &report, &settings, |path, error| {
             if !failed_before.iter().any(|failed| failed == path) {
                 export::warn(&error.to_string());
             }
@@ -64,23 +78,4 @@ fn wait() {
         }
         interval = guard;
     }
-}
-
-/// A new thread inherits the mask, and so never takes a signal that the program waits for elsewhere.
-#[cfg(unix)]
-fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
-    let [mut all, mut before] = [std::mem::MaybeUninit::<libc::sigset_t>::uninit(); 2];
-    // SAFETY: each set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let result = spawn();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
-        result
-    }
-}
-
-#[cfg(not(unix))]
-fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
-    spawn()
 }

@@ -1,23 +1,26 @@
-//! When results are read, shown and forgotten.
+//! The settings, and when results are read, shown and forgotten.
 
+mod calls;
 pub(crate) mod config;
+mod exit;
 mod interval;
-mod process;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::{LazyLock, Mutex};
 use std::time::UNIX_EPOCH;
 
-use crate::registry::{self, Circumstances, RowId};
-use crate::report::timeline::Timeline;
-use crate::report::{Note, NoteKind};
-use crate::scope::muted;
-use crate::state::{self, State, lock};
-use crate::{Error, Report, collect, export};
+use crate::base::Error;
+use crate::base::lock::lock;
+use crate::base::process::Unforkable;
+use crate::base::state::{self, State};
+use crate::registry::{self, Circumstances, Registry, RowId};
+use crate::report::{Reason, Report};
+use crate::{collect, export, scope};
+pub use calls::enter;
+#[allow(unused_imports, reason = "only some features record times")]
+pub(crate) use calls::{enter_named, ranges_wanted, record};
 use config::{Mode, Settings};
-pub(crate) use interval::set_interval;
-pub(crate) use process::{install_hooks, report_before_driver_exits};
 
 /// What the last report had, and the right to write the outputs.
 static PUBLISHED: Mutex<Option<Progress>> = Mutex::new(None);
@@ -40,16 +43,17 @@ pub fn report() -> Report {
     if state::is_forked() {
         return Report::default();
     }
-    muted(|| {
+    undisturbed(|| {
         let settings = started();
-        let unfinished = collect::flush(settings.timeout);
+        let registry = registry::current();
+        let unfinished = collect::flush(settings.timeout, &registry);
         if !State::load().has(State::EXITING) {
             collect::release();
         }
         let mut published = lock(&PUBLISHED);
-        let (report, progress) = read(&settings, &unfinished);
+        let (report, progress) = read(&registry, &settings, &unfinished);
         if settings.mode == Mode::On || !report.rows.is_empty() {
-            publish(&report, &settings);
+            publish(&registry, &report, &settings);
         }
         *published = Some(progress);
         report
@@ -71,8 +75,8 @@ pub fn report() -> Report {
 /// ```
 pub fn flush() {
     if !State::load().has(State::FINAL) {
-        muted(|| {
-            collect::flush(started().timeout);
+        undisturbed(|| {
+            collect::flush(started().timeout, &registry::current());
             // The interval thread may be reading a stream, and so keeping its context.
             let _not_reading = lock(&PUBLISHED);
             collect::release();
@@ -91,10 +95,10 @@ pub fn snapshot() -> Report {
     if state::is_forked() {
         return Report::default();
     }
-    muted(|| look(&started()))
+    undisturbed(|| look(&registry::current(), &started()))
 }
 
-/// Forgets every call begun so far, finished or not. Call it after warm-up.
+/// Forgets every call begun so far, finished or not, with its row and label. Call it after warm-up.
 ///
 /// ```
 /// drop(gpu_timed::scope!("warm-up"));
@@ -103,48 +107,51 @@ pub fn snapshot() -> Report {
 /// ```
 pub fn reset() {
     if !State::load().has(State::FINAL) {
-        muted(|| {
-            install_hooks();
-            registry::lock().reset();
+        undisturbed(|| {
+            registry::reset();
+            scope::forget_ended_threads();
             state::touch();
-            collect::clear_timeline();
         });
     }
 }
 
-/// Reads the settings, on the first use of anything that depends on them.
-#[cold]
-pub(crate) fn start() {
-    install_hooks();
-    config::publish();
+/// Runs `work` where neither a timed call nor a forked child can meet a lock that it holds.
+fn undisturbed<R>(work: impl FnOnce() -> R) -> R {
+    scope::muted(|| {
+        let _no_fork = Unforkable::new();
+        work()
+    })
 }
 
+/// The settings, which are read at the first use of anything that depends on them.
 fn started() -> Settings {
     if State::load().has(State::UNSTARTED) {
-        start();
+        config::publish();
     }
     config::settings()
 }
 
-fn look(settings: &Settings) -> Report {
+fn look(registry: &Registry, settings: &Settings) -> Report {
     if !State::load().has(State::EXITING) {
         collect::poll();
         collect::release_unused();
     }
-    read(settings, &[]).0
+    read(registry, settings, &[]).0
 }
 
-fn read(settings: &Settings, unfinished: &[Option<RowId>]) -> (Report, Progress) {
-    let slices_dropped = collect::slices_dropped();
-    let mut registry = registry::lock();
+fn read(
+    registry: &Registry,
+    settings: &Settings,
+    unfinished: &[Option<RowId>],
+) -> (Report, Progress) {
+    let keeps = |function: &str| settings.filter.keeps(function);
     let mut report = registry.report(&Circumstances {
-        settings,
+        timeout: settings.timeout,
+        has_budget: settings.budget.is_some(),
+        filter: (!settings.filter.is_empty()).then_some(&keeps),
         unfinished,
-        slices_dropped,
     });
-    let epoch = registry.epoch();
-    drop(registry);
-
+    report.rank = settings.rank;
     let program = std::env::current_exe().unwrap_or_default();
     report.program = program
         .file_name()
@@ -157,7 +164,6 @@ fn read(settings: &Settings, unfinished: &[Option<RowId>]) -> (Report, Progress)
     }
     report.pid = std::process::id();
     report.instance = instance();
-    report.resets = epoch;
     report.unix_ms = (UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_millis() as u64);
     let calls = report
         .rows
@@ -167,9 +173,9 @@ fn read(settings: &Settings, unfinished: &[Option<RowId>]) -> (Report, Progress)
     let pending = report
         .rows
         .iter()
-        .filter_map(|row| row.untimed.get(&crate::report::Reason::Pending))
+        .filter_map(|row| row.untimed.get(&Reason::Pending))
         .sum();
-    (report, Progress(epoch, calls, pending))
+    (report, Progress(registry.resets, calls, pending))
 }
 
 /// Has 52 bits, which every reader of JSON keeps exactly.
@@ -178,43 +184,29 @@ fn instance() -> u64 {
     SEED.hash_one(std::process::id()) >> 12 | 1
 }
 
-fn publish(report: &Report, settings: &Settings) {
+fn publish(registry: &Registry, report: &Report, settings: &Settings) {
     if !settings.quiet {
         export::print_table(report);
     }
-    save(report, settings, |_, error| {
+    save(registry, report, settings, |_, error| {
         export::warn(&error.to_string())
     });
 }
 
-fn save(report: &Report, settings: &Settings, mut failed: impl FnMut(&Path, Error)) {
+fn save(
+    registry: &Registry,
+    report: &Report,
+    settings: &Settings,
+    mut failed: impl FnMut(&Path, Error),
+) {
     let wants_timeline = settings.out.iter().any(|path| export::is_trace(path));
-    let timeline = if wants_timeline {
-        collect::timeline()
-    } else {
-        Timeline::default()
-    };
+    let timeline = wants_timeline
+        .then(|| registry.make_timeline())
+        .flatten()
+        .unwrap_or_default();
     for path in &settings.out {
         if let Err(error) = export::save(path, report, &timeline) {
             failed(path, error);
         }
-    }
-}
-
-/// Contexts are left as they are: the process is about to give them up anyway.
-fn report_at_exit(may_call_drivers: bool) {
-    let settings = config::settings();
-    let unfinished = if may_call_drivers {
-        collect::flush(settings.timeout)
-    } else {
-        Vec::new()
-    };
-    let published = lock(&PUBLISHED);
-    let (report, progress) = read(&settings, &unfinished);
-    // With no row, a note may still say why there is none.
-    let explains = |note: &Note| note.is(NoteKind::Filter) || note.is(NoteKind::Capture);
-    let is_explained = report.notes.iter().any(explains) && published.is_none();
-    if (!report.rows.is_empty() || is_explained) && *published != Some(progress) {
-        publish(&report, &settings);
     }
 }

@@ -1,168 +1,313 @@
 //! Ends a call.
 
-use super::thread::{self, Leg, Local, Start, Timing};
-use super::{Entry, graph};
-use crate::clock::Tick;
-use crate::collect;
-use crate::registry::{Cause, Measured, Outcome};
-use crate::state::State;
+use std::sync::Arc;
 
-/// How a call came to its end.
+use super::frame::{Credit, DeviceTiming, Start, Timing, Total};
+use super::thread::{self, Local};
+use crate::base::Cause;
+use crate::base::clock::Tick;
+use crate::base::state::State;
+use crate::collect::{Destination, EndedCall, Receipt};
+use crate::registry::{HostSample, Measured, Outcome, Registry};
+
+/// The driver is asked whether it had started a call for this many of a row's first calls on each
+/// thread, and after those for one in [`ASK_ONE_IN`].
+const ASK_FIRST: u64 = 16;
+const ASK_ONE_IN: u8 = 8;
+
+/// How a call comes to its end.
 #[derive(Clone, Copy)]
-pub(super) struct Ending {
+pub(super) struct Ending<'a> {
+    pub serial: u64,
     pub at: Tick,
     pub state: State,
     /// For an async call, its number in the timeline and the time spent in its polls.
     pub task: Option<(u64, u64)>,
+    pub receipt: Option<&'a Arc<Receipt>>,
+    /// The call may yet be withdrawn.
+    pub is_tentative: bool,
+}
+
+impl Ending<'_> {
+    #[inline]
+    pub fn new(serial: u64, at: Tick, state: State) -> Self {
+        Self {
+            serial,
+            at,
+            state,
+            task: None,
+            receipt: None,
+            is_tentative: false,
+        }
+    }
+
+    fn trace_id(&self) -> u64 {
+        self.task
+            .map_or_else(|| thread::trace_id(self.serial), |(id, _)| id)
+    }
+
+    fn sign(&self, time: Result<u64, Cause>) {
+        if let Some(receipt) = self.receipt {
+            receipt.expect(None);
+            receipt.sign(time);
+        }
+    }
 }
 
 impl Timing {
-    #[inline(always)]
+    #[inline]
     fn is_unwinding(&self) -> bool {
         std::thread::panicking() && !self.in_panic
+    }
+
+    /// The call will have no time to give its caller, and its stream may be gone.
+    pub fn abandon_credit(&mut self, registry: &Arc<Registry>) {
+        if let Credit::Cover(callees) = std::mem::replace(&mut self.credit, Credit::None) {
+            callees.leave(registry, self.call.within, false);
+        }
+    }
+
+    #[cold]
+    pub fn fail(mut self, registry: &Arc<Registry>, cause: Cause) {
+        self.abandon_credit(registry);
+        registry.add(&self.call, Outcome::Untimed(cause));
+    }
+}
+
+impl DeviceTiming {
+    /// Ends the timing without touching its stream, which may be gone.
+    #[cold]
+    pub fn fail(self, cause: Cause) {
+        match self.start {
+            Start::Span(_) => self.timing.fail(&self.registry, cause),
+            Start::Node(graph, node) => {
+                graph.end_node(node, Err(cause));
+                self.registry.add(&self.timing.call, Outcome::Withdrawn);
+            }
+        }
     }
 }
 
 impl Local {
-    pub fn close(&mut self, entry: Entry, at: Tick, state: State) {
-        let serial = entry.serial();
+    /// Ends the call, and any that were opened after it. If a caller ended first, nothing is left.
+    #[inline(always)]
+    pub fn close(&mut self, ending: &Ending<'_>) {
+        let serial = ending.serial;
+        self.close_above(serial);
+        if let Some(timing) = self.host_timings.pop_if(|timing| timing.serial == serial) {
+            self.end_on_host(timing, ending);
+        } else if self
+            .device_timings
+            .last()
+            .is_some_and(|it| it.timing.serial == serial)
+        {
+            self.end_on_streams(*ending);
+        }
+        while let Some(frame) = self.frames.last().filter(|frame| frame.serial == serial) {
+            if frame.is_shared {
+                frame
+                    .callees
+                    .as_ref()
+                    .inspect(|callees| callees.end_caller());
+            }
+            self.frames.truncate(self.frames.len() - 1);
+        }
+        self.remove_current(serial);
+    }
+
+    /// Whether the call is open, and is being timed on all its streams.
+    pub fn is_timed_everywhere(&self, serial: u64) -> bool {
+        let mut frames = self
+            .frames
+            .iter()
+            .filter(|frame| frame.serial == serial)
+            .peekable();
+        frames.peek().is_some() && frames.all(|frame| frame.total == Total::Timed)
+    }
+
+    /// Counts the calls that were opened after `serial` and are still open as invalid.
+    #[inline(always)]
+    pub fn close_above(&mut self, serial: u64) {
         if self
             .frames
             .last()
             .is_some_and(|frame| frame.serial > serial)
         {
-            self.close_above(serial);
-        }
-        // If a caller ended first, this finds nothing left of the call.
-        while self.frames.pop_if(|frame| frame.serial == serial).is_some() {}
-        let ending = Ending {
-            at,
-            state,
-            task: None,
-        };
-        if entry.has(Entry::TIMING)
-            && let Some(timing) = self.timings.pop_if(|timing| timing.serial == serial)
-        {
-            match timing.is_unwinding() {
-                true => self.log(timing.ticket.untimed(Cause::Panicked)),
-                false => self.end_timing(timing, ending),
-            }
-        }
-        if entry.has(Entry::LEGS) {
-            self.close_legs(serial, ending);
-        }
-        if entry.has(Entry::CURRENT) {
-            self.remove_current(serial);
-        }
-        self.release_if_retired();
-    }
-
-    #[inline(never)]
-    fn close_legs(&mut self, serial: u64, ending: Ending) {
-        while let Some(leg) = self.legs.pop_if(|leg| leg.timing.serial == serial) {
-            match leg.timing.is_unwinding() {
-                true => self.discard(leg, Cause::Panicked),
-                false => self.end_leg(leg, ending),
-            }
+            self.close_out_of_order(serial);
         }
     }
 
     #[cold]
-    fn close_above(&mut self, serial: u64) {
-        // A call that a caller has ended is below nothing. One with no frame may still have lent
-        // its stream to those above it.
+    fn close_out_of_order(&mut self, serial: u64) {
+        // If this call was itself ended by a caller, the later ones have nothing to do with it. It
+        // may be open without a frame, and still have lent them its stream.
         let frames = self.frames.iter().map(|frame| frame.serial);
-        if !frames
-            .chain(self.currents.iter().map(|current| current.serial))
-            .any(|open| open == serial)
-        {
+        let mut open = frames.chain(self.currents.iter().map(|current| current.serial));
+        if !open.any(|open| open == serial) {
             return;
         }
         while let Some(frame) = self.frames.pop_if(|frame| frame.serial > serial) {
             self.remove_current(frame.serial);
         }
-        while let Some(timing) = self.timings.pop_if(|timing| timing.serial > serial) {
-            self.log(timing.ticket.untimed(Cause::OutOfOrder));
+        while let Some(timing) = self.host_timings.pop_if(|timing| timing.serial > serial) {
+            timing.fail(&self.log.registry, Cause::OutOfOrder);
         }
-        while let Some(leg) = self.legs.pop_if(|leg| leg.timing.serial > serial) {
-            self.discard(leg, Cause::OutOfOrder);
+        while let Some(timing) = self.device_timings.pop_if(|it| it.timing.serial > serial) {
+            timing.fail(Cause::OutOfOrder);
         }
     }
 
     #[inline(always)]
-    pub fn end_timing(&mut self, Timing { serial, ticket, .. }: Timing, ending: Ending) {
-        let ns = ending.at.since(ticket.began);
-        let host_ns = ending.task.map(|(_, polls)| polls);
-        self.log(ticket.timed(Measured {
+    fn end_on_host(&mut self, timing: Timing, ending: &Ending<'_>) {
+        let Some(frame) = self.frames.last().filter(|_| !timing.is_unwinding()) else {
+            ending.sign(Err(Cause::Panicked));
+            return timing.fail(&self.log.registry, Cause::Panicked);
+        };
+        let (call, ns) = (timing.call, ending.at.since(timing.call.began));
+        let callees_ns = frame.callees_ns + frame.callees.as_ref().map_or(0, |it| it.settle());
+        let sample = HostSample {
+            call,
             ns,
-            host_ns,
-            ..Measured::default()
-        }));
-        if let Some(budget) = &mut self.budget {
-            budget.charge(None);
+            callees_ns,
+            callees_host_ns: frame.callees_host_ns.max(callees_ns),
+        };
+        let weighted_ns = ns.saturating_mul(call.weight.into());
+        if let Some(caller) = timing
+            .caller_frame
+            .and_then(|at| self.frames.get_mut(at as usize))
+        {
+            caller.callees_host_ns = caller.callees_host_ns.saturating_add(weighted_ns);
+            if let Credit::Frame = timing.credit {
+                caller.callees_ns = caller.callees_ns.saturating_add(weighted_ns);
+            }
         }
+        match timing.credit {
+            Credit::None | Credit::Frame => {}
+            Credit::Sum(callees) => callees.add(weighted_ns, &self.log.registry, call.within),
+            Credit::Cover(callees) => callees.leave(&self.log.registry, call.within, true),
+        }
+        match ending.task {
+            Some((_, polls_ns)) => {
+                let measured = Measured {
+                    host_ns: Some(polls_ns),
+                    ..sample.measured()
+                };
+                self.log.registry.add(&{ call }, Outcome::Timed(measured));
+            }
+            None if ending.is_tentative => self.log.push_tentative(sample),
+            None => self.log.push(sample),
+        }
+        ending.sign(Ok(ns));
+        self.sampling.charge(None);
         if ending.state.has(State::TRACE) {
-            let trace = self.trace(ending.trace_id(serial), ns);
-            collect::add_slice(&ticket, trace, None);
+            let slice = self.slice(ending.trace_id(), ns);
+            self.log.registry.timeline.add(&{ call }, slice, None);
         }
     }
 
-    pub fn end_leg(&mut self, leg: Leg, ending: Ending) {
-        let Timing { serial, ticket, .. } = leg.timing;
-        let begun = match leg.start {
-            Start::Event(begun) => begun,
-            Start::Node(recording, node) => {
-                graph::end_node(&recording, node, &leg.stream, leg.key);
-                return self.log(ticket.with(Outcome::Withdrawn));
+    #[inline(never)]
+    fn end_on_streams(&mut self, ending: Ending<'_>) {
+        let is_own = |it: &mut DeviceTiming| it.timing.serial == ending.serial;
+        let (mut begin_ns, mut host_ns, mut caller_frame) = (0, 0, None);
+        while let Some(timing) = self.device_timings.pop_if(is_own) {
+            if timing.timing.is_unwinding() {
+                ending.sign(Err(Cause::Panicked));
+                timing.fail(Cause::Panicked);
+                continue;
             }
-        };
-        let traced = ending.state.has(State::TRACE);
-        let trace =
-            traced.then(|| self.trace(ending.trace_id(serial), ending.at.since(ticket.began)));
-        let ended = begun.end(ticket, trace, |ran_dry| {
-            // With several streams, each leg sees the others' cost too.
-            let cost = (leg.resumed.since(ticket.began) + ending.at.elapsed())
-                .try_into()
-                .unwrap_or(u32::MAX);
-            if let Some(budget) = &mut self.budget {
-                budget.charge(Some(cost));
+            if !timing.stream.abilities().is_measured_elsewhere {
+                let Timing { call, .. } = &timing.timing;
+                begin_ns = timing.resumed.since(call.began);
+                host_ns = ending
+                    .at
+                    .since(timing.resumed)
+                    .saturating_mul(call.weight.into());
+                caller_frame = timing.timing.caller_frame;
             }
-            Measured {
-                ns: 0,
-                host_ns: Some(
-                    ending
-                        .task
-                        .map_or(ending.at.since(leg.resumed), |(_, polls)| polls),
-                ),
-                cost_ns: if ticket.secondary { 0 } else { cost },
-                ran_dry,
-            }
-        });
-        if let Err(cause) = ended {
-            self.log(ticket.untimed(cause));
+            self.end_on_stream(timing, &ending);
         }
+        if let Some(caller) = caller_frame.and_then(|at| self.frames.get_mut(at as usize)) {
+            caller.callees_host_ns = caller.callees_host_ns.saturating_add(host_ns);
+        }
+        let driver_ns = begin_ns + ending.at.elapsed();
+        self.log.add_driver_time(driver_ns);
+        self.sampling.charge(Some(driver_ns));
     }
 
-    /// Ends a leg without touching its stream, which may be gone.
-    #[cold]
-    pub fn discard(&mut self, leg: Leg, cause: Cause) {
-        let outcome = match leg.start {
-            Start::Event(begun) => {
-                begun.discard();
-                Outcome::Untimed(cause)
-            }
-            Start::Node(recording, node) => {
-                recording.end(node, Err(cause));
-                Outcome::Withdrawn
+    fn end_on_stream(&mut self, on_stream: DeviceTiming, ending: &Ending<'_>) {
+        let DeviceTiming {
+            timing,
+            registry,
+            frame,
+            key,
+            stream,
+            start,
+            resumed,
+        } = on_stream;
+        let call = timing.call;
+        let span = match start {
+            Start::Span(span) => span,
+            Start::Node(graph, node) => {
+                graph.end_node(node, Ok((&stream, key)));
+                ending.sign(Err(Cause::Capture));
+                return registry.add(&call, Outcome::Withdrawn);
             }
         };
-        self.log(leg.timing.ticket.with(outcome));
-    }
-}
-
-impl Ending {
-    fn trace_id(&self, serial: u64) -> u64 {
-        self.task
-            .map_or_else(|| thread::trace_id(serial), |(id, _)| id)
+        let own = self
+            .frames
+            .iter()
+            .rev()
+            .take_while(|it| it.serial == ending.serial)
+            .count();
+        let frames = &self.frames[self.frames.len() - own..];
+        let (open_ns, is_live) = (
+            ending.at.since(resumed),
+            !stream.abilities().is_measured_elsewhere,
+        );
+        let measured = Measured {
+            host_ns: is_live.then(|| ending.task.map_or(open_ns, |(_, polls_ns)| polls_ns)),
+            callees_host_ns: frames.last().map_or(0, |last| last.callees_host_ns),
+            overlapped: span.overlaps,
+            ..Measured::default()
+        };
+        let callees = frames.get(frame).and_then(|frame| frame.callees.clone());
+        let length_ns = if is_live {
+            ending.at.since(call.began)
+        } else {
+            0
+        };
+        let slice = ending
+            .state
+            .has(State::TRACE)
+            .then(|| self.slice(ending.trace_id(), length_ns));
+        let (caller, cover) = match timing.credit {
+            Credit::None | Credit::Frame => (None, None),
+            Credit::Sum(callees) => (Some(callees), None),
+            Credit::Cover(callees) => (None, Some((callees, registry.clone()))),
+        };
+        // The answer matters only for a call that was open for over half of its time.
+        let asks = self.log.counts(call.row).started.get() <= ASK_FIRST
+            || self.sampling.random.u8(..ASK_ONE_IN) == 0
+                && registry
+                    .mean_ns(call.row)
+                    .is_none_or(|mean_ns| open_ns > mean_ns / 8);
+        let receipt = ending.receipt.cloned();
+        receipt
+            .as_ref()
+            .inspect(|receipt| receipt.expect(Some(&span).filter(|_| !ending.is_tentative)));
+        let ended = EndedCall {
+            registry,
+            call,
+            measured,
+            open_ns,
+            caller,
+            callees,
+            slice,
+            receipt,
+        };
+        span.end(Destination::Call(ended), asks);
+        if let Some((callees, registry)) = cover {
+            callees.leave(&registry, call.within, true);
+        }
     }
 }

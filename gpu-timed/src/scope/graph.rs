@@ -1,177 +1,208 @@
 //! Timed calls that become part of a graph, and their counting at each replay.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use super::muted;
-use super::open::Opening;
-use super::thread::{self, Local, Start};
-use crate::Stream;
-use crate::backend::{OwnedEvent, StreamKey, bind, gpu};
-use crate::clock::Tick;
-use crate::collect::{Graph, Node, Trace};
-use crate::path::{PathId, Step};
-use crate::registry::{Cause, Place, Ticket, Work};
-use crate::state::{self, State};
+use super::admit::Opening;
+use super::close::Ending;
+use super::frame::Start;
+use super::thread::{self, Local};
+use super::{Call, muted};
+use crate::backend::gpu::graph::GraphEvent;
+use crate::backend::gpu::replay::{GraphSpan, Launch, Replay};
+use crate::backend::{self, Stream, StreamKey};
+use crate::base::Cause;
+use crate::base::clock::Tick;
+use crate::base::lock::lock;
+use crate::base::state::State;
+use crate::registry::site::Site;
+use crate::registry::{self, Work};
+use crate::report::{Note, NoteKind, StreamSource};
 
-/// The graph that this thread's captured calls go into.
-pub(super) type Recording = Arc<Graph>;
+/// The timed calls inside one captured graph.
+#[derive(Default)]
+pub(crate) struct Graph(Mutex<Captured>);
 
-/// Runs `work` with its captured calls going into `graph`.
-pub(crate) fn capture_into<R>(graph: &Arc<Graph>, work: impl FnOnce() -> R) -> R {
-    struct Restore(Option<Option<Recording>>);
+#[derive(Default)]
+struct Captured {
+    /// In the order in which the calls began. Those of one call follow each other.
+    nodes: Vec<Node>,
+    latest: Option<Arc<Replay>>,
+}
 
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            if let Some(previous) = self.0.take() {
-                thread::with(|local| local.recording = previous);
+/// A captured call on one stream.
+struct Node {
+    /// Tells the call from the others.
+    call: u64,
+    /// The captured call that this one was made in.
+    caller: Option<u64>,
+    site: &'static Site,
+    label: Option<Box<str>>,
+    source: StreamSource,
+    work: Work,
+    span: GraphSpan,
+}
+
+fn not_replayed() -> Note {
+    Note::new(
+        NoteKind::Capture,
+        "Calls were captured with `GraphTimers`, and count only when the graph is launched through its `replay`. That has not happened yet.",
+    )
+}
+
+impl Graph {
+    /// Runs `work` with its captured calls going into this graph.
+    pub fn capture<R>(self: &Arc<Self>, work: impl FnOnce() -> R) -> R {
+        struct Restore(Option<Option<Arc<Graph>>>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                self.0
+                    .take()
+                    .map(|previous| thread::with(|local| local.capturing = previous));
             }
         }
+
+        let _restore = Restore(thread::with(|local| {
+            // Otherwise a program that keeps capturing would pile up the events of its old graphs.
+            if !State::load().has(State::FINAL) {
+                backend::tidy();
+            }
+            local.capturing.replace(self.clone())
+        }));
+        work()
     }
 
-    // Otherwise a program that keeps capturing would pile up the events of its old graphs.
-    if !State::load().has(State::FINAL) {
-        muted(gpu::destroy_released_events);
+    /// Runs `launch`, and counts the graph's calls once more.
+    pub fn replay<R>(&self, stream: &Stream, launch: impl FnOnce() -> R) -> R {
+        let began = Tick::now();
+        let before = (!State::load().has(State::FINAL)).then(|| {
+            muted(|| {
+                backend::tidy();
+                let captured = lock(&self.0);
+                captured.latest.as_ref().inspect(|latest| latest.settle());
+                let counts = State::load().has(State::TIMING) && !captured.nodes.is_empty();
+                counts.then(|| Launch::begin(stream))
+            })
+        });
+        let result = launch();
+        if let Some(before) = before
+            .flatten()
+            .filter(|_| !State::load().has(State::FINAL))
+        {
+            thread::with(|local| {
+                let mut captured = lock(&self.0);
+                let spans = captured
+                    .nodes
+                    .iter()
+                    .map(|node| node.span.clone())
+                    .collect();
+                let replay = Replay::new(before, stream, spans);
+                match captured.latest.replace(replay.clone()) {
+                    // Another thread may have launched the graph meanwhile.
+                    Some(earlier) => earlier.settle(),
+                    None => registry::current().remove_note(&not_replayed()),
+                }
+                local.count_replay(&captured.nodes, &replay, stream.key().ok(), began);
+            });
+        }
+        result
     }
-    let _restore = Restore(thread::with(|local| local.recording.replace(graph.clone())));
-    work()
-}
 
-fn record(stream: &Stream, key: StreamKey) -> Result<(Arc<OwnedEvent>, u64), Cause> {
-    let context = stream.context(key)?;
-    let _bound = bind(&context)?;
-    Ok(context.clone().record_in_graph(key.stream)?)
-}
-
-pub(super) fn end_node(graph: &Graph, node: usize, stream: &Stream, key: StreamKey) {
-    graph.end(node, record(stream, key));
+    /// Gives a node its end mark on this stream, or the cause for its having none.
+    pub(super) fn end_node(&self, node: usize, stream: Result<(&Stream, StreamKey), Cause>) {
+        let end = stream.and_then(|(stream, key)| Ok(GraphEvent::record(stream, key)?));
+        if let Some(Node { span, .. }) = lock(&self.0).nodes.get_mut(node) {
+            let is_same_capture = |end: &GraphEvent| end.capture == span.start.capture;
+            span.end = end.and_then(|end| Some(end).filter(is_same_capture).ok_or(Cause::Capture));
+        }
+    }
 }
 
 impl Local {
-    /// Begins a call on a stream that is being captured.
+    /// Begins a call on a stream that is being captured. A new capture replaces the graph's last.
     #[cold]
     pub fn begin_node(
         &mut self,
-        opening: Opening,
+        call: &Opening,
         stream: &Stream,
         key: StreamKey,
-        work: Work,
     ) -> Result<Start, Cause> {
-        let graph = self.recording.clone().ok_or(Cause::Capture)?;
-        let (start, capture) = record(stream, key)?;
-        let mut callers = self
-            .legs
+        let graph = self.capturing.clone().ok_or(Cause::Capture)?;
+        let start = GraphEvent::record(stream, key)?;
+        let mut open = self
+            .device_timings
             .iter()
             .rev()
-            .filter(|leg| leg.timing.serial != opening.serial);
-        let caller = callers.find_map(|leg| match &leg.start {
-            Start::Node(other, node) if Arc::ptr_eq(other, &graph) => Some(*node),
-            _ => None,
-        });
-        let (Step { site, label, .. }, source) = (opening.step, opening.place.source);
-        let node = graph.add(
-            capture,
-            Node {
-                call: thread::trace_id(opening.serial),
-                site,
-                label,
-                source,
+            .filter(|it| it.timing.serial != call.serial);
+        let caller = open
+            .find(|it| matches!(&it.start, Start::Node(other, _) if Arc::ptr_eq(other, &graph)));
+
+        let mut captured = lock(&graph.0);
+        if captured
+            .nodes
+            .first()
+            .is_none_or(|first| first.span.start.capture != start.capture)
+        {
+            std::mem::take(&mut *captured)
+                .latest
+                .inspect(|latest| latest.settle());
+            self.log.registry.add_note(not_replayed());
+        }
+        captured.nodes.push(Node {
+            call: thread::trace_id(call.serial),
+            caller: caller.map(|caller| thread::trace_id(caller.timing.serial)),
+            site: call.site,
+            label: self.log.registry.tree.label_text(call.label).map(Box::from),
+            source: call.source,
+            work: call.work,
+            span: GraphSpan {
                 key,
-                work,
-                caller,
                 start,
                 end: Err(Cause::Capture),
             },
-        );
+        });
+        let node = captured.nodes.len() - 1;
+        drop(captured);
         Ok(Start::Node(graph, node))
     }
 
-    /// Counts a replay's calls as callees of the innermost open call.
-    fn admit(
+    /// Opens and closes each captured call as it was nested, under the innermost open call.
+    fn count_replay(
         &mut self,
         nodes: &[Node],
-        replayed_on: u64,
+        replay: &Arc<Replay>,
+        launched_on: Option<StreamKey>,
         began: Tick,
-        tickets: &mut Vec<(usize, Ticket, Option<Trace>)>,
     ) {
-        let (callers, traced) = (self.frames.len(), self.state().has(State::TRACE));
-        let calls = nodes.chunk_by(|a, b| a.call == b.call);
-        let legs = calls.flat_map(|legs| (0..legs.len()).map(move |leg| (legs, leg)));
-        let mut serial = 0;
-        // Each node's frame goes on the stack for a moment, where its callees find it by index.
-        for (index, (legs, leg)) in legs.enumerate() {
-            let node = &legs[leg];
-            if leg == 0 {
-                serial = self.serial.next();
-            }
-            let (caller, stream) = match node.caller {
-                Some(caller) => (callers + caller + 1, node.key.digest()),
-                None => (callers, replayed_on),
+        // What was captured from the graph's first stream now runs on the stream of the launch.
+        let captured_on = nodes.first().map(|first| first.span.key);
+        let key_now = |key: StreamKey| {
+            launched_on
+                .filter(|now| Some(key) == captured_on && now.device == key.device)
+                .unwrap_or(key)
+        };
+        let (mut open, mut index) = (Vec::new(), 0);
+        for streams in nodes.chunk_by(|a, b| a.call == b.call) {
+            let node = &streams[0];
+            self.close_replayed(&mut open, node.caller);
+            let mut describe = |call: &mut Call<'_>| {
+                for (index, node) in (index..).zip(streams) {
+                    call.option(Some(replay.stream(index, key_now(node.span.key))));
+                }
+                node.label.as_ref().inspect(|label| call.label(label));
+                (call.source, call.work, call.began) = (node.source, node.work, Some(began));
             };
-            let parent = self.frames[..caller]
-                .last()
-                .map_or(PathId::ROOT, |frame| frame.path);
-            let opening = Opening {
-                serial,
-                step: Step {
-                    parent,
-                    site: node.site,
-                    label: node.label,
-                },
-                place: Place {
-                    device: node.key.device,
-                    source: node.source,
-                    is_async: false,
-                },
-                callers: caller,
-            };
-            let slot = self.slots.get(opening.step, opening.place);
-            let account = &slot.account;
-            // The streams of one device share a row, in which the call counts once.
-            let shares_row = |other: &&Node| other.key.device == node.key.device;
-            let ticket = Ticket {
-                began,
-                parts: legs.iter().filter(shares_row).count() as u16,
-                ..opening.ticket(account, &self.frames, stream, node.work)
-            };
-            self.frames.push(opening.frame(account, node.key.digest()));
-            if account.folded.is_some() {
-                self.count_folded(opening);
-                continue;
-            }
-            if legs[..leg].iter().find(shares_row).is_none() {
-                slot.count(true);
-            }
-            tickets.push((
-                index,
-                ticket,
-                traced.then(|| self.trace(thread::trace_id(opening.serial), 0)),
-            ));
+            let opened = self.open(node.site, &mut describe, None);
+            open.extend(opened.map(|opened| (node.call, opened.serial())));
+            index += streams.len();
         }
-        self.frames.truncate(callers);
+        self.close_replayed(&mut open, None);
     }
-}
 
-/// Runs `launch`, and counts the graph's calls once more.
-pub(crate) fn replay<R>(graph: &Arc<Graph>, stream: &Stream, launch: impl FnOnce() -> R) -> R {
-    if State::load().has(State::FINAL) {
-        return launch();
+    /// Closes the replayed calls, each given with its serial number, that are inside `caller`.
+    fn close_replayed(&mut self, open: &mut Vec<(u64, u64)>, caller: Option<u64>) {
+        while let Some((_, serial)) = open.pop_if(|(call, _)| Some(*call) != caller) {
+            self.close(&Ending::new(serial, Tick::now(), State::load()));
+        }
     }
-    let began = Tick::now();
-    let fence = muted(|| {
-        graph.settle();
-        State::load()
-            .has(State::TIMING)
-            .then(|| graph.before_launch(stream))
-            .flatten()
-    });
-    let result = launch();
-    if let Some(fence) = fence.filter(|_| !state::is_forked()) {
-        let replayed_on = stream.key().map_or(u64::MAX, |key| key.digest());
-        thread::with(|local| {
-            graph.after_launch(fence, |nodes, tickets| {
-                local.admit(nodes, replayed_on, began, tickets)
-            })
-        });
-    }
-    result
 }

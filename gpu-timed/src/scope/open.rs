@@ -1,302 +1,267 @@
 //! Begins a call.
 
-use super::Entry;
-use super::call::Description;
-use super::thread::{Current, Frame, Leg, Local, Start, Timing};
-use crate::backend::{DeviceId, Fault, StreamKey};
-use crate::clock::Tick;
-use crate::path::{PathId, Step};
-use crate::registry::{Account, Cause, Fold, Place, RowId, Ticket, Work};
-use crate::site::{Label, Site};
-use crate::state::State;
-use crate::{Stream, nvtx};
-
-/// What all the streams of one call have in common.
-#[derive(Clone, Copy)]
-pub(super) struct Opening {
-    pub serial: u64,
-    pub step: Step,
-    pub place: Place,
-    /// How many frames belong to its callers.
-    pub callers: usize,
-}
+use super::Call;
+use super::admit::Opening;
+use super::current::Current;
+use super::frame::{Credit, DeviceTiming, Frame, Start, Timing, Total, chain};
+use super::guard::Opened;
+use super::sampling::Pick;
+use super::thread::Local;
+use crate::backend::{self, DeviceId, Fault, Stream, StreamKey, nvtx};
+use crate::base::Cause;
+use crate::base::clock::Tick;
+use crate::base::state::State;
+use crate::collect::{Request, Span};
+use crate::registry::site::Site;
+use crate::registry::{Outcome, RowId};
 
 impl Local {
-    /// Opens a call, and a range through `range` if a tool listens.
+    /// Opens a call, and its range if a tool listens. An async call gives a place for the range's id.
     #[inline(always)]
-    pub fn open<const ASYNC: bool>(
+    pub fn open(
         &mut self,
         site: &'static Site,
-        call: &mut Description,
-        range: impl FnOnce(nvtx::Name),
-    ) -> Entry {
+        describe: &mut dyn FnMut(&mut Call<'_>),
+        async_range: Option<&mut Option<u64>>,
+    ) -> Option<Opened> {
         let state = self.state();
-        if state.is_idle() {
-            return Entry::NOTHING;
+        if !state.has(State::TIMING | State::RANGES) {
+            return None;
         }
-        let serial = self.serial.next();
-        let mut parts = 0;
-        if !state.has(State::FILTER) || site.passes_filter(state) {
-            if state.has(State::RANGES) {
-                range(self.names.range(site, call.label));
-                parts |= Entry::RANGE;
-            }
-            if state.has(State::TIMING) {
-                self.choose_stream(site, call);
-                let opening = Opening {
-                    serial,
-                    step: self.step(site, call.label),
-                    place: Place {
-                        device: DeviceId::HOST,
-                        source: call.source,
-                        is_async: ASYNC,
-                    },
-                    callers: self.frames.len(),
-                };
-                parts |= self.time(opening, call);
-            }
+        let mut call = Call::new(self, site);
+        call.describe(describe);
+        let (serial, is_async) = (call.local.next_serial(), async_range.is_some());
+        let is_kept = !state.has(State::FILTER) || call.local.passes_filter(site, state);
+        let has_range = is_kept && state.has(State::RANGES) && call.open_range(async_range);
+        let is_timed = is_kept && state.has(State::TIMING) && call.time(serial, is_async);
+        if site.root || call.is_named() {
+            call.hand_down(serial);
         }
-        if call.is_named() {
-            self.currents.push(Current {
-                serial,
-                stream: Some(call.stream.take().unwrap_or(Stream::host())),
-            });
-            parts |= Entry::CURRENT;
-            if !call.others.is_empty() {
-                call.others.clear();
-                self.spare_list = std::mem::take(&mut call.others);
-            }
-        }
-        Entry(serial | parts)
+        Opened::new(serial, is_timed, has_range)
+    }
+
+    #[inline(never)]
+    fn passes_filter(&self, site: &Site, state: State) -> bool {
+        (self.filter.as_ref()).is_none_or(|keeps| site.passes_filter(state, |path| keeps(path)))
     }
 
     #[inline(always)]
-    pub fn step(&self, site: &'static Site, label: Label) -> Step {
-        let parent = self.frames.last().map_or(PathId::ROOT, |frame| frame.path);
-        Step {
-            parent,
-            site,
-            label,
+    fn begin_on_host(&mut self, mut timing: Timing) {
+        if let Credit::Cover(callees) = &timing.credit
+            && !callees.join(None::<fn() -> _>)
+        {
+            timing.leave_caller();
         }
-    }
-
-    #[inline(always)]
-    fn time(&mut self, opening: Opening, call: &Description) -> u64 {
-        if let Some(budget) = &mut self.budget {
-            budget.review_if_due(&mut self.slots, &mut self.random);
-        }
-        match &call.stream {
-            Some(stream) if !stream.is_host() => self.time_on_streams(opening, stream, call),
-            _ => self.time_on_host(opening, call.work),
-        }
-    }
-
-    #[inline(always)]
-    fn time_on_host(&mut self, opening: Opening, work: Work) -> u64 {
-        let slot = self.slots.get(opening.step, opening.place);
-        if slot.account.folded.is_some() {
-            return self.open_folded(opening);
-        }
-        self.frames.push(opening.frame(&slot.account, 0));
-        if slot.skips() {
-            return Entry::FRAME;
-        }
-        let weight = slot.start(&mut self.random);
-        let ticket = opening.ticket(&slot.account, &self.frames, 0, work);
-        self.begin_timing(opening.serial, Ticket { weight, ..ticket })
-    }
-
-    #[inline(always)]
-    pub fn begin_timing(&mut self, serial: u64, ticket: Ticket) -> u64 {
-        let in_panic = std::thread::panicking();
-        self.timings.push(Timing {
-            serial,
-            ticket,
-            in_panic,
-        });
         // Last, so that the call's time holds as little of ours as it can.
-        if let Some(timing) = self.timings.last_mut() {
-            timing.ticket.began = Tick::now();
-        }
-        Entry::FRAME | Entry::TIMING
+        timing.call.began = Tick::now();
+        self.host_timings.push(timing);
     }
 
+    /// Says whether the call is timed on any of its streams.
     #[inline(never)]
-    fn open_folded(&mut self, opening: Opening) -> u64 {
-        let frame = self.count_folded(opening);
-        // Without a frame, its callees would be taken for its caller's.
-        let frame = frame.filter(|_| opening.step.parent != PathId::OVERFLOW);
-        self.frames.extend(frame);
-        frame.map_or(0, |_| Entry::FRAME)
-    }
-
-    /// Counts a call that has no row of its own. Gives a frame if that is for lack of room.
-    pub fn count_folded(&mut self, opening: Opening) -> Option<Frame> {
-        let account = &self.slots.get(opening.step, opening.place).account;
-        let cause = match account.folded? {
-            Fold::TooDeep => Cause::DepthCap,
-            Fold::NoRoom => Cause::RowCap,
-            Fold::Recursive => {
-                account.tally.recursive.add(1);
-                return None;
-            }
-        };
-        account.tally.started.add(1);
-        let (frame, ticket) = (
-            opening.frame(account, 0),
-            opening.ticket(account, &self.frames, 0, Work::NONE),
-        );
-        self.log(ticket.untimed(cause));
-        (cause == Cause::RowCap).then_some(frame)
-    }
-
-    #[inline(never)]
-    fn time_on_streams(&mut self, opening: Opening, first: &Stream, call: &Description) -> u64 {
-        let streams = || std::iter::once(first).chain(&call.others);
-        let (mut parts, mut weight, mut began) = (0, None, Tick::ZERO);
-        for (index, stream) in streams().enumerate() {
-            let key = stream.key();
-            let (device, digest) = (
-                device_of(stream, key),
-                key.map_or(u64::MAX, |key| key.digest()),
-            );
-            let opening = Opening {
-                place: Place {
-                    device,
-                    ..opening.place
-                },
-                ..opening
-            };
-            let slot = self.slots.get(opening.step, opening.place);
-            let account = &slot.account;
-            match (account.folded, index) {
-                (None, _) => {}
-                (Some(_), 0) => return self.open_folded(opening),
-                (Some(_), _) => {
-                    self.count_folded(opening);
-                    continue;
-                }
-            }
-            // The streams of one device share a row, in which the call counts once.
-            let frame = opening.frame(account, digest);
-            let shares_row = self.frames[opening.callers..]
-                .iter()
-                .any(|earlier| earlier.row == frame.row);
-            if index == 0 && self.recording.is_some() {
-                slot.count(true);
-                weight = Some(1);
-            } else if index == 0 {
-                weight = (!slot.skips()).then(|| slot.start(&mut self.random));
-            } else if !shares_row {
-                slot.count(weight.is_some());
-            }
-            let mut ticket = opening.ticket(account, &self.frames, digest, call.work);
-            self.frames.push(frame);
-            parts |= Entry::FRAME;
-            let Some(weight) = weight else { continue };
-            if index == 0 {
-                began = Tick::now();
-            }
-            (ticket.weight, ticket.began) = (weight, began);
-            if !call.others.is_empty() {
-                ticket.parts = streams()
-                    .filter(|other| device_of(other, other.key()) == device)
-                    .count() as u16;
-                ticket.secondary = frame.row != self.frames[opening.callers].row;
-            }
-            match key
-                .map_err(Cause::from)
-                .and_then(|key| self.begin_leg(opening, stream, key, ticket))
-            {
-                Ok(()) => parts |= Entry::LEGS,
-                Err(cause) => self.log(ticket.untimed(cause)),
-            }
-        }
-        if parts & Entry::LEGS != 0 {
-            let resumed = Tick::now();
-            let own = self
-                .legs
-                .iter_mut()
-                .rev()
-                .take_while(|leg| leg.timing.serial == opening.serial);
-            own.for_each(|leg| leg.resumed = resumed);
-        }
-        parts
-    }
-
-    #[inline(always)]
-    fn begin_leg(
+    fn begin_on_streams(
         &mut self,
-        opening: Opening,
+        call: &mut Opening,
+        first: &Stream,
+        others: &[Stream],
+        mut began: Option<Tick>,
+    ) -> bool {
+        let streams = || std::iter::once(first).chain(others);
+        // A captured call is one of many replays, and measuring elsewhere costs the device nothing.
+        if self.capturing.is_some() || first.abilities().is_measured_elsewhere {
+            call.pick = Some(Pick::CERTAIN);
+        }
+        let first_timing = self.device_timings.len();
+        for stream in streams() {
+            let key = stream.key();
+            let (device, digest) = stream.identity(&key);
+            if let Some(mut timing) = self.admit(call, device, digest) {
+                timing.call.began = *began.get_or_insert_with(Tick::now);
+                if !others.is_empty() {
+                    let on_device =
+                        streams().filter(|other| other.identity(&other.key()).0 == device);
+                    timing.call.parts = on_device.count() as u16;
+                }
+                self.begin_on_stream(call, timing, stream, key);
+            } else if self
+                .frames
+                .get(call.first_frame)
+                .is_none_or(|frame| frame.site.is_none())
+            {
+                // The call has no row on its first stream, so it has none on the others.
+                break;
+            }
+        }
+        let timings = &mut self.device_timings[first_timing..];
+        if !timings.is_empty() {
+            let resumed = Tick::now();
+            timings
+                .iter_mut()
+                .for_each(|timing| timing.resumed = resumed);
+        }
+        !timings.is_empty()
+    }
+
+    #[inline(never)]
+    fn begin_on_stream(
+        &mut self,
+        call: &Opening,
+        mut timing: Timing,
+        stream: &Stream,
+        key: Result<StreamKey, Fault>,
+    ) {
+        let frame = self.frames.len() - 1;
+        let started = key.map_err(Cause::from).and_then(|key| {
+            let start = match self.begin_span(call, &mut timing, stream, key) {
+                Err(Cause::Capture) => self.begin_node(call, stream, key)?,
+                span => Start::Span(span?),
+            };
+            Ok((key, start))
+        });
+        match started {
+            Ok((key, start)) => {
+                self.frames[frame].has_span = !call.is_async;
+                self.device_timings.push(DeviceTiming {
+                    resumed: timing.call.began,
+                    timing,
+                    registry: self.log.registry.clone(),
+                    frame: frame - call.first_frame,
+                    key,
+                    start,
+                    stream: stream.clone(),
+                });
+            }
+            Err(cause) => {
+                let is_estimated = matches!(cause, Cause::StreamFull | Cause::StreamCap);
+                self.frames[frame].total = if is_estimated {
+                    Total::Backlog
+                } else {
+                    Total::Absent
+                };
+                self.log.registry.add(&timing.call, Outcome::Untimed(cause));
+            }
+        }
+    }
+
+    fn begin_span(
+        &mut self,
+        call: &Opening,
+        timing: &mut Timing,
         stream: &Stream,
         key: StreamKey,
-        ticket: Ticket,
-    ) -> Result<(), Cause> {
-        let start = match self.lanes.begin(stream, key, ticket.began) {
-            Err(Cause::Capture) => self.begin_node(opening, stream, key, ticket.work)?,
-            begun => Start::Event(begun?),
-        };
-        self.legs.push(Leg {
-            timing: Timing {
-                serial: opening.serial,
-                ticket,
-                in_panic: std::thread::panicking(),
-            },
-            key,
-            stream: stream.clone(),
-            start,
-            resumed: ticket.began,
-        });
-        Ok(())
-    }
-}
-
-impl Opening {
-    #[inline(always)]
-    pub fn frame(&self, account: &Account, stream: u64) -> Frame {
-        Frame {
-            serial: self.serial,
-            path: account.path,
-            row: account.row,
+    ) -> Result<Span, Cause> {
+        let start = backend::Start {
             stream,
-        }
-    }
-
-    /// The ticket of a call that is sure to be timed, with no time of beginning yet.
-    #[inline(always)]
-    pub fn ticket(&self, account: &Account, frames: &[Frame], stream: u64, work: Work) -> Ticket {
-        // An async call may outlast its caller, or overlap its siblings.
-        let callers = if self.place.is_async {
-            &[]
-        } else {
-            &frames[..self.callers]
+            at: timing.call.began,
+            wants_delay: false,
         };
-        let serial = callers.last().map_or(0, |frame| frame.serial);
-        let mut caller = callers
-            .iter()
-            .rev()
-            .take_while(|frame| frame.serial == serial);
-        Ticket {
-            row: account.row,
-            within: caller
-                .find(|frame| frame.stream == stream)
-                .map_or(RowId::NONE, |frame| frame.row),
-            epoch: account.epoch,
-            weight: 1,
-            parts: 1,
-            secondary: false,
-            began: Tick::ZERO,
-            work,
+        let cover = Request {
+            start,
+            is_async: false,
+            open_callers: None,
+        };
+        if let Credit::Cover(callees) = &timing.credit {
+            // Spans that are no stretch of one queue do not overlap, and cannot be covered.
+            if !stream.abilities().is_queue {
+                timing.credit = Credit::Sum(callees.clone());
+            } else if !callees.join(Some(|| self.lanes.begin(key, cover).ok())) {
+                timing.leave_caller();
+            }
         }
+        let digest = key.digest();
+        let callers = chain(&self.frames).filter(|(_, it)| it.has_span && it.stream == digest);
+        let request = Request {
+            start: backend::Start {
+                wants_delay: State::load().has(State::TRACE),
+                ..start
+            },
+            is_async: call.is_async,
+            open_callers: Some(callers.count()),
+        };
+        let span = self.lanes.begin(key, request);
+        span.inspect_err(|_| timing.abandon_credit(&self.log.registry))
     }
 }
 
-pub(super) fn device_of(stream: &Stream, key: Result<StreamKey, Fault>) -> DeviceId {
-    key.map_or(
-        DeviceId {
-            backend: stream.backend(),
-            ordinal: None,
-        },
-        |key| key.device,
-    )
+impl Timing {
+    /// The caller has returned already, so this call is no part of its time.
+    fn leave_caller(&mut self) {
+        (self.credit, self.call.within) = (Credit::None, RowId::NONE);
+    }
+}
+
+impl Call<'_> {
+    /// Says whether a range was pushed that the call's end must pop.
+    #[inline(never)]
+    fn open_range(&self, async_range: Option<&mut Option<u64>>) -> bool {
+        if self
+            .stream
+            .as_ref()
+            .is_some_and(|it| it.abilities().is_measured_elsewhere)
+        {
+            return false;
+        }
+        let name = self.local.log.registry.tree.range(self.site, self.label);
+        let pushes = async_range.is_none();
+        match async_range {
+            Some(id) => *id = Some(nvtx::start(name)),
+            None => nvtx::push(name),
+        }
+        pushes
+    }
+
+    /// Counts the call, and says whether it is timed.
+    #[inline(always)]
+    fn time(&mut self, serial: u64, is_async: bool) -> bool {
+        self.choose_stream();
+        let local = &mut *self.local;
+        let mut opening = Opening {
+            serial,
+            site: self.site,
+            label: self.label,
+            source: self.source,
+            is_async,
+            work: self.work,
+            first_frame: local.frames.len(),
+            caller: None,
+            pick: None,
+        };
+        if let Some(stream) = self.stream.as_ref().filter(|stream| !stream.is_host()) {
+            // A copy, so that the host's path can keep its own in registers.
+            let opening = &mut Opening { ..opening };
+            return local.begin_on_streams(opening, stream, &self.others, self.began);
+        }
+        let Some(timing) = local.admit(&mut opening, DeviceId::HOST, 0) else {
+            return false;
+        };
+        local.begin_on_host(timing);
+        true
+    }
+
+    /// Sets what the call's callees inherit, also if the filter has left the call itself out.
+    #[inline(never)]
+    fn hand_down(&mut self, serial: u64) {
+        let named = self
+            .is_named()
+            .then(|| self.stream.take().unwrap_or(Stream::host()));
+        let (local, inherited) = (&mut *self.local, named.filter(|it| it.abilities().is_queue));
+        if inherited.is_some() || self.site.root {
+            local.currents.push(Current {
+                serial,
+                stream: inherited,
+            });
+        }
+        if self.site.root
+            && local
+                .frames
+                .last()
+                .is_none_or(|frame| frame.serial != serial)
+        {
+            local.frames.push(Frame::root(serial));
+        }
+        if !self.others.is_empty() {
+            self.others.clear();
+            local.spare_streams = std::mem::take(&mut self.others);
+        }
+    }
 }

@@ -1,263 +1,251 @@
-//! What one thread knows about its open calls.
+//! One thread's state. When the thread ends, the next new thread takes it over, so that memory
+//! follows the number of live threads and a short thread starts with what others have learnt.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use super::Entry;
-use super::budget::Budget;
-use super::graph::Recording;
-use super::slots::Slots;
-use crate::backend::StreamKey;
-use crate::clock::Tick;
-use crate::collect::{Begun, Lanes, Thread, Trace};
-use crate::path::PathId;
-use crate::registry::{self, Log, RowId, Sample, Ticket};
-use crate::site::Names;
-use crate::state::{self, State};
-use crate::{Stream, config, lifecycle};
+use super::current::Current;
+use super::frame::{DeviceTiming, Frame, Timing};
+use super::graph::Graph;
+use super::sampling::Sampling;
+use crate::backend::Stream;
+use crate::base::lock::lock;
+use crate::base::process::Unforkable;
+use crate::base::state::State;
+use crate::base::thread::{at_thread_exit, keeping_errno, thread_number};
+use crate::collect::{Lanes, Spares};
+use crate::registry::{self, HostSlice, Thread, Writer};
 
 thread_local! {
     /// Has no destructor, so that calls made by other thread-locals' destructors still count.
-    static LOCAL: ManuallyDrop<RefCell<Local>> = const { ManuallyDrop::new(RefCell::new(Local::new(Serial(0), false))) };
-    static RETIRE: Retire = const { Retire };
+    static LOCAL: ManuallyDrop<RefCell<Option<Box<Local>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+    /// The last serial number of a state that this thread has given up. A guard may outlive that.
+    static LAST_SERIAL: Cell<u64> = const { Cell::new(0) };
+}
+
+#[expect(clippy::vec_box, reason = "a thread keeps its state in the box")]
+static UNUSED: Mutex<Vec<Box<Local>>> = Mutex::new(Vec::new());
+static POLICY: Mutex<Policy> = Mutex::new(Policy {
+    budget: None,
+    filter: None,
+});
+
+/// Whether to time the function with this path.
+pub(crate) type Filter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// The settings that the timed path needs beyond the switches.
+#[derive(Clone)]
+pub(crate) struct Policy {
+    pub budget: Option<f64>,
+    pub filter: Option<Filter>,
+}
+
+/// Threads take up the policy when the switches next change.
+pub(crate) fn configure(policy: Policy) {
+    *lock(&POLICY) = policy;
+}
+
+/// Frees the states that ended threads have left, which hold counts from before a reset.
+pub(crate) fn forget_ended_threads() {
+    let unused = std::mem::take(&mut *lock(&UNUSED));
+    drop(unused);
 }
 
 /// Runs `work` on the thread's state, unless that is in use: a timed call that is made on our own
 /// account, by an option or an allocator, is no part of the program's work.
+///
+/// The whole timed path runs in here, and so leaves `errno` as it was.
 #[inline(always)]
 pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
     let local = LOCAL.with(|local| std::ptr::from_ref(&**local));
     // SAFETY: it has no destructor, so it is valid for as long as this thread runs. Working outside
     // the closure above lets the compiler inline the access.
-    let mut local = unsafe { &*local }.try_borrow_mut().ok()?;
-    Some(work(&mut local))
+    let mut slot = unsafe { &*local }.try_borrow_mut().ok()?;
+    keeping_errno(
+        #[inline(always)]
+        || {
+            let local = match &mut *slot {
+                Some(local) => local,
+                None => slot.insert(Local::for_this_thread()?),
+            };
+            let result = work(local);
+            // Only there can a call come too late to have the thread's end seen to.
+            if cfg!(not(unix)) && local.is_ending && local.is_idle() {
+                slot.take().map(Local::give_up);
+            }
+            Some(result)
+        },
+    )
 }
 
 /// Runs `work` with this thread's timed calls ignored, so that none can want a lock that it holds.
 pub(crate) fn muted<R>(work: impl FnOnce() -> R) -> R {
     LOCAL.with(|local| {
         let _in_use = local.try_borrow_mut();
-        work()
+        keeping_errno(work)
     })
 }
 
-/// An open call's place in the tree. A call on several streams has one for each.
-#[derive(Clone, Copy)]
-pub(super) struct Frame {
-    pub serial: u64,
-    pub path: PathId,
-    pub row: RowId,
-    /// The digest of the stream's key.
-    pub stream: u64,
+/// Whether this thread is inside the crate's own code, as it can be when a signal handler runs.
+pub(crate) fn is_busy() -> bool {
+    LOCAL.with(|local| local.try_borrow_mut().is_err())
 }
 
-/// An open call that is being timed.
-#[derive(Clone, Copy)]
-pub(super) struct Timing {
-    pub serial: u64,
-    pub ticket: Ticket,
-    /// The call is itself part of a panic's clean-up.
-    pub in_panic: bool,
-}
-
-/// An open call's share of one device stream.
-pub(super) struct Leg {
-    pub timing: Timing,
-    pub key: StreamKey,
-    /// Keeps the stream alive for the end event.
-    pub stream: Stream,
-    pub start: Start,
-    /// When the function's own code took over.
-    pub resumed: Tick,
-}
-
-pub(super) enum Start {
-    Event(Begun),
-    /// The index of the call in the graph that is being captured.
-    Node(Recording, usize),
-}
-
-pub(super) struct Current {
-    pub serial: u64,
-    /// `None` hides the streams below it.
-    pub stream: Option<Stream>,
-}
-
-/// Numbers a thread's calls. It never starts again, since a guard may outlive everything else.
-#[derive(Clone, Copy)]
-pub(super) struct Serial(u64);
-
-impl Serial {
-    #[inline(always)]
-    pub fn next(&mut self) -> u64 {
-        self.0 += Entry::STEP;
-        self.0
-    }
+fn thread_ends() {
+    LOCAL.with(|local| {
+        let Ok(mut slot) = local.try_borrow_mut() else {
+            return;
+        };
+        let Some(local) = slot.as_mut().filter(|_| !State::load().has(State::FINAL)) else {
+            return;
+        };
+        // Another destructor may yet drop a guard. One that is left after that has been leaked.
+        if !local.is_idle() && !std::mem::replace(&mut local.is_ending, true) {
+            at_thread_exit(thread_ends);
+        } else if let Some(local) = slot.take() {
+            local.give_up();
+        }
+    });
 }
 
 pub(super) struct Local {
-    /// The switches that `epoch` and `budget` were read under.
+    /// The switches that the registry and the policy were read under.
     seen: State,
-    epoch: u32,
-    /// The same, if they leave no tool, filter, budget or timeline to see to.
-    pub seen_plain: State,
-    pub serial: Serial,
-    /// Each of these is in the order of its serial numbers.
+    /// Numbers the thread's calls.
+    pub serial: u64,
+    /// Each of these four is in the order of its serial numbers.
     pub frames: Vec<Frame>,
-    pub timings: Vec<Timing>,
-    pub legs: Vec<Leg>,
+    pub host_timings: Vec<Timing>,
+    pub device_timings: Vec<DeviceTiming>,
     pub currents: Vec<Current>,
-    /// Empty, and lent to each call on several streams so that it need not allocate.
-    pub spare_list: Vec<Stream>,
-    pub slots: Slots,
-    pub random: fastrand::Rng,
-    pub budget: Option<Box<Budget>>,
-    pub names: Names,
+    pub log: Writer,
+    pub sampling: Sampling,
+    pub filter: Option<Filter>,
     pub lanes: Lanes,
-    pub recording: Option<Recording>,
-    pub log: Option<Log>,
+    /// The graph that this thread's captured calls go into.
+    pub capturing: Option<Arc<Graph>>,
+    /// These three are kept from call to call, so that a warm one does not allocate.
+    pub spare_callees: Spares,
+    pub spare_streams: Vec<Stream>,
+    pub label_text: String,
     identity: Option<Arc<Thread>>,
-    /// The thread's destructors have run, so nothing else will free this.
-    retired: bool,
+    is_ending: bool,
 }
 
 impl Local {
-    const fn new(serial: Serial, retired: bool) -> Self {
+    #[cold]
+    fn for_this_thread() -> Option<Box<Self>> {
+        if State::load().has(State::FINAL) {
+            return None;
+        }
+        Unforkable::for_good();
+        let unused = lock(&UNUSED).pop();
+        let mut local = unused.unwrap_or_else(|| Box::new(Self::new()));
+        local.serial = LAST_SERIAL.get();
+        local.sampling.resume();
+        local.is_ending = !at_thread_exit(thread_ends);
+        Some(local)
+    }
+
+    fn new() -> Self {
         Self {
             seen: State::UNSEEN,
-            epoch: 0,
-            seen_plain: State::UNSEEN,
-            serial,
+            serial: 0,
             frames: Vec::new(),
-            timings: Vec::new(),
-            legs: Vec::new(),
+            host_timings: Vec::new(),
+            device_timings: Vec::new(),
             currents: Vec::new(),
-            spare_list: Vec::new(),
-            slots: Slots::new(),
-            random: fastrand::Rng::with_seed(0),
-            budget: None,
-            names: Names::new(),
-            lanes: Lanes::new(),
-            recording: None,
-            log: None,
+            log: Writer::new(registry::current()),
+            sampling: Sampling::new(None),
+            filter: None,
+            lanes: Lanes::default(),
+            capturing: None,
+            spare_callees: Spares::default(),
+            spare_streams: Vec::new(),
+            label_text: String::new(),
             identity: None,
-            retired,
+            is_ending: false,
         }
     }
 
-    /// The switches, once this thread has caught up with them.
-    #[inline(always)]
-    pub fn state(&mut self) -> State {
-        let state = State::load();
-        if state == self.seen {
-            state
-        } else {
-            self.catch_up()
-        }
+    fn is_idle(&self) -> bool {
+        self.frames.is_empty() && self.currents.is_empty()
     }
 
-    #[cold]
-    fn catch_up(&mut self) -> State {
-        if State::load().has(State::UNSTARTED) {
-            lifecycle::start();
-        }
-        let state = State::load();
-        self.watch_for_the_end();
-        if state.has(State::TIMING) {
-            self.random
-                .seed(Tick::now().since(Tick::ZERO) ^ state::thread_number().rotate_right(16));
-            let epoch = registry::lock().epoch();
-            let share = config::settings().budget;
-            if epoch != self.epoch || share != self.budget.as_ref().map(|budget| budget.share) {
-                self.slots = Slots::new();
-                self.budget = share.map(|share| Box::new(Budget::new(share)));
-                self.epoch = epoch;
-            }
-        }
-        let extras = State::RANGES | State::FILTER | State::TRACE;
-        let is_plain = state.has(State::TIMING)
-            && !state.has(extras)
-            && self.budget.is_none()
-            && !self.retired;
-        self.seen_plain = if is_plain { state } else { State::UNSEEN };
-        self.seen = state;
-        state
-    }
-
-    fn watch_for_the_end(&mut self) {
-        self.retired |= RETIRE.try_with(|_| ()).is_err();
-    }
-
-    #[inline(always)]
-    pub fn log(&mut self, sample: Sample) {
-        self.log.get_or_insert_with(Log::open).samples.push(sample);
-    }
-
-    pub fn push_current(&mut self, stream: Option<Stream>) -> u64 {
-        self.watch_for_the_end();
-        let serial = self.serial.next();
-        self.currents.push(Current { serial, stream });
-        serial
+    /// Leaves the state to another thread. Calls whose guards were leaked stay pending.
+    fn give_up(mut self: Box<Self>) {
+        LAST_SERIAL.set(self.serial);
+        self.frames.clear();
+        self.host_timings.clear();
+        self.device_timings.clear();
+        self.currents.clear();
+        (self.lanes, self.capturing, self.identity) = Default::default();
+        self.sampling.pause();
+        lock(&UNUSED).push(self);
     }
 
     #[inline]
-    pub fn remove_current(&mut self, serial: u64) {
-        if let Some(at) = self
-            .currents
-            .iter()
-            .rposition(|current| current.serial == serial)
-        {
-            self.currents.remove(at);
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// The switches, once this thread has caught up with them.
+    #[inline]
+    pub fn state(&mut self) -> State {
+        let state = State::load();
+        if state != self.seen {
+            self.catch_up(state);
         }
+        state
+    }
+
+    #[cold]
+    fn catch_up(&mut self, state: State) {
+        self.seen = state;
+        if state.has(State::FINAL) {
+            return;
+        }
+        let (registry, Policy { budget, filter }) = (registry::current(), lock(&POLICY).clone());
+        let was_reset = !Arc::ptr_eq(&registry, &self.log.registry);
+        if was_reset {
+            self.frames
+                .iter_mut()
+                .for_each(|frame| frame.import(&registry, &self.log.registry));
+            self.host_timings.clear();
+            self.log = Writer::new(registry);
+        }
+        if was_reset || budget != self.sampling.budget() {
+            self.sampling = Sampling::new(budget);
+        }
+        if state.has(State::TIMING) {
+            self.log.registry.begin();
+        }
+        self.filter = filter;
     }
 
     /// What the timeline needs to know of a call that ends on this thread.
     #[cold]
-    pub fn trace(&mut self, id: u64, length_ns: u64) -> Trace {
+    pub fn slice(&mut self, id: u64, length_ns: u64) -> HostSlice {
         let thread = self.identity.get_or_insert_with(|| {
             // `current` panics on a thread that is nearly gone.
-            let name = (!self.retired).then(|| std::thread::current().name().map(String::from));
+            let is_alive = !self.is_ending && LAST_SERIAL.get() == 0;
+            let name = is_alive.then(|| std::thread::current().name().map(String::from));
             Arc::new(Thread {
-                number: state::thread_number(),
+                number: thread_number(),
                 name: name.flatten(),
             })
         });
-        Trace {
+        HostSlice {
             id,
             thread: thread.clone(),
             length_ns,
         }
     }
-
-    #[inline(always)]
-    pub fn release_if_retired(&mut self) {
-        if self.retired {
-            self.release();
-        }
-    }
-
-    /// Frees everything once no guard needs it. A later call starts afresh.
-    #[cold]
-    fn release(&mut self) {
-        if self.frames.is_empty() && self.currents.is_empty() && !State::load().has(State::FINAL) {
-            *self = Self::new(self.serial, true);
-        }
-    }
 }
 
-/// Unique in the process, and rising on each thread.
+/// A call's number in the timeline: unique in the process, and rising on each thread.
 pub(super) fn trace_id(serial: u64) -> u64 {
-    (state::thread_number() << 44) + serial / Entry::STEP
-}
-
-struct Retire;
-
-impl Drop for Retire {
-    fn drop(&mut self) {
-        with(|local| {
-            (local.retired, local.seen_plain) = (true, State::UNSEEN);
-            local.release();
-        });
-    }
+    (thread_number() << 44) + serial
 }

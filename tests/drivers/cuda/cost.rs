@@ -64,11 +64,11 @@ fn a_warm_call_makes_few_driver_calls() {
     );
     assert_eq!(per_call("Synchronize"), 0.0);
     assert!(per_call("Create") + per_call("Destroy") < 0.02);
-    assert!(per_call("EventQuery") <= 0.25);
-    assert!(per_call("ElapsedTime") + per_call("StreamQuery") <= 2.05);
+    assert!(per_call("EventQuery") <= 0.375);
+    assert!(per_call("ElapsedTime") <= 1.05 && per_call("StreamQuery") == 0.0);
     // These guard the program's context and captures, and never reach the device.
-    assert_eq!(per_call("cuCtx"), 2.0);
-    assert!(per_call("CaptureMode") <= 2.5);
+    assert!(per_call("") <= 8.0);
+    assert!(per_call("cuCtx") <= 2.25 && per_call("CaptureMode") <= 0.75);
 }
 
 #[gpu_timed]

@@ -73,7 +73,6 @@ entry_points! {
         stream_create = "cuStreamCreate" | "hipStreamCreateWithFlags": fn(*mut Handle, c_uint) -> Status;
         stream_destroy = "cuStreamDestroy_v2" | "hipStreamDestroy": fn(Handle) -> Status;
         stream_is_capturing = "cuStreamIsCapturing" | "hipStreamIsCapturing": fn(Handle, *mut c_int) -> Status;
-        stream_query = "cuStreamQuery" | "hipStreamQuery": fn(Handle) -> Status;
         stream_wait = "cuStreamWaitEvent" | "hipStreamWaitEvent": fn(Handle, Handle, c_uint) -> Status;
     }
     optional {

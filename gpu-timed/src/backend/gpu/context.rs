@@ -1,4 +1,4 @@
-//! The backend trait for a CUDA context or a HIP device.
+//! The events of a CUDA context or a HIP device.
 //!
 //! Every `unsafe` call here passes handles that the caller of the trait keeps alive, with the
 //! context entered.
@@ -8,18 +8,19 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer};
-use super::{cuda, graph, hip};
-use crate::backend::{self, Context, DeviceId, Fault, Handle, OwnedEvent, Saved, StreamKey};
-use crate::state::lock;
-use crate::{EventFlags, lifecycle};
+use super::{cuda, hip};
+use crate::backend::events::{Context, EventFlags, Rules, Saved};
+use crate::backend::{self, DeviceId, DeviceInfo, Fault, Handle, StreamKey};
+use crate::base::lock::lock;
+use crate::base::process;
 
-pub(super) enum Place {
+pub(super) enum Vendor {
     Cuda(cuda::Hold),
     Hip(&'static hip::Hip),
 }
 
-struct Gpu {
-    place: Place,
+pub(in crate::backend) struct Gpu {
+    pub(super) vendor: Vendor,
     device: c_int,
     idle_stream: OnceLock<Option<Handle>>,
 }
@@ -27,8 +28,8 @@ struct Gpu {
 /// The one value that holds the context of `key`, made now if there is none.
 pub(super) fn share(
     key: StreamKey,
-    open: impl FnOnce(c_int) -> Result<Place, Fault>,
-) -> Result<Arc<dyn Context>, Fault> {
+    open: impl FnOnce(c_int) -> Result<Vendor, Fault>,
+) -> Result<Arc<Gpu>, Fault> {
     static EXIT_HOOKS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
     static OPEN: Mutex<Vec<(DeviceId, Handle, Weak<Gpu>)>> = Mutex::new(Vec::new());
 
@@ -41,12 +42,12 @@ pub(super) fn share(
     }
     let device = key.device.ordinal.unwrap_or(0) as c_int;
     let gpu = Arc::new(Gpu {
-        place: open(device)?,
+        vendor: open(device)?,
         device,
         idle_stream: OnceLock::new(),
     });
-    let is_hip = matches!(gpu.place, Place::Hip(_));
-    lifecycle::report_before_driver_exits(&EXIT_HOOKS[usize::from(is_hip)]);
+    let is_hip = matches!(gpu.vendor, Vendor::Hip(_));
+    process::report_before_driver_exits(&EXIT_HOOKS[usize::from(is_hip)]);
     let mut all = lock(&OPEN);
     all.retain(|open| open.2.strong_count() > 0);
     all.push((key.device, key.context, Arc::downgrade(&gpu)));
@@ -56,16 +57,16 @@ pub(super) fn share(
 
 impl Gpu {
     fn api(&self) -> &'static Common {
-        match &self.place {
-            Place::Cuda(hold) => &hold.cuda.common,
-            Place::Hip(hip) => &hip.common,
+        match &self.vendor {
+            Vendor::Cuda(hold) => &hold.cuda.common,
+            Vendor::Hip(hip) => &hip.common,
         }
     }
 
     fn ok(&self, status: Status) -> Result<(), Fault> {
-        match &self.place {
-            Place::Cuda(hold) => hold.cuda.check(status),
-            Place::Hip(hip) => hip.check(status),
+        match &self.vendor {
+            Vendor::Cuda(hold) => hold.cuda.check(status),
+            Vendor::Hip(hip) => hip.check(status),
         }
     }
 
@@ -75,9 +76,9 @@ impl Gpu {
     }
 
     fn is_intact(&self) -> bool {
-        match &self.place {
-            Place::Cuda(hold) => hold.is_intact().is_ok(),
-            Place::Hip(_) => true,
+        match &self.vendor {
+            Vendor::Cuda(hold) => hold.is_intact().is_ok(),
+            Vendor::Hip(_) => true,
         }
     }
 
@@ -88,7 +89,7 @@ impl Gpu {
         (status == SUCCESS).then_some(old)
     }
 
-    fn create(&self, flags: EventFlags) -> Result<Handle, Fault> {
+    pub(super) fn create(&self, flags: EventFlags) -> Result<Handle, Fault> {
         let bits = u32::from(flags.blocking_wait) * api::EVENT_BLOCKING_SYNC
             + u32::from(flags.no_timing) * api::EVENT_DISABLE_TIMING;
         // SAFETY: the pointer is valid for the call.
@@ -99,10 +100,20 @@ impl Gpu {
 }
 
 impl Context for Gpu {
+    fn rules(&self) -> Rules {
+        Rules {
+            reuses_finished: true,
+            reuses_pending: matches!(self.vendor, Vendor::Cuda(_)),
+            waits_across_contexts: true,
+            runs_in_order: true,
+            is_simulated: false,
+        }
+    }
+
     fn enter(&self) -> Result<Saved, Fault> {
-        match &self.place {
-            Place::Cuda(hold) => hold.enter(),
-            Place::Hip(hip) => hip.enter(self.device),
+        match &self.vendor {
+            Vendor::Cuda(hold) => hold.enter(),
+            Vendor::Hip(hip) => hip.enter(self.device),
         }
     }
 
@@ -117,24 +128,27 @@ impl Context for Gpu {
         if let Some(mode) = saved.capture_mode {
             self.exchange_capture_mode(mode);
         }
-        match &self.place {
-            Place::Cuda(hold) => hold.leave(saved),
-            Place::Hip(hip) => hip.leave(saved),
+        match &self.vendor {
+            Vendor::Cuda(hold) => hold.leave(saved),
+            Vendor::Hip(hip) => hip.leave(saved),
         }
     }
 
-    fn describe(&self) -> (String, Option<String>) {
+    fn describe(&self) -> DeviceInfo {
         let mut name = [0u8; 256];
         // SAFETY: the buffer is longer than the length given, so it stays terminated.
         unsafe { (self.api().device_name)(name.as_mut_ptr().cast(), 255, self.device) };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         // SAFETY: the pointer is valid for the call.
         let version = self.get(0, |out| unsafe { (self.api().version)(out) });
-        let driver = version.ok().map(|version| match self.place {
-            Place::Cuda(_) => format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
-            Place::Hip(_) => format!("HIP {}.{}", version / 10_000_000, version / 100_000 % 100),
+        let driver = version.ok().map(|version| match self.vendor {
+            Vendor::Cuda(_) => format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
+            Vendor::Hip(_) => format!("HIP {}.{}", version / 10_000_000, version / 100_000 % 100),
         });
-        (name.to_string_lossy().into_owned(), driver)
+        DeviceInfo {
+            name: name.to_string_lossy().into_owned(),
+            driver,
+        }
     }
 
     fn check(&self, stream: Handle) -> Result<(), Fault> {
@@ -160,10 +174,6 @@ impl Context for Gpu {
             self.destroy(event);
         }
         recorded.map(|()| event)
-    }
-
-    fn reuses_events(&self) -> bool {
-        true
     }
 
     fn is_complete(&self, event: Handle) -> Result<bool, Fault> {
@@ -197,15 +207,6 @@ impl Context for Gpu {
         unsafe { (self.api().event_destroy)(event) };
     }
 
-    fn is_idle(&self, stream: Handle) -> Option<bool> {
-        // SAFETY: see the module's comment.
-        match unsafe { (self.api().stream_query)(stream) } {
-            SUCCESS => Some(true),
-            NOT_READY => Some(false),
-            _ => None,
-        }
-    }
-
     fn idle_stream(&self) -> Option<Handle> {
         // SAFETY: the pointer is valid for the call.
         let create = |out| unsafe { (self.api().stream_create)(out, api::STREAM_NON_BLOCKING) };
@@ -216,25 +217,13 @@ impl Context for Gpu {
 
     fn is_abandoned(&self) -> bool {
         #[cfg(feature = "cudarc")]
-        if let Place::Cuda(cuda::Hold {
+        if let Vendor::Cuda(cuda::Hold {
             owner: Some(owner), ..
-        }) = &self.place
+        }) = &self.vendor
         {
             return Arc::strong_count(owner.get()) == 1;
         }
         false
-    }
-
-    fn record_in_graph(self: Arc<Self>, stream: Handle) -> Result<(Arc<OwnedEvent>, u64), Fault> {
-        let Place::Cuda(hold) = &self.place else {
-            return Err(Fault::Capture);
-        };
-        let event = Arc::new(OwnedEvent {
-            handle: self.create(EventFlags::new())?,
-            context: self.clone(),
-        });
-        let capture = graph::record(hold.cuda, stream, &event)?;
-        Ok((event, capture))
     }
 }
 

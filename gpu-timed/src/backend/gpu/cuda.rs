@@ -7,7 +7,8 @@ use libloading::Library;
 use once_cell::sync::Lazy;
 
 use super::api::{self, Common, SUCCESS, Status, answer, entry_points};
-use crate::backend::{Fault, Handle, Saved};
+use crate::backend::events::Saved;
+use crate::backend::{Fault, Handle};
 
 entry_points! {
     struct Calls {
@@ -67,12 +68,6 @@ pub(super) fn driver() -> Result<&'static Cuda, Fault> {
     DRIVER.as_ref().map_err(|&fault| fault)
 }
 
-/// False once it is known that the machine has no driver. Miri cannot load one.
-#[inline(always)]
-pub(crate) fn may_have_cuda() -> bool {
-    !cfg!(miri) && !matches!(Lazy::get(&DRIVER), Some(Err(_)))
-}
-
 /// A context, and what keeps it from being destroyed under our events.
 pub(super) struct Hold {
     pub cuda: &'static Cuda,
@@ -103,6 +98,7 @@ impl Cuda {
         self.check(status).map(|()| value)
     }
 
+    #[inline]
     fn current(&self) -> Option<Handle> {
         // SAFETY: the pointer is valid for the call.
         let (context, status) = answer(Handle::NULL, |out| unsafe { (self.calls.current)(out) });
@@ -188,11 +184,15 @@ impl Cuda {
     }
 
     /// The current context and its device, if it is a primary one.
+    #[inline]
     pub fn current_primary(&self) -> Option<(Handle, c_int)> {
+        self.primary(self.current()?)
+    }
+
+    fn primary(&self, context: Handle) -> Option<(Handle, c_int)> {
         type Verdict = (Handle, Option<u64>, Option<c_int>);
         thread_local!(static LAST: Cell<Verdict> = const { Cell::new((Handle::NULL, None, None)) });
 
-        let context = self.current()?;
         let id = self.id(context).ok()?;
         let (last, last_id, mut device) = LAST.get();
         if (last, last_id) != (context, id) || id.is_none() {

@@ -4,9 +4,12 @@ use std::ffi::{c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
+use super::context::Vendor;
 use super::cuda::Cuda;
-use crate::backend::{Fault, Handle, OwnedEvent};
-use crate::state::lock;
+use crate::backend::events::{Context, EventFlags, OwnedEvent, bind};
+use crate::backend::stream::Kind;
+use crate::backend::{Fault, Handle, Stream, StreamKey};
+use crate::base::lock::lock;
 
 const EVENT_RECORD_EXTERNAL: c_uint = 1;
 const USER_OBJECT_NO_DESTRUCTOR_SYNC: c_uint = 1;
@@ -26,8 +29,37 @@ extern "system" fn release(event: *mut c_void) {
     lock(&RELEASED).push(event);
 }
 
+/// An event that is a node of a graph.
+#[derive(Clone)]
+pub(crate) struct GraphEvent {
+    pub(super) event: Arc<OwnedEvent>,
+    /// The driver's number for the capture that made the graph.
+    pub capture: u64,
+}
+
+impl GraphEvent {
+    /// Adds an event to the graph that `stream` is capturing, which keeps it alive.
+    pub fn record(stream: &Stream, key: StreamKey) -> Result<Self, Fault> {
+        let Kind::Gpu(stream) = &stream.0 else {
+            return Err(Fault::Capture);
+        };
+        let gpu = stream.context(key)?;
+        let Vendor::Cuda(hold) = &gpu.vendor else {
+            return Err(Fault::Capture);
+        };
+        let context: Arc<dyn Context> = gpu.clone();
+        let _bound = bind(&context)?;
+        let event = Arc::new(OwnedEvent {
+            handle: gpu.create(EventFlags::new())?,
+            context: context.clone(),
+        });
+        let capture = record(hold.cuda, key.stream, &event)?;
+        Ok(Self { event, capture })
+    }
+}
+
 /// Hands the graph a share in `event`, and then records it. Gives the capture's id.
-pub(super) fn record(cuda: &Cuda, stream: Handle, event: &Arc<OwnedEvent>) -> Result<u64, Fault> {
+fn record(cuda: &Cuda, stream: Handle, event: &Arc<OwnedEvent>) -> Result<u64, Fault> {
     let calls = &cuda.calls;
     let (Some(info), Some(create), Some(retain), Some(let_go), Some(record)) = (
         calls.capture_info,

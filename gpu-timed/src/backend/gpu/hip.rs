@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_int};
 use once_cell::sync::OnceCell;
 
 use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer, entry_points};
-use crate::backend::{Fault, Handle, Saved};
-use crate::state::State;
+use crate::backend::events::Saved;
+use crate::backend::{Fault, Handle};
 
 entry_points! {
     struct Calls {
@@ -74,8 +74,7 @@ impl Hip {
         // SAFETY: it takes no arguments.
         let last = unsafe { (self.calls.peek_error)() };
         let had_error = last != SUCCESS && last != NOT_READY;
-        // Once the program is exiting it never will, and the report still has events to read.
-        if had_error && !self.keeps_errors && !State::load().has(State::EXITING) {
+        if had_error && !self.keeps_errors {
             // SAFETY: as in `check`.
             return Err(Fault::Unread(unsafe {
                 api::error_name((self.calls.error_name)(last))

@@ -3,27 +3,26 @@
 mod api;
 mod context;
 mod cuda;
-mod graph;
+pub(crate) mod graph;
 mod hip;
 #[cfg(feature = "cudarc")]
 mod owner;
+pub(crate) mod replay;
 
 use std::sync::Arc;
 
 #[cfg(feature = "cudarc")]
 use cudarc::driver::{CudaContext, CudaStream};
 
-use super::{Context, DeviceId, Fault, Handle, StreamKey};
+use super::{DeviceId, Fault, Handle, StreamKey};
+use crate::base::thread::thread_number;
 use crate::report::Backend;
-use crate::state;
 use api::{STREAM_LEGACY, STREAM_PER_THREAD};
-pub(crate) use cuda::may_have_cuda;
-pub(crate) use graph::destroy_released_events;
 #[cfg(feature = "cudarc")]
 use owner::{InContext, Owner};
 
 #[derive(Clone)]
-pub(crate) enum Stream {
+pub(super) enum Stream {
     Cuda(Handle),
     Hip(Handle),
     /// The default stream of this primary context, on this device.
@@ -53,6 +52,10 @@ impl Stream {
     /// The default stream, if a primary CUDA context is current on this thread.
     #[inline]
     pub fn assumed() -> Option<Self> {
+        // Miri cannot load a driver.
+        if cfg!(miri) {
+            return None;
+        }
         let (context, device) = cuda::driver().ok()?.current_primary()?;
         Some(Self::Assumed(context, device))
     }
@@ -72,6 +75,7 @@ impl Stream {
         }
     }
 
+    #[inline]
     pub fn key(&self) -> Result<StreamKey, Fault> {
         super::usable()?;
         #[cfg(feature = "cudarc")]
@@ -105,14 +109,14 @@ impl Stream {
             } else {
                 stream
             },
-            thread: (stream == STREAM_PER_THREAD).then(state::thread_number),
+            thread: (stream == STREAM_PER_THREAD).then(thread_number),
         })
     }
 
-    pub fn context(&self, key: StreamKey) -> Result<Arc<dyn Context>, Fault> {
+    pub(super) fn context(&self, key: StreamKey) -> Result<Arc<context::Gpu>, Fault> {
         context::share(key, |device| {
             if let Self::Hip(_) = self {
-                return Ok(context::Place::Hip(hip::runtime()?));
+                return Ok(context::Vendor::Hip(hip::runtime()?));
             }
             #[allow(unused_mut, reason = "only cudarc has an owner to add")]
             let mut hold = cuda::Hold::new(key.context, device)?;
@@ -128,7 +132,7 @@ impl Stream {
                     .filter(|context| !context.is_primary())
                     .map(Owner::new);
             }
-            Ok(context::Place::Cuda(hold))
+            Ok(context::Vendor::Cuda(hold))
         })
     }
 }

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use once_cell::sync::Lazy;
 
-use crate::state::{self, State, lock};
-use crate::{export, lifecycle, nvtx, scope};
+use crate::backend::nvtx;
+use crate::base::lock::{lock, lock_unless_stuck};
+use crate::base::state::{self, State};
+use crate::{export, scope};
 pub(crate) use filter::Filter;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -238,13 +240,22 @@ impl Sources {
                 settings.out.iter().any(|path| export::is_trace(path)),
             ),
         ];
+        let filter = settings.filter.clone();
+        scope::configure(scope::Policy {
+            budget: settings.budget,
+            filter: Some(std::sync::Arc::new(move |function| filter.keeps(function))),
+        });
         state::publish(flags.iter().filter(|flag| flag.1).map(|flag| flag.0).sum());
-        lifecycle::set_interval(settings.interval.filter(|_| !settings.out.is_empty()));
+        super::interval::set(settings.interval.filter(|_| !settings.out.is_empty()));
     }
 }
 
 pub(crate) fn settings() -> Settings {
     lock(&SOURCES).settings()
+}
+
+pub(crate) fn settings_at_exit() -> Option<Settings> {
+    Some(lock_unless_stuck(&SOURCES)?.settings())
 }
 
 /// Reads the environment, if that is still to do, and tells the timed path.
@@ -256,8 +267,7 @@ fn change(edit: impl FnOnce(&mut Sources)) {
     if state::is_forked() {
         return;
     }
-    scope::muted(|| {
-        lifecycle::install_hooks();
+    super::undisturbed(|| {
         let mut sources = lock(&SOURCES);
         edit(&mut sources);
         sources.publish();

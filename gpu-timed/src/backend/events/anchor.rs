@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use crate::EventFlags;
-use crate::backend::{Bound, Context, Handle, OwnedEvent};
-use crate::clock::{MILLISECOND, Tick};
+use super::{Bound, Context, EventFlags, OwnedEvent};
+use crate::backend::Handle;
+use crate::base::clock::{MILLISECOND, Tick};
 
 const LIFETIME: u64 = 100 * MILLISECOND;
 /// A recording that takes longer was interrupted, and does not say when the event happened.
@@ -40,10 +40,12 @@ pub(super) struct Lag {
 impl Lag {
     /// Nanoseconds on the host's clock from `began` to `event`.
     pub fn delay(&mut self, context: &Bound<'_>, began: Tick, event: Handle) -> Option<u64> {
-        let lag = context
-            .queued_at(event)
-            .map_or(0, |queued| self.of(began, queued));
-        Some(context.delay(event)?.saturating_add(lag))
+        let (queued, reached) = context.queued_and_reached(event)?;
+        Some(
+            reached
+                .checked_sub(queued)?
+                .saturating_add(self.of(began, queued)),
+        )
     }
 
     fn of(&mut self, began: Tick, queued: u64) -> u64 {

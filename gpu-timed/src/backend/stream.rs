@@ -7,9 +7,11 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::events::{Context, Pairs};
 #[cfg(feature = "opencl")]
-use crate::backend::opencl;
-use crate::backend::{Context, Fault, Handle, StreamKey, gpu, mock};
+use super::opencl;
+use super::polled::Polled;
+use super::{Abilities, DeviceId, Fault, Handle, Measurement, Spans, StreamKey, Target, gpu};
 use crate::report::Backend;
 
 /// A stream of any backend, or the host's clock. Cheap to clone, and it keeps what it was made
@@ -21,15 +23,16 @@ use crate::report::Backend;
 /// assert_eq!(Stream::host().backend(), Backend::Host);
 /// ```
 #[derive(Clone)]
-pub struct Stream(pub(crate) Kind);
+pub struct Stream(pub(super) Kind);
 
 #[derive(Clone)]
-pub(crate) enum Kind {
+pub(super) enum Kind {
     Host,
+    /// Held in place, since a function's argument becomes one anew in each call.
     Gpu(gpu::Stream),
-    #[cfg(feature = "opencl")]
-    OpenCl(opencl::Queue),
-    Mock(Arc<mock::Queue>),
+    Shared(Arc<dyn Target>),
+    Measured(Arc<dyn Measurement>),
+    Unusable(Backend, Fault),
 }
 
 impl Stream {
@@ -86,7 +89,7 @@ impl Stream {
     /// ```
     #[cfg(feature = "opencl")]
     pub unsafe fn from_opencl(queue: *mut c_void) -> Self {
-        Self(Kind::OpenCl(opencl::Queue::retain(Handle(queue))))
+        opencl::stream(Handle(queue))
     }
 
     /// The kind of clock behind this stream.
@@ -94,10 +97,42 @@ impl Stream {
         match &self.0 {
             Kind::Host => Backend::Host,
             Kind::Gpu(stream) => stream.backend(),
-            #[cfg(feature = "opencl")]
-            Kind::OpenCl(_) => Backend::OpenCl,
-            Kind::Mock(_) => Backend::Mock,
+            Kind::Shared(target) => target.backend(),
+            Kind::Measured(measurement) => measurement.key().device.backend,
+            Kind::Unusable(backend, _) => *backend,
         }
+    }
+
+    pub(crate) fn new(target: Arc<dyn Target>) -> Self {
+        Self(Kind::Shared(target))
+    }
+
+    /// A stream for one call, whose time is that of `measurement`.
+    pub(crate) fn measured(measurement: Arc<dyn Measurement>) -> Self {
+        Self(Kind::Measured(measurement))
+    }
+
+    /// A stream whose calls are counted with `fault` as the reason that they have no time.
+    pub(crate) fn unusable(backend: Backend, fault: Fault) -> Self {
+        Self(Kind::Unusable(backend, fault))
+    }
+
+    /// Wraps a cudarc stream that cannot be kept alive.
+    ///
+    /// # Safety
+    ///
+    /// The result has no lifetime. It and its clones may be used only while `stream` lives, and
+    /// [`Stream::is_lent`] tells whoever would keep one for longer.
+    #[cfg(feature = "cudarc")]
+    #[inline]
+    pub(crate) unsafe fn lend(stream: &cudarc::driver::CudaStream) -> Self {
+        Self(Kind::Gpu(gpu::Stream::lent(stream)))
+    }
+
+    /// The stream that work most likely runs on if this thread names none.
+    #[inline]
+    pub(crate) fn assumed() -> Option<Self> {
+        gpu::Stream::assumed().map(|stream| Self(Kind::Gpu(stream)))
     }
 
     #[inline]
@@ -106,24 +141,57 @@ impl Stream {
     }
 
     /// Which stream this is on this thread, now.
+    #[inline]
     pub(crate) fn key(&self) -> Result<StreamKey, Fault> {
         match &self.0 {
             Kind::Host => Ok(StreamKey::HOST),
             Kind::Gpu(stream) => stream.key(),
-            #[cfg(feature = "opencl")]
-            Kind::OpenCl(queue) => queue.key(),
-            Kind::Mock(queue) => Ok(queue.key()),
+            Kind::Shared(target) => target.key(),
+            Kind::Measured(measurement) => Ok(measurement.key()),
+            Kind::Unusable(_, fault) => Err(*fault),
         }
     }
 
-    /// Takes hold of the context that `key` names.
+    /// The device and the digest of `key`, or what stands in for them if there is no key.
+    #[inline]
+    pub(crate) fn identity(&self, key: &Result<StreamKey, Fault>) -> (DeviceId, u64) {
+        match key {
+            Ok(key) => (key.device, key.digest()),
+            Err(_) => (
+                DeviceId {
+                    backend: self.backend(),
+                    ordinal: None,
+                },
+                u64::MAX,
+            ),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn abilities(&self) -> Abilities {
+        match &self.0 {
+            Kind::Shared(target) => target.abilities(),
+            Kind::Measured(_) => Abilities::MEASURED,
+            Kind::Host | Kind::Gpu(_) | Kind::Unusable(..) => Abilities::QUEUE,
+        }
+    }
+
+    /// Makes what keeps the spans of the stream that `key` names.
+    pub(crate) fn open(&self, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
+        match &self.0 {
+            Kind::Shared(target) => target.clone().open(key),
+            Kind::Measured(measurement) => Ok(Box::new(Polled::new(measurement.describe()))),
+            _ => Ok(Box::new(Pairs::new(self.context(key)?, key))),
+        }
+    }
+
+    /// Takes hold of the context that `key` names, for events.
     pub(crate) fn context(&self, key: StreamKey) -> Result<Arc<dyn Context>, Fault> {
         match &self.0 {
-            Kind::Host => Err(Fault::Unsupported("the host has no events")),
-            Kind::Gpu(stream) => stream.context(key),
-            #[cfg(feature = "opencl")]
-            Kind::OpenCl(queue) => queue.context(),
-            Kind::Mock(queue) => Ok(queue.clone()),
+            Kind::Gpu(stream) => Ok(stream.context(key)?),
+            Kind::Shared(target) => target.clone().context(),
+            Kind::Unusable(_, fault) => Err(*fault),
+            Kind::Host | Kind::Measured(_) => Err(Fault::Unsupported("this stream has no events")),
         }
     }
 
@@ -194,9 +262,7 @@ impl AsStream for Arc<cudarc::driver::CudaStream> {
 #[cfg(feature = "opencl")]
 impl AsStream for opencl3::command_queue::CommandQueue {
     fn as_stream(&self) -> Option<Stream> {
-        Some(Stream(Kind::OpenCl(opencl::Queue::retain(Handle(
-            self.get(),
-        )))))
+        Some(opencl::stream(Handle(self.get())))
     }
 }
 

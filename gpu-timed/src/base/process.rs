@@ -1,24 +1,58 @@
 //! The hooks for exit and fork. No signal handler is installed.
 
-use std::panic::catch_unwind;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use crate::scope::muted;
-use crate::state::{self, State};
+use super::state::{self, State};
 
 /// Enough for a driver to have loaded all its parts, and a bound for programs that keep
 /// making contexts.
 const MAX_EXIT_HOOKS: u32 = 64;
 
-/// Must run before any lock of ours is taken, so that a child never finds one held unawares.
-pub(crate) fn install_hooks() {
+static EXIT_REPORT: OnceLock<fn()> = OnceLock::new();
+/// How many [`Unforkable`] values exist.
+static UNFORKABLE: AtomicU32 = AtomicU32::new(0);
+
+/// While one of these exists a lock may be held, so a child that is forked then must stay silent.
+pub(crate) struct Unforkable(());
+
+impl Unforkable {
+    pub fn new() -> Self {
+        install_hooks();
+        UNFORKABLE.fetch_add(1, Ordering::SeqCst);
+        Self(())
+    }
+
+    /// Silences every later child. From the first timed call or use of a driver on, a child would
+    /// repeat its parent's calls, and could use neither its locks nor its driver.
+    pub fn for_good() {
+        static DONE: AtomicBool = AtomicBool::new(false);
+        if !DONE.load(Ordering::Acquire) {
+            std::mem::forget(Self::new());
+            DONE.store(true, Ordering::Release);
+        }
+    }
+}
+
+impl Drop for Unforkable {
+    fn drop(&mut self) {
+        UNFORKABLE.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+/// Sets what the exit hook does.
+pub(crate) fn on_exit(report: fn()) {
+    EXIT_REPORT.get_or_init(|| report);
+}
+
+fn install_hooks() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     // Miri has no `atexit`, no `fork` and no libraries.
     if !cfg!(miri) && !INSTALLED.load(Ordering::Relaxed) && !INSTALLED.swap(true, Ordering::Relaxed)
     {
         #[cfg(unix)]
         {
-            // SAFETY: the handler only changes an atomic, which is safe in a forked child.
+            // SAFETY: the handler only uses atomics, which is safe in a forked child.
             unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
             stay_loaded();
         }
@@ -31,7 +65,7 @@ pub(crate) fn install_hooks() {
 ///
 /// Each driver has its own count in `hooks`, so that a busy one leaves room for a later one.
 pub(crate) fn report_before_driver_exits(hooks: &AtomicU32) {
-    install_hooks();
+    Unforkable::for_good();
     let count = |hooks| (hooks < MAX_EXIT_HOOKS).then_some(hooks + 1);
     if hooks
         .fetch_update(Ordering::Relaxed, Ordering::Relaxed, count)
@@ -50,14 +84,17 @@ extern "C" fn at_exit() {
     if State::load().has(State::FINAL) {
         return;
     }
-    state::end(State::EXITING);
-    // On Windows other threads are dead by now, and a driver call can wait for one of them for good.
-    let _ = catch_unwind(|| muted(|| super::report_at_exit(!cfg!(windows))));
+    state::exit();
+    if let Some(report) = EXIT_REPORT.get() {
+        let _ = std::panic::catch_unwind(report);
+    }
 }
 
 #[cfg(unix)]
 extern "C" fn in_child() {
-    state::end(State::FORKED);
+    if UNFORKABLE.load(Ordering::SeqCst) > 0 {
+        state::silence_child();
+    }
 }
 
 /// Keeps `dlclose` from unmapping a library that this crate is part of. Thread-local destructors,

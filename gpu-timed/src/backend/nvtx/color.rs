@@ -74,7 +74,7 @@ impl Color {
     #[must_use]
     pub fn from_name(name: &str) -> Self {
         // FNV-1a. Hashers made for maps promise no stable output across versions or word sizes.
-        let hash = crate::site::fnv1a(name);
+        let hash = crate::base::fnv1a(name);
         PALETTE[hash as usize % PALETTE.len()]
     }
 

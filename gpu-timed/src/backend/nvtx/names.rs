@@ -11,6 +11,8 @@ use super::tool::{self, Message, Name};
 /// with every call, which shows the same but cannot trigger a capture.
 const MAX_USER_NAMES: usize = 4096;
 const MAX_USER_NAME_BYTES: usize = 256;
+/// Each `reset` makes room for new labels, so the caps on labels do not bound their names here.
+const MAX_NAMES: usize = 65_536;
 
 struct Names {
     known: BTreeMap<&'static CStr, Message<'static>>,
@@ -39,23 +41,25 @@ impl Names {
 }
 
 /// `text` as UTF-8 that C can read to its end: a NUL becomes U+FFFD.
-pub(super) fn c_text(text: &str) -> CString {
+pub(crate) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{FFFD}")).unwrap_or_default()
 }
 
-/// The name of a timed call. The caps on sites, labels and rows bound how many there are.
-pub(crate) fn register(text: &str, color: Color) -> Name {
+/// The name of a timed call, which is `plain` once too many names with labels have been registered.
+pub(crate) fn register(labelled: &str, plain: &str, color: Color) -> Name {
     if !tool::attached() {
         return Message::text(c"").colored(color);
     }
-    let text = c_text(text);
+    let (labelled, plain) = (c_text(labelled), c_text(plain));
     let mut names = Names::lock();
+    let fits = names.known.len() < MAX_NAMES || names.get(&labelled).is_some();
+    let text = if fits { labelled } else { plain };
     let message = names.get(&text).unwrap_or_else(|| names.add(&text));
     message.colored(color)
 }
 
 /// A user's name as a registered string, unless it is past the limits.
-pub(super) fn register_bounded(text: &CStr) -> Option<Message<'static>> {
+pub(crate) fn register_bounded(text: &CStr) -> Option<Message<'static>> {
     let mut names = Names::lock();
     names.get(text).or_else(|| {
         let fits = names.from_users < MAX_USER_NAMES && text.count_bytes() <= MAX_USER_NAME_BYTES;

@@ -1,19 +1,19 @@
 //! One static per annotation, and the sites that are made at run time for named things.
 
 mod listing;
-mod names;
+mod named;
 mod type_name;
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use crate::config;
-use crate::nvtx::Color;
-use crate::state::State;
+use crate::backend::nvtx::{self, Color};
+use crate::base::state::State;
 pub use listing::Listed;
-pub(crate) use listing::{Identity, fnv1a, identify, never_called};
-pub(crate) use names::{
-    LABEL_BYTES, LABELS_PER_SITE, Label, NAMED_SITES, Named, Names, OTHER as OTHER_NAME,
-};
+pub(super) use listing::{Identity, identify, never_called};
+pub(crate) use named::Named;
+
+/// The name of the row, and the label, that stand for those past a cap.
+pub(super) const OTHER_NAME: &str = "(other)";
 
 /// What an annotation says that is the same for every call. Its address is its identity.
 pub struct Site {
@@ -41,7 +41,7 @@ enum Function {
 }
 
 /// Stands in for the calls that a cap keeps from having a row of their own.
-pub(crate) static OTHER: Site = Site::at(Function::Known(names::OTHER), "", 0);
+pub(super) static OTHER: Site = Site::at(Function::Known(OTHER_NAME), "", 0);
 
 #[allow(
     missing_docs,
@@ -129,15 +129,22 @@ impl Site {
         (function, self.name.map_or(name, String::from))
     }
 
-    pub(crate) fn passes_filter(&self, state: State) -> bool {
+    /// Asks `keeps` about the function's path once for each change of the settings.
+    pub(crate) fn passes_filter(&self, state: State, keeps: impl FnOnce(&str) -> bool) -> bool {
         let (stamp, verdict) = (state.generation() + 1, self.verdict.load(Ordering::Relaxed));
         if verdict / 2 == stamp {
             return verdict % 2 == 1;
         }
-        let keep = config::settings().filter.keeps(&self.function_and_name().0);
+        let keep = keeps(&self.function_and_name().0);
         self.verdict
             .store(stamp * 2 + u32::from(keep), Ordering::Relaxed);
         keep
+    }
+
+    pub(super) fn register_range(&self, label: Option<&str>) -> nvtx::Name {
+        let name = self.function_and_name().1;
+        let color = self.color.unwrap_or_else(|| Color::from_name(&name));
+        nvtx::register(&with_label(&name, label), &name, color)
     }
 
     pub(crate) fn mark_called(&self) {
@@ -147,4 +154,18 @@ impl Site {
     pub(crate) fn was_called(&self) -> bool {
         self.called.load(Ordering::Relaxed)
     }
+}
+
+impl PartialEq for Site {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Site {}
+
+/// `name`, or `name [label]`.
+pub(super) fn with_label(name: &str, label: Option<&str>) -> String {
+    label.map_or_else(|| name.to_owned(), |label| format!("{name} [{label}]"))
 }

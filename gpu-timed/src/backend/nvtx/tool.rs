@@ -33,7 +33,7 @@ unsafe impl Sync for Pointer {}
 
 /// The text of a range: registered with the tool, or lent to it for each call.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Message<'a> {
+pub(crate) struct Message<'a> {
     kind: i32,
     value: Pointer,
     text: PhantomData<&'a CStr>,
@@ -143,7 +143,7 @@ unsafe fn send<R>(id: usize, event: Event<'_>) -> Option<R> {
     }
 }
 
-pub(super) fn mark(event: Event<'_>) {
+pub(crate) fn mark(event: Event<'_>) {
     // SAFETY: `nvtxDomainMarkEx` returns nothing.
     unsafe { send::<()>(MARK, event) };
 }

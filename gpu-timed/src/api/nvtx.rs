@@ -1,11 +1,24 @@
-//! The ranges and marks that users make themselves.
+//! Ranges and marks for Nsight Systems and other NVTX tools.
+//!
+//! Every timed call is already a range in the `gpu-timed` domain. This module adds your own to the
+//! same domain, and they are not timed. With no tool attached, or with timing off, it does nothing.
+//!
+//! ```
+//! use gpu_timed::nvtx::{self, Color, Range};
+//!
+//! let _epoch = Range::new("epoch").color(Color::VIOLET).push();
+//! nvtx::mark("checkpoint saved");
+//! ```
 
 use std::ffi::CString;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
-use super::tool::{self, Event, Message};
-use super::{Color, names};
+pub use crate::backend::nvtx::Color;
+use crate::backend::nvtx::names;
+use crate::backend::nvtx::tool::{self, Event, Message};
+use crate::base::state;
+use crate::runtime;
 
 /// A named, coloured stretch of a profiler's timeline. One range can be opened any number of times.
 ///
@@ -92,13 +105,13 @@ impl Range {
     /// batch.end();
     /// ```
     pub fn end(&mut self) {
-        if let Some(id) = self.started.take().filter(|_| !crate::state::is_forked()) {
+        if let Some(id) = self.started.take().filter(|_| !state::is_forked()) {
             tool::end(id);
         }
     }
 
     fn event(&self) -> Option<Event<'_>> {
-        listening().then(|| {
+        runtime::ranges_wanted().then(|| {
             let registered = (self.registered).get_or_init(|| names::register_bounded(&self.text));
             let message = registered.unwrap_or_else(|| Message::text(&self.text));
             message.colored(self.color)
@@ -130,7 +143,7 @@ pub struct RangeGuard {
 
 impl Drop for RangeGuard {
     fn drop(&mut self) {
-        if self.pushed && !crate::state::is_forked() {
+        if self.pushed && !state::is_forked() {
             tool::pop();
         }
     }
@@ -142,12 +155,8 @@ impl Drop for RangeGuard {
 /// gpu_timed::nvtx::mark("cache miss");
 /// ```
 pub fn mark(text: &str) {
-    if listening() {
+    if runtime::ranges_wanted() {
         // Marks often hold a number, and would use up the registered names.
         tool::mark(Message::text(&names::c_text(text)).colored(Color::from_name(text)));
     }
-}
-
-fn listening() -> bool {
-    crate::state::ranges_wanted()
 }

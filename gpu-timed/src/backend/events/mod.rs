@@ -1,0 +1,152 @@
+//! What the backends that have events share: one trait for their drivers, and spans made of pairs
+//! of events.
+
+mod anchor;
+mod flags;
+mod pairs;
+
+use std::sync::Arc;
+
+use super::{DeviceInfo, Fault, Handle, usable};
+pub use flags::EventFlags;
+pub(crate) use pairs::Pairs;
+
+/// What a driver allows of its events.
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    /// A finished event can be recorded again.
+    pub reuses_finished: bool,
+    /// So can one that is still pending.
+    pub reuses_pending: bool,
+    /// A stream can wait for an event of another context.
+    pub waits_across_contexts: bool,
+    /// Work on one stream always runs in the order in which it was queued.
+    pub runs_in_order: bool,
+    /// The events are simulated: their handles mean nothing to a driver, and all devices of the
+    /// context share one clock.
+    pub is_simulated: bool,
+}
+
+/// What [`Context::enter`] changed on this thread.
+#[derive(Default)]
+pub(crate) struct Saved {
+    /// What was current, if it was replaced.
+    pub previous: Option<i32>,
+    pub capture_mode: Option<i32>,
+    pub had_error: bool,
+}
+
+/// The owner of events, kept alive by this value. Call its methods through [`bind`] only.
+pub(crate) trait Context: Send + Sync {
+    fn rules(&self) -> Rules;
+
+    /// Prepares this thread for the calls below.
+    fn enter(&self) -> Result<Saved, Fault> {
+        Ok(Saved::default())
+    }
+
+    /// Lets this thread make any call without breaking another thread's graph capture.
+    fn relax(&self, _saved: &mut Saved) {}
+
+    /// Puts the thread back as the program had it.
+    fn leave(&self, _saved: &Saved) {}
+
+    /// The device's model and its driver's version.
+    fn describe(&self) -> DeviceInfo;
+
+    /// Whether the stream can take a timing event now.
+    fn check(&self, stream: Handle) -> Result<(), Fault>;
+
+    /// Records `spare` again, or a new event. After a failure `spare` is still the caller's.
+    fn record(
+        &self,
+        stream: Handle,
+        spare: Option<Handle>,
+        flags: EventFlags,
+    ) -> Result<Handle, Fault>;
+
+    fn is_complete(&self, event: Handle) -> Result<bool, Fault>;
+
+    /// Nanoseconds from one event to another, without waiting.
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<f64, Fault>;
+
+    /// Blocks the host until the event has happened.
+    fn wait(&self, event: Handle) -> Result<(), Fault>;
+
+    /// Makes a stream of this context wait for an event, without blocking the host.
+    fn make_wait(&self, stream: Handle, event: Handle) -> Result<(), Fault>;
+
+    fn destroy(&self, event: Handle);
+
+    /// When a finished event was queued and when it was reached, on the device's clock, where events
+    /// know both.
+    fn queued_and_reached(&self, _event: Handle) -> Option<(u64, u64)> {
+        None
+    }
+
+    /// A stream of our own with no work on it, for backends whose events do not know when they were queued.
+    fn idle_stream(&self) -> Option<Handle> {
+        None
+    }
+
+    /// Whether the program has let go of the context, so that only this value keeps it.
+    fn is_abandoned(&self) -> bool {
+        false
+    }
+}
+
+/// A context that is ready for calls on this thread until this value drops.
+pub(crate) struct Bound<'a> {
+    context: &'a (dyn Context + 'static),
+    saved: Saved,
+}
+
+pub(crate) fn bind(context: &Arc<dyn Context>) -> Result<Bound<'_>, Fault> {
+    let mut bound = bind_to_record(context)?;
+    bound.relax();
+    Ok(bound)
+}
+
+/// Enough to check a stream and record a spare event. Anything else needs [`Bound::relax`].
+pub(crate) fn bind_to_record(context: &Arc<dyn Context>) -> Result<Bound<'_>, Fault> {
+    usable()?;
+    Ok(Bound {
+        saved: context.enter()?,
+        context: &**context,
+    })
+}
+
+impl Bound<'_> {
+    pub fn relax(&mut self) {
+        self.context.relax(&mut self.saved);
+    }
+}
+
+impl std::ops::Deref for Bound<'_> {
+    type Target = dyn Context;
+
+    fn deref(&self) -> &Self::Target {
+        self.context
+    }
+}
+
+impl Drop for Bound<'_> {
+    fn drop(&mut self) {
+        self.context.leave(&self.saved);
+    }
+}
+
+/// An event outside any pool, destroyed on drop.
+pub(crate) struct OwnedEvent {
+    pub context: Arc<dyn Context>,
+    pub handle: Handle,
+}
+
+impl Drop for OwnedEvent {
+    fn drop(&mut self) {
+        // A context that cannot be bound has taken its events with it.
+        if let Ok(context) = bind(&self.context) {
+            context.destroy(self.handle);
+        }
+    }
+}

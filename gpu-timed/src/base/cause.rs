@@ -1,0 +1,27 @@
+//! Why a call has no time.
+
+/// Each cause has its own note. The report counts them under a few broader reasons.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cause {
+    /// The driver failed with this error.
+    Driver(&'static str),
+    /// The stream cannot be timed. The text has the remedy.
+    Unsupported(&'static str),
+    Capture,
+    StreamFull,
+    /// A graph was launched again before its last replay had been read.
+    Overwritten,
+    StreamCap,
+    RowCap,
+    DepthCap,
+    Panicked,
+    /// `GraphTimers::replay` was given a closure that did not launch the graph.
+    NotLaunched,
+    /// The call was still open when its caller ended.
+    OutOfOrder,
+    StreamChanged,
+    Impossible,
+    /// The call's commands were recorded and then dropped.
+    #[allow(dead_code, reason = "only some features have such a backend")]
+    Unsubmitted,
+}

@@ -1,0 +1,102 @@
+//! What a report says about sites: their names, and which were never called.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use super::{Site, named};
+use crate::base::fnv1a;
+
+/// An entry in the list of all annotations in the program.
+pub struct Listed(pub &'static Site);
+
+inventory::collect!(Listed);
+
+pub(crate) struct Identity {
+    pub function: String,
+    pub name: String,
+    /// Tells the site from others of its name. It is the same in every run and survives edits that
+    /// move lines, so that reports can be merged and compared.
+    pub fingerprint: u32,
+}
+
+fn listed() -> impl Iterator<Item = &'static Site> {
+    inventory::iter::<Listed>.into_iter().map(|listed| listed.0)
+}
+
+/// The identity of each of `sites`, by its id.
+pub(crate) fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<usize, Identity> {
+    let mut twins = FxHashMap::<_, Vec<_>>::default();
+    let position = |site: &'static Site| (site.file, site.line, site.id());
+    let mut spans = FxHashMap::<_, Vec<_>>::default();
+    named::spans().for_each(|span| spans.entry(span.0.name).or_default().push(span));
+    listed()
+        .chain(spans.values().flatten().map(|span| span.0))
+        .for_each(|site| {
+            twins
+                .entry(site.signature())
+                .or_default()
+                .push(position(site))
+        });
+
+    let mut identities = FxHashMap::default();
+    for site in sites {
+        identities.entry(site.id()).or_insert_with(|| {
+            let (function, name) = site.function_and_name();
+            let twins = twins.get(&site.signature()).into_iter().flatten();
+            let rank = twins.filter(|&&twin| twin < position(site)).count();
+            let fingerprint = fnv1a(&format!(
+                "{} {name} {rank} {}",
+                site.signature().0,
+                site.transfer
+            ));
+            let namesakes = spans.get(&site.name).map_or(&[][..], Vec::as_slice);
+            let span = namesakes.iter().find(|span| span.0 == site);
+            let name = span.map_or(name, |(_, module)| span_name(site, module, namesakes));
+            Identity {
+                function,
+                name,
+                fingerprint,
+            }
+        });
+    }
+    identities
+}
+
+/// A span's name, with as much of its origin as tells it from the other spans of that name.
+fn span_name(site: &Site, module: &str, namesakes: &[(&Site, &str)]) -> String {
+    let (name, file) = (site.name.unwrap_or_default(), site.file);
+    fn last<'a>(path: &'a str, separators: &[char]) -> &'a str {
+        path.rsplit(separators).next().unwrap_or(path)
+    }
+    let is_only = |is_alike: &dyn Fn(&Site, &str) -> bool| {
+        namesakes
+            .iter()
+            .all(|&(other, module)| other == site || !is_alike(other, module))
+    };
+    let (short_module, short_file) = (last(module, &[':']), last(file, &['/', '\\']));
+    if namesakes.len() == 1 {
+        name.into()
+    } else if is_only(&|_, other| last(other, &[':']) == short_module) {
+        format!("{short_module}::{name}")
+    } else if is_only(&|other, _| other.line == site.line && other.file.ends_with(short_file)) {
+        format!("{name} ({short_file}:{})", site.line)
+    } else {
+        format!("{module}::{name} ({file}:{})", site.line)
+    }
+}
+
+pub(crate) fn never_called(filter: Option<&dyn Fn(&str) -> bool>) -> Vec<String> {
+    let unused = listed()
+        .filter(|site| !site.was_called())
+        .filter_map(|site| {
+            let function = site.function_and_name().0;
+            filter
+                .is_none_or(|keeps| keeps(&function))
+                .then(|| match site.name {
+                    Some(name) => format!("{function} ({name})"),
+                    None => function,
+                })
+        });
+    Vec::from_iter(BTreeSet::from_iter(unused))
+}

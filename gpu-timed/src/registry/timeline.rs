@@ -1,0 +1,156 @@
+//! The most recent calls, kept only while a timeline is among the outputs.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::{Call, Registry, RowId};
+use crate::backend::StreamKey;
+use crate::base::caps::MAX_SLICES;
+use crate::base::clock::Tick;
+use crate::base::lock::{lock, lock_unless_stuck};
+use crate::report::timeline::{self, Slice, Timeline};
+
+pub(crate) struct Thread {
+    pub number: u64,
+    pub name: Option<String>,
+}
+
+/// A call's extent on the host.
+#[derive(Clone)]
+pub(crate) struct HostSlice {
+    pub id: u64,
+    pub thread: Arc<Thread>,
+    pub length_ns: u64,
+}
+
+/// A stream, how long after the call began the stream started it, and how long it took there.
+type DeviceSlice = (StreamKey, u64, u64);
+
+struct Entry {
+    row: RowId,
+    began: Tick,
+    host: HostSlice,
+    device: Option<DeviceSlice>,
+}
+
+#[derive(Default)]
+struct Entries {
+    calls: VecDeque<Entry>,
+    arrows: VecDeque<(u64, u64)>,
+}
+
+/// A report takes what is `new` in one step and adds it to what is `kept`, so that timed calls
+/// never wait while it works.
+#[derive(Default)]
+pub(crate) struct Recent {
+    new: Mutex<Entries>,
+    kept: Mutex<Entries>,
+    added: AtomicU64,
+}
+
+fn push_bounded<T>(latest: &mut VecDeque<T>, item: T) {
+    if latest.len() == MAX_SLICES {
+        latest.pop_front();
+    }
+    // All at once, since growing would copy megabytes inside a timed call.
+    latest.reserve_exact(MAX_SLICES - latest.len());
+    latest.push_back(item);
+}
+
+impl Recent {
+    pub fn add(&self, call: &Call, host: HostSlice, device: Option<DeviceSlice>) {
+        let entry = Entry {
+            row: call.row,
+            began: call.began,
+            host,
+            device,
+        };
+        push_bounded(&mut lock(&self.new).calls, entry);
+        self.added.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Notes that the call `to` waited for the call `from`.
+    pub fn add_arrow(&self, from: u64, to: u64) {
+        push_bounded(&mut lock(&self.new).arrows, (from, to));
+    }
+
+    pub(super) fn clear(&self) {
+        let entries = [&self.new, &self.kept].map(|entries| std::mem::take(&mut *lock(entries)));
+        drop(entries);
+    }
+
+    /// How many calls the cap has pushed out.
+    pub(super) fn dropped(&self) -> u64 {
+        self.added
+            .load(Ordering::Relaxed)
+            .saturating_sub(MAX_SLICES as u64)
+    }
+}
+
+impl Registry {
+    pub fn make_timeline(&self) -> Option<Timeline> {
+        let mut kept = lock_unless_stuck(&self.timeline.kept)?;
+        let new = lock_unless_stuck(&self.timeline.new).map(|mut new| std::mem::take(&mut *new));
+        let new = new.unwrap_or_default();
+        new.calls
+            .into_iter()
+            .for_each(|call| push_bounded(&mut kept.calls, call));
+        new.arrows
+            .into_iter()
+            .for_each(|arrow| push_bounded(&mut kept.arrows, arrow));
+
+        let paths: Vec<_> = self.tree.rows().map(|&(_, path)| path).collect();
+        let names = Vec::from_iter(self.path_names().names.into_iter().map(Arc::<str>::from));
+        let origin = self.began.get().copied().unwrap_or_else(Tick::now);
+        let mut timeline = Timeline {
+            arrows: kept.arrows.iter().copied().collect(),
+            dropped: self.timeline.dropped(),
+            origin_unix_ns: origin.unix_ns(),
+            ..Timeline::default()
+        };
+        let (mut streams, mut streams_per_device) = (FxHashMap::default(), FxHashMap::default());
+        for Entry {
+            row,
+            began,
+            host,
+            device,
+        } in &kept.calls
+        {
+            let (start_ns, Thread { number, name }) = (began.since(origin), &*host.thread);
+            (timeline.threads.entry(*number))
+                .or_insert_with(|| name.clone().unwrap_or_else(|| format!("thread {number}")));
+            let device = device.map(|(key, delay_ns, length_ns)| {
+                let next = streams.len() as u64;
+                let stream = *streams.entry(key).or_insert_with(|| {
+                    let count: &mut u32 = streams_per_device.entry(key.device).or_default();
+                    *count += 1;
+                    timeline
+                        .streams
+                        .insert(next, format!("{} stream {count}", key.device.clock()));
+                    next
+                });
+                (
+                    stream,
+                    Slice {
+                        start_ns: start_ns.saturating_add(delay_ns),
+                        length_ns,
+                    },
+                )
+            });
+            timeline.calls.push(timeline::Call {
+                id: host.id,
+                name: names[paths[row.index()].index()].clone(),
+                thread: *number,
+                host: Slice {
+                    start_ns,
+                    length_ns: host.length_ns,
+                },
+                device,
+            });
+        }
+        Some(timeline)
+    }
+}

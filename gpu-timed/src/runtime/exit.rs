@@ -1,0 +1,70 @@
+//! The report at exit. It never waits for good, whatever the other threads were doing.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{PUBLISHED, config, publish, read};
+use crate::base::lock::lock_within;
+use crate::base::thread;
+use crate::registry::{self, Registry, RowId};
+use crate::report::{Note, NoteKind};
+use crate::{collect, export, scope};
+
+/// Time to read the calls in flight, beyond the wait for the device.
+const GRACE: Duration = Duration::from_secs(2);
+/// Time for another thread to finish writing the files.
+const WRITING: Duration = Duration::from_secs(30);
+
+/// Contexts are left as they are: the process is about to give them up anyway.
+pub(super) fn report() {
+    // Then `exit` was called by a signal handler, and this thread may hold any lock.
+    let was_interrupted = scope::is_busy();
+    scope::muted(|| {
+        let (Some(settings), Some(registry)) =
+            (config::settings_at_exit(), registry::current_for_report())
+        else {
+            return export::warn(
+                "there is no report, because the program exited in the middle of a change to it",
+            );
+        };
+        // On Windows other threads are dead by now, and a driver call can wait for one of them for good.
+        let unfinished = match cfg!(windows) {
+            true => Vec::new(),
+            false if was_interrupted => flush(settings.timeout.min(GRACE), &registry),
+            false => flush(settings.timeout, &registry),
+        };
+        let patience = if was_interrupted || cfg!(windows) {
+            GRACE
+        } else {
+            WRITING
+        };
+        let published = lock_within(&PUBLISHED, patience);
+        let published = published.as_ref().and_then(|last| last.as_ref());
+        let (report, progress) = read(&registry, &settings, &unfinished);
+        // With no row, a note may still say why there is none.
+        let explains = |note: &Note| note.is(NoteKind::Filter) || note.is(NoteKind::Capture);
+        let is_explained = report.notes.iter().any(explains) && published.is_none();
+        if (!report.rows.is_empty() || is_explained) && published != Some(&progress) {
+            publish(&registry, &report, &settings);
+        }
+    });
+}
+
+/// Reads the calls in flight on a thread of its own. The exiting thread's thread-locals are gone,
+/// a driver's among them, and a thread that is stuck in a lock or a driver can be left behind.
+fn flush(timeout: Duration, registry: &Arc<Registry>) -> Vec<Option<RowId>> {
+    if collect::is_surely_empty() {
+        return Vec::new();
+    }
+    let registry = registry.clone();
+    let reader = thread::spawn(move || scope::muted(|| collect::flush(timeout, &registry)));
+    let Ok(reader) = reader else {
+        return Vec::new();
+    };
+    let started = Instant::now();
+    while !reader.is_finished() && started.elapsed() < timeout.saturating_add(GRACE) {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    let unfinished = reader.is_finished().then(|| reader.join().ok());
+    unfinished.flatten().unwrap_or_else(|| vec![None])
+}

@@ -1,0 +1,248 @@
+//! Decides which of a thread's calls are timed.
+
+use super::budget::{Budget, Costs, Rate};
+use crate::backend::DeviceId;
+use crate::base::clock::{self, Tick};
+use crate::base::thread::thread_number;
+use crate::registry::{Registry, RowId, RowKey, Work};
+use crate::report::units::percent;
+use crate::report::{Note, NoteKind};
+
+/// A call with more than this many times its row's mean work is always timed. At most one call in
+/// so many can be.
+const OUTLIER: f32 = 4.0;
+/// How many calls the mean work remembers. A long burst must not become the usual.
+const WORK_MEMORY: u32 = 16_384;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Pick {
+    /// The inverse of the call's chance to be timed, or zero if it is left out.
+    pub weight: u32,
+    pub is_outlier: bool,
+}
+
+impl Pick {
+    pub const CERTAIN: Self = Self {
+        weight: 1,
+        is_outlier: false,
+    };
+    const LEFT_OUT: Self = Self {
+        weight: 0,
+        is_outlier: false,
+    };
+
+    #[inline]
+    pub fn is_timed(self) -> bool {
+        self.weight != 0
+    }
+}
+
+/// Picks one row's calls, each with the same chance and independently of the others.
+#[derive(Clone, Copy, Default)]
+struct Sampler {
+    /// One call in this many is timed. Zero before the first call.
+    period: u32,
+    /// How many calls to leave out before the next timed one.
+    gap: u64,
+    calls: u64,
+    mean_work: [f32; 3],
+}
+
+impl Sampler {
+    #[inline(always)]
+    fn pick(&mut self, work: &Work, random: &mut fastrand::Rng) -> Pick {
+        self.calls += 1;
+        if work.0.iter().any(|amount| !amount.is_nan()) && self.is_outlier(*work) {
+            return Pick {
+                weight: 1,
+                is_outlier: true,
+            };
+        }
+        if self.gap > 0 {
+            self.gap -= 1;
+            return Pick::LEFT_OUT;
+        }
+        self.draw_gap(random);
+        Pick {
+            weight: if self.calls == 1 { 1 } else { self.period },
+            is_outlier: false,
+        }
+    }
+
+    fn is_outlier(&mut self, work: Work) -> bool {
+        let (remembered, mut is_outlier) = (self.calls.min(WORK_MEMORY.into()) as f32, false);
+        for (mean, amount) in self.mean_work.iter_mut().zip(work.amounts()) {
+            let amount = amount.unwrap_or(0.0).min(f32::MAX.into()) as f32;
+            is_outlier |= self.calls > 1 && amount > OUTLIER * *mean;
+            *mean += (amount - *mean) / remembered;
+        }
+        is_outlier
+    }
+
+    /// Draws the gap that a toss for each call would leave.
+    #[inline(never)]
+    fn draw_gap(&mut self, random: &mut fastrand::Rng) {
+        self.gap = match self.period {
+            1 => 0,
+            period => ((-random.f64()).ln_1p() / (-1.0 / f64::from(period)).ln_1p()) as u64,
+        };
+    }
+}
+
+pub(super) struct Sampling {
+    /// By row. Only rows that are sampled, or under a budget, need one.
+    samplers: Vec<Sampler>,
+    budget: Option<Box<(Budget, Vec<RowId>)>>,
+    pub random: fastrand::Rng,
+}
+
+fn now_ns() -> u64 {
+    Tick::ZERO.elapsed()
+}
+
+impl Sampling {
+    pub fn new(budget: Option<f64>) -> Self {
+        let costs = || Costs {
+            timed: clock::timed_call_cost(),
+            // The budget reads the clock in every call.
+            counted: clock::counted_call_cost() + clock::reading_cost(),
+            stream: clock::stream_cost(),
+        };
+        Self {
+            samplers: Vec::new(),
+            budget: budget
+                .map(|share| Box::new((Budget::new(share, costs(), now_ns()), Vec::new()))),
+            random: fastrand::Rng::with_seed(now_ns() ^ thread_number().rotate_right(16)),
+        }
+    }
+
+    pub fn budget(&self) -> Option<f64> {
+        self.budget.as_ref().map(|budget| budget.0.share)
+    }
+
+    #[inline(always)]
+    pub fn pick(&mut self, row: RowId, key: &RowKey, work: &Work, registry: &Registry) -> Pick {
+        if self.budget.is_some() {
+            self.review_if_due(registry);
+        } else if key.step.site.sample == 1 {
+            return Pick::CERTAIN;
+        }
+        if self
+            .samplers
+            .get(row.index())
+            .is_none_or(|sampler| sampler.period == 0)
+        {
+            self.add_row(row, key.step.site.sample, key.device != DeviceId::HOST);
+        }
+        self.samplers[row.index()].pick(work, &mut self.random)
+    }
+
+    #[cold]
+    fn add_row(&mut self, row: RowId, period: u32, is_on_device: bool) {
+        if self.samplers.len() <= row.index() {
+            self.samplers.resize(row.index() + 1, Sampler::default());
+        }
+        self.samplers[row.index()].period = period;
+        if let Some((budget, rows)) = self.budget.as_deref_mut() {
+            budget.rates.push(Rate::new(period, is_on_device));
+            rows.push(row);
+        }
+    }
+
+    /// Even a call that is not timed asks, since a function that has become rare would otherwise
+    /// keep the period of its busy days.
+    #[inline(never)]
+    fn review_if_due(&mut self, registry: &Registry) {
+        let now = now_ns();
+        let Some((budget, rows)) = self.budget.as_deref_mut().filter(|it| it.0.is_due(now)) else {
+            return;
+        };
+        for (rate, &row) in budget.rates.iter_mut().zip(&*rows) {
+            (rate.calls, rate.mean_ns) = (self.samplers[row.index()].calls, registry.mean_ns(row));
+        }
+        if !budget.review(now) {
+            let text = format!(
+                "The budget of {} cannot be met: counting the calls alone takes more. Leave the most \
+                 frequent functions out with GPU_TIMED_FILTER.",
+                percent(budget.share)
+            );
+            registry.add_note(Note::new(NoteKind::Budget, text));
+        }
+        for (rate, row) in budget.rates.iter().zip(&*rows) {
+            let sampler = &mut self.samplers[row.index()];
+            // Tosses have no memory, so a gap can be drawn again at any time.
+            if std::mem::replace(&mut sampler.period, rate.period) != rate.period {
+                sampler.draw_gap(&mut self.random);
+            }
+        }
+    }
+
+    /// Records a timed call, with its time in the driver if it was on a device.
+    #[inline]
+    pub fn charge(&mut self, driver_ns: Option<u64>) {
+        if let Some(budget) = &mut self.budget {
+            budget.0.charge(driver_ns);
+        }
+    }
+
+    /// The time from here to [`Sampling::resume`] is no thread's, and earns no allowance.
+    pub fn pause(&mut self) {
+        self.budget.as_mut().map(|budget| budget.0.pause(now_ns()));
+    }
+
+    pub fn resume(&mut self) {
+        self.budget.as_mut().map(|budget| budget.0.resume(now_ns()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn picks(period: u32, items: impl Iterator<Item = f64>) -> Vec<Pick> {
+        let (mut sampler, mut random) = (
+            Sampler {
+                period,
+                ..Sampler::default()
+            },
+            fastrand::Rng::with_seed(7),
+        );
+        items
+            .map(|items| sampler.pick(&Work([f64::NAN, f64::NAN, items]), &mut random))
+            .collect()
+    }
+
+    #[test]
+    fn the_first_call_stands_for_itself_and_the_weights_add_up_to_the_calls() {
+        let picks = picks(10, std::iter::repeat_n(f64::NAN, 100_000));
+        assert_eq!(picks[0], Pick::CERTAIN);
+        let weight: u32 = picks.iter().map(|pick| pick.weight).sum();
+        assert!(weight.abs_diff(100_000) < 3000, "{weight}");
+    }
+
+    #[test]
+    fn every_call_of_a_long_burst_is_timed_and_no_ordinary_one_is_forced() {
+        let is_burst = |call: usize| call % 5000 >= 4700;
+        let picks = picks(
+            100,
+            (0..50_000).map(|call| {
+                if is_burst(call) {
+                    500.0
+                } else {
+                    1.0 + (call % 3) as f64
+                }
+            }),
+        );
+        assert!(
+            picks
+                .iter()
+                .enumerate()
+                .all(|(call, pick)| pick.is_outlier == is_burst(call))
+        );
+        assert!(
+            picks
+                .iter()
+                .all(|pick| !pick.is_outlier || pick.weight == 1)
+        );
+    }
+}
