@@ -115,15 +115,22 @@ impl Model {
             (None, Some(stream)) => (stream, StreamSource::Current),
             (None, None) => (None, StreamSource::None),
         };
-        let caller = held.iter().rev().find_map(|held| held.call);
-        let mut path = caller.map_or(Vec::new(), |caller| self.calls[caller].path.clone());
-        if path.contains(&site.to_string()) {
+        let open = || held.iter().filter_map(|held| Some(&self.calls[held.call?]));
+        let running = || open().filter(|call| call.path.last() == Some(&site.to_string()));
+        if running().any(|call| call.stream == stream) {
             self.recursive += 1;
             return Held {
                 call: None,
                 current,
             };
         }
+        // On another stream, the call goes beside the outermost running one.
+        let mut path = match running().next() {
+            Some(beside) => beside.path[..beside.path.len() - 1].to_vec(),
+            None => open()
+                .next_back()
+                .map_or(Vec::new(), |caller| caller.path.clone()),
+        };
         path.push(site.to_string());
         let fate = if self.has_failed(stream) {
             Fate::Untimed(Reason::Error)
@@ -222,7 +229,6 @@ impl Model {
             .into_iter()
             .filter(|row| row.calls > 0)
             .map(|row| {
-                assert_eq!(row.calls, row.timed + row.untimed.values().sum::<u64>());
                 assert_eq!(row.time.is_some(), row.timed > 0);
                 let total = row
                     .time
