@@ -1,5 +1,6 @@
 //! `gpu-timed show`.
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,22 +9,32 @@ use clap::{Args, ValueEnum};
 use super::files::{Output, Target, load};
 use crate::base::Error;
 use crate::export::{self, View};
+use crate::report::regroup::Merge;
 use crate::report::{Row, Time};
 
 #[derive(Args)]
 pub(super) struct Show {
     /// The report; - for standard input
     pub file: PathBuf,
+    /// Only this function or label and its callees, with shares of its time; "a > b" is b below a
+    #[arg(long, value_name = "NAME")]
+    pub under: Option<String>,
+    /// Only this many levels of calls
+    #[arg(long, value_name = "LEVELS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub depth: Option<u32>,
     /// One row per function, summed over its callers
     #[arg(long)]
     pub flat: bool,
+    /// One row for all the labels of a function, however few they are
+    #[arg(long)]
+    pub merge_labels: bool,
     /// The order of siblings, largest first
     #[arg(long, value_name = "COLUMN", ignore_case = true)]
     pub sort: Option<Sort>,
     /// Only rows whose call path or function contains this, in any letter case; may be repeated
     #[arg(long, value_name = "TEXT")]
     pub filter: Vec<String>,
-    /// Show every row: small ones, and those of each device
+    /// Show every row: small ones, and those of each label and each device
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
@@ -60,11 +71,14 @@ impl Sort {
 pub(super) fn run(arguments: &Show) -> Result<ExitCode, Error> {
     let target = Target::new(&arguments.output, [&arguments.file])?;
     let mut report = load(&arguments.file)?;
+    if let Some(path) = &arguments.under {
+        report.keep_subtree(path);
+    }
     if !arguments.filter.is_empty() {
         let wanted: Vec<_> = arguments
             .filter
             .iter()
-            .map(|text| text.to_lowercase())
+            .map(|text| text.trim().to_lowercase())
             .collect();
         let description = format!("`{}`", arguments.filter.join("` or `"));
         let matches = |row: &Row| {
@@ -75,14 +89,22 @@ pub(super) fn run(arguments: &Show) -> Result<ExitCode, Error> {
         };
         report.filter(&description, matches);
     }
-    if arguments.flat {
-        report.flatten();
+    if let Some(depth) = arguments.depth {
+        report.limit_depth(depth as usize);
     }
-    let sort = arguments.sort.map(|column| column.key());
+    match (arguments.flat, arguments.merge_labels) {
+        (true, true) => report.flatten(Merge::All),
+        (true, false) => report.flatten(Merge::Nothing),
+        (false, true) => report.merge_labels(),
+        (false, false) => {}
+    }
     let view = View {
-        color: target.takes_color(),
         unfolded: arguments.all,
-        sort,
+        sort: arguments.sort.map(Sort::key),
+        ..match target.file {
+            Some(_) => View::default(),
+            None => View::for_stream(&io::stdout()),
+        }
     };
     target.write(|out| export::write(&report, target.format, view, out))?;
     Ok(ExitCode::SUCCESS)

@@ -76,7 +76,7 @@ pub(super) fn totals(report: &Report, tree: &Tree) -> Vec<String> {
                 report
                     .rows
                     .iter()
-                    .filter(|row| row.clock() == clock && is_estimated(row))
+                    .filter(|row| row.clock() == clock && row.is_estimated())
             };
             let text = |ns, estimated| match (ns, estimated) {
                 (0, _) => "none".into(),
@@ -86,7 +86,7 @@ pub(super) fn totals(report: &Report, tree: &Tree) -> Vec<String> {
             // Compute is what remains of its callers, so any estimate may be in it.
             let compute = text(compute, estimates().next().is_some());
             let transfer = text(transfer, estimates().any(|row| row.transfer));
-            format!("{clock}  compute {compute}, transfer {transfer}")
+            plain(&format!("{clock}  compute {compute}, transfer {transfer}"))
         })
         .collect()
 }
@@ -99,7 +99,19 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
         any(|row| !row.clock().is_host()),
     );
     let entries = [
-        (any(is_estimated), "~ estimated from samples"),
+        (
+            any(|row| {
+                row.time
+                    .as_ref()
+                    .is_some_and(|it| it.estimated || it.self_estimated)
+            }),
+            match any(|row| row.time.as_ref().is_some_and(|it| it.margin_ns.is_some())) {
+                true => {
+                    "~ estimated from samples; the true total is likely to be within the margin"
+                }
+                false => "~ estimated from samples",
+            },
+        ),
         (
             any(|row| row.stream_source.is_guess()),
             "? the stream is a guess",
@@ -109,6 +121,14 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
             "* async: first poll to completion, so other tasks' work is included",
         ),
         (any(|row| row.transfer), "⇄ transfer"),
+        (
+            any(|row| row.host_bound.is_some_and(|share| share >= 0.005)),
+            "by host: the share of calls whose time the host may have set, which makes that time an upper bound",
+        ),
+        (
+            any(|row| row.rates().iter().any(|rate| rate.assumes_equal_calls)),
+            "Rates take the first call's work to be the mean, since the report does not have it.",
+        ),
         (
             host && device,
             "on host: the CPU's clock, not device time. A share is of its own clock",
@@ -131,8 +151,4 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
 
 pub(super) fn notes(report: &Report) -> Vec<String> {
     report.notes.iter().map(|note| plain(&note.text)).collect()
-}
-
-pub(super) fn is_estimated(row: &Row) -> bool {
-    row.time.as_ref().is_some_and(|time| time.estimated)
 }

@@ -1,6 +1,6 @@
 //! The columns that the table, Markdown and HTML share.
 
-use super::caption::is_estimated;
+use super::text::plain;
 use crate::report::tree::{Node, Straggler, Tree, add};
 use crate::report::{Row, units};
 
@@ -10,19 +10,19 @@ pub(super) enum Column {
     Calls,
     Timed,
     Total,
+    Margin,
     Share,
     SelfTime,
     P50,
     P99,
     First,
     HostP50,
-    Idle,
+    HostBound,
     SlowestRank,
     Rate,
 }
 
 /// A figure as it is shown, and as it is sorted.
-#[derive(Clone, serde::Serialize)]
 pub(super) struct Cell {
     pub text: String,
     pub value: f64,
@@ -32,20 +32,35 @@ pub(super) struct Cell {
 pub(super) const ABSENT: &str = "-";
 
 impl Column {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Clock,
         Self::Calls,
         Self::Timed,
         Self::Total,
+        Self::Margin,
         Self::Share,
         Self::SelfTime,
         Self::P50,
         Self::P99,
         Self::First,
         Self::HostP50,
-        Self::Idle,
+        Self::HostBound,
         Self::SlowestRank,
         Self::Rate,
+    ];
+
+    /// The columns that give way where there is no room, in that order.
+    pub const OPTIONAL: [Self; 10] = [
+        Self::Timed,
+        Self::First,
+        Self::HostP50,
+        Self::P99,
+        Self::HostBound,
+        Self::SelfTime,
+        Self::Rate,
+        Self::P50,
+        Self::Margin,
+        Self::SlowestRank,
     ];
 
     pub fn title(self) -> &'static str {
@@ -54,13 +69,14 @@ impl Column {
             Self::Calls => "calls",
             Self::Timed => "timed",
             Self::Total => "total",
+            Self::Margin => "margin",
             Self::Share => "share",
             Self::SelfTime => "self",
             Self::P50 => "p50",
             Self::P99 => "p99",
             Self::First => "first",
             Self::HostP50 => "host p50",
-            Self::Idle => "idle",
+            Self::HostBound => "by host",
             Self::SlowestRank => "slowest",
             Self::Rate => "rate",
         }
@@ -74,30 +90,26 @@ impl Column {
     pub fn cell(self, tree: &Tree, node: &Node, row: &Row) -> Option<Cell> {
         let cell = |text, value| Cell { text, value };
         let count = |n| cell(units::count(n), n as f64);
-        let share = |share| cell(units::percent(share), share);
         let duration = |ns| cell(units::duration(ns), ns as f64);
-        let sum = |estimated, ns| {
-            let mark = if estimated { "~" } else { "" };
-            cell(format!("{mark}{}", units::duration(ns)), ns as f64)
-        };
+        let sum = |estimated, ns| cell(marked(estimated, units::duration(ns)), ns as f64);
         let time = row.time.as_ref();
         Some(match self {
-            Self::Clock => cell(row.clock().to_string(), 0.0),
+            Self::Clock => cell(plain(&row.clock().to_string()), 0.0),
             Self::Calls => count(row.calls),
             Self::Timed if row.timed == row.calls => return None,
             Self::Timed => count(row.timed),
             Self::Total => time.map_or(cell(ABSENT.into(), -1.0), |time| {
                 sum(time.estimated, time.total_ns)
             }),
-            Self::Share => share(tree.share(row.clock(), time?.total_ns)?),
-            Self::SelfTime => {
-                let callees = node.children.iter().flat_map(|&id| &tree.nodes[id].rows);
-                let mut subtracted = callees.filter(|it| it.clock() == row.clock() && !it.is_async);
-                sum(
-                    is_estimated(row) || subtracted.any(|it| is_estimated(it)),
-                    time?.self_ns,
-                )
+            Self::Margin => {
+                let ns = time?.margin_ns?;
+                cell(format!("±{}", units::duration(ns)), ns as f64)
             }
+            Self::Share => {
+                let share = tree.share(row.clock(), time?.total_ns)?;
+                cell(marked(row.is_estimated(), units::percent(share)), share)
+            }
+            Self::SelfTime => sum(tree.self_is_estimate(node, row), time?.self_ns),
             Self::P50 => duration(time?.p50_ns),
             // Of one call, these would only repeat the median.
             Self::P99 | Self::First if row.timed < 2 => return None,
@@ -105,24 +117,33 @@ impl Column {
             Self::First => duration(time?.first_ns),
             Self::HostP50 if row.clock().is_host() && !row.is_async => return None,
             Self::HostP50 => duration(row.host.as_ref().filter(|it| it.has_statistics())?.p50_ns),
-            Self::Idle => {
-                let idle = row.host_bound?;
-                cell(format!("{:.0}%", idle * 100.0), idle)
+            Self::HostBound => {
+                let share = row.host_bound?;
+                cell(format!("{:.0}%", share * 100.0), share)
             }
             Self::SlowestRank => {
                 let slowest = slowest_rank(row, &node.rows)?;
-                let text = format!("#{} +{}", slowest.rank, units::percent(slowest.excess()));
-                cell(text.replace("+<", "<"), slowest.excess())
+                let text = format!("#{} {}", slowest.rank, units::excess(slowest.excess()));
+                cell(text, slowest.excess())
             }
             Self::Rate => {
-                let rates = rates(row);
+                let rates = row.rates();
                 let texts: Vec<_> = rates
                     .iter()
-                    .map(|&(n, unit)| units::rate(n, unit))
+                    .map(|rate| units::rate(rate.per_second, rate.unit))
                     .collect();
-                cell(texts.join(", "), rates.first()?.0)
+                cell(texts.join(", "), rates.first()?.per_second)
             }
         })
+    }
+}
+
+/// `figure` with the mark of an estimate, if it is one.
+pub(super) fn marked(estimated: bool, figure: String) -> String {
+    if estimated {
+        format!("~{figure}")
+    } else {
+        figure
     }
 }
 
@@ -142,16 +163,4 @@ fn slowest_rank(row: &Row, peers: &[&Row]) -> Option<Straggler> {
         add(&mut totals, rank, ns);
     }
     Straggler::among(totals)
-}
-
-/// Work per second, with its unit.
-fn rates(row: &Row) -> Vec<(f64, &'static str)> {
-    let seconds = row.total_ns().filter(|_| !row.at_floor).unwrap_or(0) as f64 / 1e9;
-    let work = [(row.flops, "FLOP"), (row.bytes, "B"), (row.items, "items")];
-    let rates = work
-        .into_iter()
-        .filter_map(|(amount, unit)| Some((amount? / seconds, unit)));
-    rates
-        .filter(|(rate, _)| rate.is_finite() && *rate >= 0.0)
-        .collect()
 }

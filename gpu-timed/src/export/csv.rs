@@ -15,14 +15,17 @@ pub(super) fn write(report: &Report, tree: &Tree, out: &mut dyn Write) -> io::Re
         .quote_style(csv::QuoteStyle::NonNumeric)
         .from_writer(out);
     csv.write_record(
-        cells(report, &Row::default())
+        cells(report, &Row::default(), false)
             .into_iter()
             .map(|(title, _)| title),
     )
     .map_err(cause)?;
-    for row in tree.walk(ROOT).flat_map(|node| &node.rows) {
+    let rows = tree
+        .walk(ROOT)
+        .flat_map(|node| node.rows.iter().map(move |row| (node, row)));
+    for (node, row) in rows {
         csv.write_record(
-            cells(report, row)
+            cells(report, row, tree.self_is_estimate(node, row))
                 .into_iter()
                 .map(|(_, cell)| cell.unwrap_or_default()),
         )
@@ -31,11 +34,17 @@ pub(super) fn write(report: &Report, tree: &Tree, out: &mut dyn Write) -> io::Re
     csv.flush()
 }
 
-fn cells(report: &Report, row: &Row) -> [(&'static str, Cell); 40] {
+/// Scripts pick columns by position, so a new one goes at the end.
+fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Cell); 44] {
     let time = |field: fn(&Time) -> u64| number(row.time.as_ref().map(field));
     let untimed = |reason| number(Some(row.untimed.get(&reason).unwrap_or(&0)));
     let finite = |amount: Option<f64>| number(amount.filter(|amount| amount.is_finite()));
     let host = row.host.as_ref();
+    let other = row
+        .untimed
+        .iter()
+        .filter(|(reason, _)| matches!(reason, Reason::Other(_)));
+    let other = other.fold(0, |sum: u64, (_, &count)| sum.saturating_add(count));
     [
         ("path", text(&row.path.join(" > "))),
         ("name", row.path.last().and_then(|name| text(name))),
@@ -86,6 +95,16 @@ fn cells(report: &Report, row: &Row) -> [(&'static str, Cell); 40] {
         ("untimed_error", untimed(Reason::Error)),
         ("untimed_invalid", untimed(Reason::Invalid)),
         ("untimed_unsupported", untimed(Reason::Unsupported)),
+        ("untimed_unsubmitted", untimed(Reason::Unsubmitted)),
+        ("untimed_other", number(Some(other))),
+        (
+            "margin_ns",
+            number(row.time.as_ref().and_then(|time| time.margin_ns)),
+        ),
+        (
+            "self_estimated",
+            number(row.time.as_ref().map(|_| self_estimated)),
+        ),
     ]
 }
 

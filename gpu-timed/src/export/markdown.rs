@@ -52,15 +52,19 @@ pub(super) fn write(
             Kind::Remark => format!("{} *{}*", code(&indent), escape(&line.name)),
             _ => code(&format!("{indent}{}", line.name)) + &escape(&line.marks),
         };
+        let aside = match &*line.aside {
+            "" => String::new(),
+            aside => format!(" {}", code(aside)),
+        };
         writeln!(
             out,
-            "| {name} |{}",
+            "| {name}{aside} |{}",
             cells(&|column| escape(line.cell(column)))
         )?;
     }
     let legend = caption::legend(report).into_iter().map(String::from);
     for text in caption::totals(report, tree).into_iter().chain(legend) {
-        writeln!(out, "\n{}", escape(&text))?;
+        writeln!(out, "\n{}", paragraph(&text))?;
     }
     let notes = caption::notes(report);
     notes
@@ -75,7 +79,18 @@ pub(super) fn code(text: &str) -> String {
     format!("{fence} {} {fence}", text.replace('|', "\\|"))
 }
 
-/// For text that does not start a line, or starts it with our own words.
+/// For text that starts a line, where a clock named `1.` or `-` would begin a list.
+fn paragraph(text: &str) -> String {
+    let mut chars = text.chars();
+    match chars.next() {
+        Some(c @ ('0'..='9' | '-' | '+' | ' ')) => {
+            format!("&#{};{}", u32::from(c), escape(chars.as_str()))
+        }
+        _ => escape(text),
+    }
+}
+
+/// For text that does not start a line.
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

@@ -8,6 +8,7 @@ pub(crate) mod diff;
 mod html;
 mod json;
 mod lanes;
+mod layout;
 mod markdown;
 pub(crate) mod output;
 mod prometheus;
@@ -18,6 +19,10 @@ mod trace;
 
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, IsTerminal, Write};
+#[cfg(unix)]
+use std::os::fd::AsFd as Handle;
+#[cfg(windows)]
+use std::os::windows::io::AsHandle as Handle;
 
 use crate::base::{Error, ErrorKind};
 use crate::report::tree::Tree;
@@ -48,10 +53,40 @@ impl Format {
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct View {
     pub color: bool,
-    /// Small rows are shown too.
+    /// The columns that the table may take, if not its usual number.
+    pub width: Option<usize>,
+    /// Small rows, each device and each label are shown too.
     pub unfolded: bool,
     /// The order of siblings, if not by total.
     pub sort: Option<fn(&Row) -> u64>,
+}
+
+impl View {
+    /// The colour and width for a table that goes to `stream`.
+    pub fn for_stream(stream: &(impl IsTerminal + Handle)) -> Self {
+        let asked = std::env::var("COLUMNS").ok();
+        let asked = asked.and_then(|text| text.trim().parse().ok());
+        let measured = || {
+            let size = stream
+                .is_terminal()
+                .then(|| terminal_size::terminal_size_of(stream));
+            size.flatten().map(|(width, _)| usize::from(width.0))
+        };
+        Self {
+            color: takes_color(stream),
+            width: asked.filter(|&width| width > 0).or_else(measured),
+            ..Self::default()
+        }
+    }
+
+    fn arrange<'a>(self, mut tree: Tree<'a>) -> Tree<'a> {
+        match self.sort {
+            Some(key) => tree.sort_by_key(|node| Reverse(node.rows.first().map(|row| key(row)))),
+            None if self.unfolded => tree.sort_by_label(),
+            None => {}
+        }
+        tree
+    }
 }
 
 impl Report {
@@ -88,20 +123,25 @@ pub(crate) fn write(
     view: View,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let tree = || {
-        let mut tree = Tree::new(report);
-        if let Some(key) = view.sort {
-            tree.sort_by_key(|node| Reverse(node.rows.first().map(|row| key(row))));
-        }
-        tree
-    };
     match format {
-        Format::Text => table::write(report, &tree(), view, out),
-        Format::Markdown => markdown::write(report, &tree(), view, out),
-        Format::Csv => csv::write(report, &tree(), out),
+        Format::Text | Format::Markdown => {
+            let tree = Tree::new(report);
+            let folded = (!view.unfolded)
+                .then(|| tree.with_labels_folded())
+                .flatten();
+            let tree = view.arrange(match &folded {
+                Some(rows) => tree.view(rows),
+                None => tree,
+            });
+            match format {
+                Format::Text => table::write(report, &tree, view, out),
+                _ => markdown::write(report, &tree, view, out),
+            }
+        }
+        Format::Csv => csv::write(report, &view.arrange(Tree::new(report)), out),
         Format::Prometheus => prometheus::write(report, out),
         #[cfg(feature = "html")]
-        Format::Html => html::write(report, &tree(), out),
+        Format::Html => html::write(report, view, out),
         #[cfg(not(feature = "html"))]
         Format::Html => Err(io::ErrorKind::Unsupported.into()),
         Format::Json => json::write(report, out),
@@ -110,10 +150,7 @@ pub(crate) fn write(
 
 /// Prints the table to standard error.
 pub(crate) fn print_table(report: &Report) {
-    let view = View {
-        color: takes_color(&io::stderr()),
-        ..View::default()
-    };
+    let view = View::for_stream(&io::stderr());
     let mut table = b"\n".to_vec();
     if write(report, Format::Text, view, &mut table).is_ok() {
         print(&table);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
-use super::columns::Column;
+use super::columns::{Column, marked};
 use super::text::plain;
 use crate::report::tree::{Node, ROOT, Tree, add};
 use crate::report::{Clock, Reason, Report, Row, units};
@@ -31,6 +31,8 @@ pub(super) struct Line {
     pub name: String,
     /// The marks after the name, which shortening it must not remove.
     pub marks: String,
+    /// Which of the row's labels is the slowest, in a few words to go after the name.
+    pub aside: String,
     cells: [String; Column::ALL.len()],
 }
 
@@ -165,6 +167,7 @@ impl Builder<'_> {
             }
             line.below = below.into();
             line.marks = marks(row);
+            line.aside = slowest_label(row).unwrap_or_default();
             line.cells = Column::ALL.map(|column| {
                 column
                     .cell(self.tree, node, row)
@@ -200,16 +203,14 @@ impl Builder<'_> {
             .into_iter()
             .max_by_key(|&(clock, ns)| (!clock.is_host(), ns));
         if let Some((clock, ns)) = busiest {
-            let estimated = rows
+            let estimated = ids
                 .iter()
-                .flat_map(|row| &row.time)
-                .any(|time| time.estimated);
-            let mark = if estimated { "~" } else { "" };
-            line.cells[Column::Clock as usize] = clock.to_string();
-            line.cells[Column::Total as usize] = format!("{mark}{}", units::duration(ns));
+                .any(|&id| tree.extent_is_estimate(&tree.nodes[id], clock));
+            line.cells[Column::Clock as usize] = plain(&clock.to_string());
+            line.cells[Column::Total as usize] = marked(estimated, units::duration(ns));
             line.cells[Column::Share as usize] = tree
                 .share(clock, ns)
-                .map(units::percent)
+                .map(|share| marked(estimated, units::percent(share)))
                 .unwrap_or_default();
         }
         self.lines.push(line);
@@ -227,10 +228,14 @@ impl Builder<'_> {
     }
 }
 
-/// Whether two rows of a call path are the same calls, seen on two devices.
+/// Whether two rows of a call path are the same calls, seen on two devices. Rows that sum other
+/// labels are not: a model may have half its layers on each device.
 fn are_one_call(a: &Row, b: &Row) -> bool {
     let on_a_device = |row: &Row| !row.clock().is_host() && row.time.is_some();
-    (a.stream_source, a.calls) == (b.stream_source, b.calls) && on_a_device(a) && on_a_device(b)
+    a.origin.paths == b.origin.paths
+        && (a.stream_source, a.calls) == (b.stream_source, b.calls)
+        && on_a_device(a)
+        && on_a_device(b)
 }
 
 pub(super) fn marks(row: &Row) -> String {
@@ -246,16 +251,23 @@ pub(super) fn marks(row: &Row) -> String {
         .collect()
 }
 
+fn slowest_label(row: &Row) -> Option<String> {
+    let slowest = row.origin.slowest_label.as_ref()?;
+    let excess = units::excess(slowest.excess);
+    Some(format!("slowest [{}] {excess}", plain(&slowest.label)))
+}
+
 fn device_gap(rows: &[&Row]) -> Option<String> {
     let [slowest, .., fastest] = rows else {
         return None;
     };
     let gap = slowest.total_ns()? - fastest.total_ns()?;
+    let estimated = slowest.is_estimated() || fastest.is_estimated();
     Some(format!(
         "slowest of {} devices; the fastest, {}, took {} ({}) less",
         rows.len(),
-        fastest.clock(),
-        units::duration(gap),
+        plain(&fastest.clock().to_string()),
+        marked(estimated, units::duration(gap)),
         units::percent(gap as f64 / slowest.total_ns()?.max(1) as f64),
     ))
 }
@@ -275,7 +287,7 @@ pub(super) fn untimed<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<Str
         } else {
             ""
         };
-        format!("{} {}{caveat}", units::count(count), reason.as_str())
+        format!("{} {}{caveat}", units::count(count), plain(reason.as_str()))
     };
     Some(format!(
         "not timed: {}",

@@ -4,11 +4,14 @@ mod diff;
 #[cfg(feature = "cli")]
 mod excerpt;
 mod file;
+mod first_call;
 mod format;
 mod kinds;
+pub(crate) mod labels;
 pub(crate) mod merge;
 mod name;
 mod note;
+pub(crate) mod regroup;
 mod running;
 mod sum;
 mod time;
@@ -218,6 +221,9 @@ pub struct Row {
     /// In a merged report, `time.total_ns` of each rank that has a time in this row.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rank_totals_ns: BTreeMap<u32, u64>,
+    /// What a view summed to make this row.
+    #[serde(skip)]
+    pub(crate) origin: regroup::Origin,
 }
 
 impl Row {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::labels::natural;
 use super::{Clock, Report, Row};
 
 /// The index of the nameless node above the outermost calls.
@@ -20,7 +21,11 @@ pub(crate) struct Tree<'a> {
 /// One call path.
 #[derive(Default)]
 pub(crate) struct Node<'a> {
+    /// With its label.
     pub name: &'a str,
+    pub label: Option<&'a str>,
+    /// Tells apart functions of the same name.
+    pub site: u32,
     pub parent: usize,
     /// Device rows before host rows, then longest first. Empty for a caller that the report lacks.
     pub rows: Vec<&'a Row>,
@@ -31,11 +36,45 @@ pub(crate) struct Node<'a> {
     pub extent: BTreeMap<Clock, u64>,
 }
 
+impl<'a> Node<'a> {
+    /// The name without its label, and the site.
+    pub fn function(&self) -> (&'a str, u32) {
+        let brackets = self.label.map_or(0, |label| label.len() + " []".len());
+        (&self.name[..self.name.len() - brackets], self.site)
+    }
+
+    fn find_label(&self) -> Option<&'a str> {
+        let inner = self.name.strip_suffix(']')?;
+        match self.rows.first() {
+            Some(&row) => {
+                let label = row.label.as_deref()?;
+                inner.strip_suffix(label)?.ends_with(" [").then_some(label)
+            }
+            None => Some(inner.split_once(" [")?.1),
+        }
+    }
+
+    /// What siblings are ordered by.
+    fn length(&self) -> Option<u64> {
+        let own = self.rows.first().and_then(|row| row.total_ns());
+        own.or(self.extent.values().copied().max())
+    }
+}
+
 impl<'a> Tree<'a> {
     pub fn new(report: &'a Report) -> Self {
+        Self::of(&report.rows, report.excerpt_of.iter().copied())
+    }
+
+    /// The tree of `rows`, which a view made from this one. Shares keep their meaning.
+    pub fn view<'b>(&self, rows: &'b [Row]) -> Tree<'b> {
+        Tree::of(rows, self.wholes.clone())
+    }
+
+    fn of(rows: &'a [Row], known_wholes: impl IntoIterator<Item = (Clock, u64)>) -> Self {
         let mut nodes = vec![Node::default()];
         let mut index = FxHashMap::default();
-        for row in &report.rows {
+        for row in rows {
             let mut parent = ROOT;
             for (depth, name) in row.path.iter().enumerate() {
                 parent = *index
@@ -45,6 +84,7 @@ impl<'a> Tree<'a> {
                         nodes[parent].children.push(child);
                         nodes.push(Node {
                             name,
+                            site: row.sites.get(depth).copied().unwrap_or(0),
                             parent,
                             ..Node::default()
                         });
@@ -73,17 +113,12 @@ impl<'a> Tree<'a> {
             nodes[id]
                 .rows
                 .sort_by_key(|row| (row.clock().is_host(), Reverse(row.total_ns()), row.clock()));
+            nodes[id].label = nodes[id].find_label();
         }
         let mut wholes = nodes[ROOT].extent.clone();
-        wholes.extend(report.excerpt_of.iter().copied());
+        wholes.extend(known_wholes);
         let mut tree = Self { nodes, wholes };
-        tree.sort_by_key(|node| {
-            let own = node.rows.first().and_then(|row| row.total_ns());
-            (
-                Reverse(own.or(node.extent.values().copied().max())),
-                node.name,
-            )
-        });
+        tree.sort_by_key(|node| (Reverse(node.length()), natural(node.name)));
         tree
     }
 
@@ -91,9 +126,22 @@ impl<'a> Tree<'a> {
     pub fn sort_by_key<K: Ord>(&mut self, key: impl Fn(&Node<'a>) -> K) {
         for id in 0..self.nodes.len() {
             let mut children = std::mem::take(&mut self.nodes[id].children);
-            children.sort_by_key(|&child| key(&self.nodes[child]));
+            children.sort_by_cached_key(|&child| key(&self.nodes[child]));
             self.nodes[id].children = children;
         }
+    }
+
+    /// Puts the labels of each function side by side and in natural order, longest function first.
+    pub fn sort_by_label(&mut self) {
+        let mut lengths = BTreeMap::new();
+        for node in &self.nodes {
+            let length = node.length().unwrap_or(0);
+            add(&mut lengths, (node.parent, node.function()), length);
+        }
+        self.sort_by_key(|node| {
+            let length = lengths[&(node.parent, node.function())];
+            (Reverse(length), node.function(), node.label.map(natural))
+        });
     }
 
     /// The nodes from `top` down, each followed by its callees.
@@ -111,13 +159,37 @@ impl<'a> Tree<'a> {
         (whole > 0).then(|| ns as f64 / whole as f64)
     }
 
+    /// Whether the extent of `node` on `clock` rests on an estimate.
+    pub fn extent_is_estimate(&self, node: &Node, clock: Clock) -> bool {
+        let own = || node.rows.iter().filter(|row| row.clock() == clock);
+        let total = own().filter_map(|row| row.total_ns());
+        let Some(&extent) = node.extent.get(&clock) else {
+            return false;
+        };
+        let mut callees = node.children.iter().map(|&id| &self.nodes[id]);
+        own().any(|row| row.is_estimated())
+            || total.fold(0, u64::saturating_add) < extent
+                && callees.any(|callee| self.extent_is_estimate(callee, clock))
+    }
+
+    /// Whether the self time of `row`, one of the rows of `node`, rests on an estimate.
+    pub fn self_is_estimate(&self, node: &Node, row: &Row) -> bool {
+        let Some(time) = &row.time else { return false };
+        // A file from before `running` does not say, so any callee on the same clock may be in it.
+        let callees = node.children.iter().flat_map(|&id| &self.nodes[id].rows);
+        let mut subtracted = callees.filter(|it| it.clock() == row.clock() && !it.is_async);
+        time.self_estimated
+            || time.estimated
+            || row.running.is_none() && subtracted.any(|it| it.is_estimated())
+    }
+
     /// Each clock's `[compute, transfer]` time. What a transfer calls is transfer too.
     pub fn compute_and_transfer(&self) -> BTreeMap<Clock, [u64; 2]> {
         let mut sums = BTreeMap::<_, [u64; 2]>::new();
         for (id, node) in self.nodes.iter().enumerate() {
             for row in &node.rows {
                 let Some(time) = &row.time else { continue };
-                let callers = self.callers(id).flat_map(|caller| &caller.rows);
+                let callers = self.callers(id).flat_map(|id| &self.nodes[id].rows);
                 let callers: Vec<_> = callers.filter(|it| it.clock() == row.clock()).collect();
                 if callers.iter().any(|caller| caller.transfer) {
                     continue;
@@ -137,9 +209,15 @@ impl<'a> Tree<'a> {
     }
 
     /// Innermost first.
-    fn callers(&self, id: usize) -> impl Iterator<Item = &Node<'a>> {
+    pub fn callers(&self, id: usize) -> impl Iterator<Item = usize> {
         let parent = |&id: &usize| (id != ROOT).then(|| self.nodes[id].parent);
-        std::iter::successors(parent(&id), parent).map(|id| &self.nodes[id])
+        std::iter::successors(parent(&id), parent)
+    }
+}
+
+impl Row {
+    pub(crate) fn is_estimated(&self) -> bool {
+        self.time.as_ref().is_some_and(|time| time.estimated)
     }
 }
 

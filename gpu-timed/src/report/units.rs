@@ -65,6 +65,11 @@ pub(crate) fn percent(share: f64) -> String {
     }
 }
 
+/// `+57%`, `<0.1%`.
+pub(crate) fn excess(share: f64) -> String {
+    format!("+{}", percent(share)).replace("+<", "<")
+}
+
 /// `value` in the first of `units` in which it rounds to less than 1000.
 fn scaled(value: f64, units: &[(f64, &'static str)]) -> (String, &'static str) {
     for &(size, unit) in units {

@@ -15,15 +15,21 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const texts = (selector) => all(selector).map((found) => found.textContent);
 const click = (selector, text) => all(selector).find((found) => found.textContent.startsWith(text)).click();
 const size = (found) => found.getBoundingClientRect();
+const choose = (selector, value) => {
+  all(selector)[0].value = value;
+  for (const kind of ["input", "change"]) all(selector)[0].dispatchEvent(new Event(kind));
+};
+const press = (key) => document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+const lines = (title) => all(".name").map((name) => `${name.textContent} ${name.closest("tr").cells[texts("th").indexOf(title)].textContent}`);
 </script>"#;
 
-/// What `script`, the body of a function, returns on the loaded page.
+/// What `script`, the body of an async function, returns on the loaded page.
 #[track_caller]
 pub fn ask(page: &str, flags: &[&str], script: &str) -> Value {
     let probe = format!(
-        r#"<script>onload = () => {{
+        r#"<script>onload = async () => {{
           let answer = null;
-          try {{ answer = (() => {{ {script} }})(); }} catch (error) {{ faults.push(error.stack); }}
+          try {{ answer = await (async () => {{ {script} }})(); }} catch (error) {{ faults.push(error.stack); }}
           faults.push(...performance.getEntriesByType("resource").map((entry) => entry.name));
           const text = JSON.stringify({{ answer, faults }});
           document.documentElement.textContent = [...new TextEncoder().encode(text)].join();
@@ -36,7 +42,7 @@ pub fn ask(page: &str, flags: &[&str], script: &str) -> Value {
     );
 
     let mut chromium = Command::new("chromium");
-    chromium.args(flags).args([
+    chromium.args([
         "--headless",
         "--disable-gpu",
         "--no-first-run",
@@ -45,8 +51,11 @@ pub fn ask(page: &str, flags: &[&str], script: &str) -> Value {
         "--disable-sync",
         "--host-resolver-rules=MAP * ~NOTFOUND",
         "--window-size=1280,900",
+        // The page is dumped once it has nothing left to do, and not as soon as it has loaded.
+        "--virtual-time-budget=60000",
         "--dump-dom",
     ]);
+    chromium.args(flags);
     // Chromium does not start as root with its sandbox.
     if succeed(Command::new("id").arg("-u")).stdout.trim() == "0" {
         chromium.arg("--no-sandbox");

@@ -34,6 +34,12 @@ pub fn row(path: &str, calls: &[u64]) -> Value {
     })
 }
 
+/// An outermost row with a label.
+pub fn labelled(name: &str, label: impl ToString, calls: &[u64]) -> Value {
+    let label = label.to_string();
+    row(name, calls).with(json!({ "path": [format!("{name} [{label}]")], "label": label }))
+}
+
 pub fn host_row(path: &str, calls: &[u64]) -> Value {
     row(path, calls).with(json!({ "backend": "host", "device": null, "stream_source": "none" }))
 }
@@ -90,10 +96,11 @@ pub fn model() -> Value {
     file([
         row("forward [decode]", &calls(200 * MS, 10 * MS, 80))
             .with(own(100 * MS))
-            .with(json!({ "items": 81.0, "label": "decode" })),
+            .with(json!({ "items": 81.0, "first_work": [null, null, 1.0], "label": "decode" })),
         row("forward [decode] > block", &calls(100 * MS, MS / 2, 1600)).with(own(60 * MS)),
         row("forward [decode] > block > mlp", &[200 * US; 100]).with(json!({
             "calls": 1601, "untimed": { "sampling": 1501 }, "flops": 1.28e14, "host_bound": 0.04,
+            "first_work": [null, 8e10, null],
             "time": { "total_ns": 320 * MS, "self_ns": 320 * MS, "estimated": true },
         })),
         row(

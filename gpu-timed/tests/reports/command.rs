@@ -91,6 +91,7 @@ impl Folder {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-timed"));
         command
             .current_dir(&self.0)
+            .env_remove("COLUMNS")
             .args(arguments.split_whitespace());
         command
     }

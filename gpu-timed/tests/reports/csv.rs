@@ -42,8 +42,38 @@ fn a_time_that_was_not_measured_is_an_empty_cell() {
     let failed = row("step", &[]).with(json!({ "calls": 2, "untimed": { "error": 2 } }));
     let record = &records(&file([failed]))[0];
     let times = record.iter().filter(|(column, _)| column.ends_with("_ns"));
-    assert_eq!(Vec::from_iter(times.map(|(_, cell)| &**cell)), [""; 12]);
+    assert_eq!(Vec::from_iter(times.map(|(_, cell)| &**cell)), [""; 13]);
     assert_eq!(record["untimed_error"], "2");
+}
+
+#[test]
+fn new_columns_come_last_and_mark_estimates() {
+    let text = written(&model().read(), Format::Csv);
+    let titles = text.lines().next().unwrap().replace('"', "");
+    assert_eq!(
+        titles.split(',').skip(39).collect::<Vec<_>>(),
+        [
+            "untimed_unsupported",
+            "untimed_unsubmitted",
+            "untimed_other",
+            "margin_ns",
+            "self_estimated"
+        ]
+    );
+    let marks = Vec::from_iter(
+        parse(&text)
+            .into_iter()
+            .map(|it| it["self_estimated"].clone()),
+    );
+    assert_eq!(marks, ["false", "true", "false", "true"]);
+
+    let step = row("step", &[5]).with(json!({
+        "calls": 7, "untimed": { "unsubmitted": 1, "lost": 2, "late": 3 },
+        "time": { "estimated": true, "margin_ns": 4 },
+    }));
+    let record = &records(&file([step]))[0];
+    let cells = ["untimed_unsubmitted", "untimed_other", "margin_ns"].map(|it| &*record[it]);
+    assert_eq!(cells, ["1", "5", "4"]);
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn each_row_has_a_histogram_and_the_ranks_stand_side_by_side() {
         &[],
         r##"
         const heights = (bars) => bars.map((bar) => Math.round((100 * size(bar).height) / bar.parentNode.clientHeight));
-        const small = all(".bars.small").length;
+        const small = all(".sparkline").length;
         click(".name", "step");
         return {
           small,
@@ -165,7 +165,7 @@ fn reports_of_any_shape_and_size_are_drawn() {
 
     let large = file((0..1200).map(|n| row(&format!("op{n}"), &[n, n])));
     let more = r#"return [0, 1, 2].map((step) => (step && click("td button", "Show more"), all(".name").length));"#;
-    assert_eq!(ask(&page(&large), &[], more), json!([500, 1000, 1200]));
+    assert_eq!(ask(&page(&large), &[], more), json!([150, 450, 1200]));
 }
 
 #[test]

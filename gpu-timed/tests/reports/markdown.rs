@@ -2,8 +2,9 @@
 
 use gpu_timed::report::Format;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use serde_json::json;
 
-use crate::build::{AWKWARD_NAMES, File, assert_has, model, named, written};
+use crate::build::{AWKWARD_NAMES, File, MS, assert_has, file, model, named, row, written};
 
 #[derive(Default)]
 pub struct Document {
@@ -56,9 +57,10 @@ fn it_has_the_tree_the_marks_and_the_notes() {
         ]
     );
     assert_eq!(column("total"), ["1.00 s", "900 ms", "520 ms", "~320 ms"]);
+    assert_eq!(column("self"), ["100 ms", "~60.0 ms", "520 ms", "~320 ms"]);
     assert_has(&paragraphs[0], "app · cuda:0 Model A");
     assert_eq!(
-        paragraphs[1..],
+        [&paragraphs[1], &paragraphs[3]],
         [
             "~ estimated from samples",
             "Note: attention is launch time."
@@ -77,5 +79,20 @@ fn names_stay_text() {
             &format!("gpu-timed · {shown} · cuda:0 {shown} · "),
         );
         assert_eq!(paragraphs[1], format!("Note: {shown}"));
+    }
+}
+
+#[test]
+fn unknown_backends_and_reasons_stay_text() {
+    for (name, shown) in AWKWARD_NAMES
+        .into_iter()
+        .chain(["1. a", "- b", "    c"].map(|it| (it, it)))
+    {
+        let odd = json!({ "backend": name, "transfer": true, "calls": 2, "untimed": { name: 1 } });
+        let report = file([row("copy", &[2 * MS]).with(odd), row("step", &[MS])]).read();
+        let Document { table, paragraphs } = parse(&written(&report, Format::Markdown));
+        assert_eq!(table[1][1], format!("{shown}:0").trim());
+        assert_has(&table[2][0], &format!("not timed: 1 {shown}"));
+        assert_has(&paragraphs[2], &format!("{shown}:0  compute none"));
     }
 }

@@ -29,13 +29,14 @@ fn a_model_reads_as_a_tree() {
         "\
 gpu-timed  app  cuda:0 Model A  wall 4.10 s  timer cost 41.0 ms (1.0%)
 
-                  calls    total  share      self      p50      p99    first  host p50  idle  rate
-forward [decode]     81   1.00 s   100%    100 ms  10.0 ms  10.0 ms   200 ms                  81.0 items/s
+                  calls    total  share      self      p50      p99    first  host p50  by host  rate
+forward [decode]     81   1.00 s   100%    100 ms  10.0 ms  10.0 ms   200 ms                     100 items/s
 └─ block          1,601   900 ms    90%  ~60.0 ms   500 µs   500 µs   100 ms
-   ├─ attention   1,601   520 ms    52%    520 ms   300 µs   300 µs  40.0 ms    310 µs   97%
-   └─ mlp         1,601  ~320 ms    32%   ~320 ms   200 µs   200 µs   200 µs              4%  400 TFLOP/s
+   ├─ attention   1,601   520 ms    52%    520 ms   300 µs   300 µs  40.0 ms    310 µs      97%
+   └─ mlp         1,601  ~320 ms   ~32%   ~320 ms   200 µs   200 µs   200 µs                 4%  400 TFLOP/s
 
 ~ estimated from samples
+by host: the share of calls whose time the host may have set, which makes that time an upper bound
 ! attention is launch time.
 "
     );
@@ -178,4 +179,57 @@ fn each_kind_of_work_has_a_rate_unless_the_row_is_at_the_floor() {
 #[test]
 fn an_empty_report_says_so() {
     assert_has(&table(&file([])), "No timed call was made.");
+}
+
+#[test]
+fn a_rate_leaves_out_the_first_call() {
+    let calls = [vec![200 * MS], vec![13 * US; 99]].concat();
+    let kernel = row("kernel", &calls).with(json!({ "flops": 100.0 * 1.3e6 }));
+    let older_file = table(&file([kernel.clone()]));
+    assert_has(&older_file, "100 GFLOP/s");
+    assert_has(
+        &older_file,
+        "Rates take the first call's work to be the mean",
+    );
+
+    let first_did_most = json!({ "flops": 1e9 + 99.0 * 1.3e6, "first_work": [null, 1e9, null] });
+    let table = table(&file([kernel.with(first_did_most)]));
+    assert!(table.ends_with("100 GFLOP/s\n"), "{table}");
+}
+
+#[test]
+fn an_estimate_has_its_margin_and_marks_only_the_self_times_that_rest_on_it() {
+    let running = json!({ "running": {} });
+    let estimate = json!({ "time": { "estimated": true, "margin_ns": 120 * US } });
+    let table = table(&file([
+        row("outer", &[8 * MS]).with(json!({ "time": { "self_estimated": true } })),
+        row("outer > other_stream", &[4 * MS]).with(running),
+        row("outer > other_stream > sampled", &[2 * MS]).with(estimate),
+    ]));
+    assert_has(&line(&table, "outer"), "8.00 ms 100% ~8.00 ms");
+    assert_has(&line(&table, "other_stream"), "4.00 ms 50% 4.00 ms");
+    assert_has(&line(&table, "sampled"), "~2.00 ms ±120 µs ~25% ~2.00 ms");
+    assert_has(&table, "within the margin");
+}
+
+#[test]
+fn unknown_backends_and_reasons_stay_text() {
+    let long = "层, ".repeat(25);
+    for (name, shown) in AWKWARD_NAMES.into_iter().chain([(&*long, "层, 层")]) {
+        let odd = json!({ "backend": name, "transfer": true, "calls": 2, "untimed": { name: 1 } });
+        let table = table(&file([row("copy", &[MS]).with(odd), row("step", &[MS])]));
+        assert_has(&table, &format!("not timed: 1 {shown}"));
+        assert!(
+            !table.replace('\n', "").contains(char::is_control),
+            "{table:?}"
+        );
+        let width = |name| {
+            table
+                .lines()
+                .find(|it| it.starts_with(name))
+                .unwrap()
+                .width()
+        };
+        assert_eq!(width("copy"), width("step"), "{table}");
+    }
 }
