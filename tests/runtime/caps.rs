@@ -88,3 +88,20 @@ fn a_long_label_is_cut_at_a_character_and_marked() {
         ]
     );
 }
+
+#[test]
+fn a_reset_frees_the_labels_and_the_rows() {
+    let _registry = exclusive();
+    let _outer = scope!("outer", label = "kept");
+    for round in 0..70 {
+        gpu_timed::reset();
+        (0..256).for_each(|label| drop(scope!("call", label = round * 256 + label)));
+    }
+    let report = report();
+    assert_eq!(report.rows.len(), 256);
+    assert_eq!(
+        row(&report, &format!("outer [kept]/call [{}]", 70 * 256 - 1)).timed,
+        1
+    );
+    assert!(report.notes.iter().all(|note| !note.kind.ends_with("_cap")));
+}

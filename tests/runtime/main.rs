@@ -5,14 +5,17 @@ mod caps;
 mod common;
 mod events;
 mod exit;
+mod finish;
 mod guards;
 mod layer;
 mod model;
 mod ops;
+mod processes;
 mod program;
 mod sampling;
 mod settings;
 mod statistics;
+mod threads;
 
 use gpu_timed::{gpu_timed, mock};
 

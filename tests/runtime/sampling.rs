@@ -179,3 +179,84 @@ fn a_long_call_is_timed_even_when_counting_uses_up_the_budget() {
         assert_eq!(row(&report(), "work").timed, calls);
     });
 }
+
+/// Mostly 20 µs, with a burst of 10 ms now and then. Gives the true total.
+fn bursts(calls: u64, call: impl Fn(u64)) -> f64 {
+    let lengths = (0..calls).map(|call| if call % 2000 >= 1995 { 10_000 } else { 20 });
+    lengths.inspect(|&length| call(length)).sum::<u64>() as f64 * 1e3
+}
+
+#[test]
+fn a_call_with_far_more_work_than_usual_is_always_timed_and_stands_for_itself() {
+    let (_registry, clock) = (exclusive(), mock::Clock::new());
+    let stream = clock.stream(0);
+    let truth = bursts(40_000, |length| {
+        let _call = scope!("step", stream = stream, sample = 100, items = length);
+        stream.launch(micros(length));
+    });
+    let report = report();
+    assert_eq!(time(&report, "step").total_ns as f64, truth);
+    within(1e-9, row(&report, "step").items.unwrap(), truth / 1e3);
+    assert!(row(&report, "step").timed < 700);
+}
+
+#[test]
+fn bursts_are_right_under_a_budget_too() {
+    succeed(
+        &[("GPU_TIMED_BUDGET", "1%"), ("GPU_TIMED_QUIET", "1")],
+        || {
+            let clock = mock::Clock::new();
+            let stream = clock.stream(0);
+            let truth = bursts(200_000, |length| {
+                let _call = scope!("step", stream = stream, bytes = length);
+                stream.launch(micros(length));
+                clock.advance(micros(length));
+            });
+            let report = report();
+            assert!(time(&report, "step").estimated);
+            within(0.05, time(&report, "step").total_ns as f64, truth);
+        },
+    );
+}
+
+#[test]
+fn an_estimate_has_a_margin_and_marks_the_self_time_that_rests_on_it() {
+    let (_registry, stream) = (exclusive(), stream());
+    let run = scope!("run", stream = stream);
+    for call in 0..20_000 {
+        let _step = scope!("step", sample = 10);
+        stream.launch(micros(10 + call % 3 * 10));
+    }
+    drop(run);
+    let report = report();
+    let (run, step) = (time(&report, "run"), time(&report, "run/step"));
+    assert_eq!(
+        (run.estimated, run.margin_ns, run.self_estimated),
+        (false, None, true)
+    );
+    // One standard error is 0.87% of the total.
+    within(
+        0.2,
+        step.margin_ns.unwrap() as f64,
+        2.6 * 0.0087 * run.total_ns as f64,
+    );
+}
+
+#[test]
+fn the_budget_thins_threads_that_each_make_few_calls() {
+    succeed(
+        &[("GPU_TIMED_BUDGET", "1%"), ("GPU_TIMED_QUIET", "1")],
+        || {
+            let stream = stream();
+            for _ in 0..1000 {
+                let stream = stream.clone();
+                std::thread::spawn(move || (0..50).for_each(|_| work(&stream, 0)))
+                    .join()
+                    .unwrap();
+            }
+            let report = report();
+            let row = row(&report, "work");
+            assert!(row.calls == 50_000 && row.timed < 2500, "{row:?}");
+        },
+    );
+}

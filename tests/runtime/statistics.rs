@@ -241,3 +241,43 @@ fn snapshots_and_resets_among_busy_threads_always_add_up() {
     });
     assert!(report().rows.iter().all(|row| row.untimed.is_empty()));
 }
+
+#[test]
+fn a_call_is_host_bound_if_it_was_open_for_over_half_its_time_and_had_started() {
+    let (_registry, clock) = (exclusive(), mock::Clock::new());
+    let stream = clock.stream(0);
+    let launches = || (0..20).for_each(|_| (clock.advance(micros(10)), stream.launch(micros(1))).1);
+    let kernel_and_then = |host_micros| {
+        stream.launch(micros(5000));
+        clock.advance(micros(host_micros));
+    };
+    let during = |_call: gpu_timed::Guard, body: &dyn Fn()| body();
+    for _ in 0..10 {
+        during(scope!("launches", stream = stream), &launches);
+        during(scope!("waits", stream = stream), &|| kernel_and_then(5001));
+        during(scope!("kernel", stream = stream), &|| kernel_and_then(5));
+        during(scope!("backed up", stream = stream), &launches);
+        clock.advance(micros(10_000));
+    }
+    let report = report();
+    let shares =
+        ["launches", "waits", "kernel", "backed up"].map(|path| row(&report, path).host_bound);
+    assert_eq!(shares, [1.0, 1.0, 0.0, 0.0].map(Some));
+    let note = note(&report, "host_bound");
+    let words = ["upper bound", "launches came", "waits for the device"];
+    assert!(
+        words.iter().all(|word| note.contains(word)) && !note.contains("idle"),
+        "{note}"
+    );
+}
+
+#[test]
+fn a_function_of_which_only_the_making_of_its_future_is_timed_gets_a_note() {
+    #[gpu_timed::gpu_timed]
+    fn ready() -> impl Future<Output = ()> + Clone {
+        std::future::ready(())
+    }
+    let _registry = exclusive();
+    drop(ready());
+    assert!(note(&report(), "untimed_future").starts_with("ready:"));
+}

@@ -133,3 +133,61 @@ impl Estimator {
         (margin as u64).saturating_add(backlog.saturating_mul(stddev_ns))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::clock::Tick;
+    use crate::registry::{RowId, Work};
+
+    /// Whether the margin holds the truth for 20,000 calls of which one in `period` is timed.
+    fn margin_holds(seed: u64, period: u32, length: fn(&mut fastrand::Rng) -> u64) -> bool {
+        let (mut random, mut estimator) = (fastrand::Rng::with_seed(seed), Estimator::default());
+        let call = Call {
+            row: RowId::NONE,
+            within: RowId::NONE,
+            caller_reports: false,
+            is_outlier: false,
+            parts: 1,
+            weight: period,
+            began: Tick::ZERO,
+            work: Work::NONE,
+        };
+        let (mut truth, mut skipped) = (0, 0);
+        for _ in 0..20_000 {
+            let ns = length(&mut random);
+            truth += u128::from(ns);
+            match random.u32(..period) {
+                0 => estimator.add(
+                    &call,
+                    &Measured {
+                        ns,
+                        ..Measured::default()
+                    },
+                ),
+                _ => skipped += 1,
+            }
+        }
+        estimator.total(skipped).ns.abs_diff(truth) <= estimator.margin_ns(skipped, 0, 0, 0).into()
+    }
+
+    #[test]
+    fn the_margin_holds_the_truth_in_nine_of_ten_skewed_workloads() {
+        let bursts: fn(&mut fastrand::Rng) -> u64 = |random| {
+            if random.u32(..50) == 0 {
+                10_000_000
+            } else {
+                20_000
+            }
+        };
+        let long_tail: fn(&mut fastrand::Rng) -> u64 =
+            |random| (20_000.0 / (1.0 - random.f64()).powf(0.4)) as u64;
+        for (period, length) in [(10, bursts), (50, bursts), (50, long_tail)] {
+            let held = (0..100)
+                .filter(|&seed| margin_holds(seed, period, length))
+                .count();
+            println!("one call in {period}: {held} of 100");
+            assert!(held >= 90, "{held} of 100 with one call in {period}");
+        }
+    }
+}

@@ -28,16 +28,13 @@ fn listed() -> impl Iterator<Item = &'static Site> {
 pub(crate) fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<usize, Identity> {
     let mut twins = FxHashMap::<_, Vec<_>>::default();
     let position = |site: &'static Site| (site.file, site.line, site.id());
-    let mut spans = FxHashMap::<_, Vec<_>>::default();
-    named::spans().for_each(|span| spans.entry(span.0.name).or_default().push(span));
-    listed()
-        .chain(spans.values().flatten().map(|span| span.0))
-        .for_each(|site| {
-            twins
-                .entry(site.signature())
-                .or_default()
-                .push(position(site))
-        });
+    let spans = || named::spans().map(|(site, _)| site);
+    listed().chain(spans()).for_each(|site| {
+        twins
+            .entry(site.signature())
+            .or_default()
+            .push(position(site))
+    });
 
     let mut identities = FxHashMap::default();
     for site in sites {
@@ -50,15 +47,22 @@ pub(crate) fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<
                 site.signature().0,
                 site.transfer
             ));
-            let namesakes = spans.get(&site.name).map_or(&[][..], Vec::as_slice);
-            let span = namesakes.iter().find(|span| span.0 == site);
-            let name = span.map_or(name, |(_, module)| span_name(site, module, namesakes));
             Identity {
                 function,
                 name,
                 fingerprint,
             }
         });
+    }
+
+    let mut namesakes = FxHashMap::<_, Vec<_>>::default();
+    for span in named::spans().filter(|(site, _)| identities.contains_key(&site.id())) {
+        namesakes.entry(span.0.name).or_default().push(span);
+    }
+    for spans in namesakes.values().filter(|spans| spans.len() > 1) {
+        for &(site, module) in spans {
+            (identities.entry(site.id())).and_modify(|it| it.name = span_name(site, module, spans));
+        }
     }
     identities
 }
@@ -75,9 +79,7 @@ fn span_name(site: &Site, module: &str, namesakes: &[(&Site, &str)]) -> String {
             .all(|&(other, module)| other == site || !is_alike(other, module))
     };
     let (short_module, short_file) = (last(module, &[':']), last(file, &['/', '\\']));
-    if namesakes.len() == 1 {
-        name.into()
-    } else if is_only(&|_, other| last(other, &[':']) == short_module) {
+    if is_only(&|_, other| last(other, &[':']) == short_module) {
         format!("{short_module}::{name}")
     } else if is_only(&|other, _| other.line == site.line && other.file.ends_with(short_file)) {
         format!("{name} ({short_file}:{})", site.line)
