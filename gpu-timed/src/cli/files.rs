@@ -1,7 +1,7 @@
 //! The files that the commands read and write.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
@@ -47,21 +47,32 @@ impl From<FormatName> for Format {
 }
 
 pub(super) fn load(path: &Path) -> Result<Report, Error> {
-    let read = || {
-        if path == Path::new("-") {
-            return Report::read(io::stdin());
-        }
-        let io_error = |cause: io::Error| Error::new(ErrorKind::Io, cause.to_string());
-        let file = File::open(path).map_err(io_error)?;
-        Report::check_size(file.metadata().map_err(io_error)?.len())?;
-        Report::read(file)
+    read_with(path, |input| Report::read(input))
+}
+
+/// Gives `read` the file at `path`, or standard input for `-`, and names the path in any error.
+pub(super) fn read_with<T>(
+    path: &Path,
+    read: impl FnOnce(&mut dyn Read) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let result = match path == Path::new("-") {
+        true => read(&mut io::stdin()),
+        false => File::open(path)
+            .map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))
+            .and_then(|mut file| read(&mut file)),
     };
-    read().map_err(|cause| {
+    result.map_err(|cause| {
         Error::new(
             cause.kind(),
             format!("cannot read {}: {cause}", path.display()),
         )
     })
+}
+
+/// Whether `file` is one of `inputs`, under any name.
+pub(super) fn is_among(file: &Path, inputs: impl IntoIterator<Item: AsRef<Path>>) -> bool {
+    let mut inputs = inputs.into_iter().map(|it| it.as_ref().canonicalize());
+    (file.canonicalize()).is_ok_and(|file| inputs.any(|input| input.is_ok_and(|it| it == file)))
 }
 
 /// Where a result goes: a file, or standard output.
@@ -99,14 +110,7 @@ impl<'a> Target<'a> {
                 "a report has no timeline; run the program with this name in GPU_TIMED_OUT",
             ));
         }
-        if let Ok(file) = file.canonicalize()
-            && inputs.into_iter().any(|input| {
-                input
-                    .as_ref()
-                    .canonicalize()
-                    .is_ok_and(|input| input == file)
-            })
-        {
+        if is_among(file, inputs) {
             return Err(refusal("it is also an input"));
         }
         Ok(Self {

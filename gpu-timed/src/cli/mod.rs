@@ -4,6 +4,7 @@ mod diff;
 mod files;
 mod merge;
 mod show;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -19,8 +20,10 @@ const REFUSED: u8 = 2;
 enum Command {
     /// Print a saved report, or convert it
     Show(show::Show),
-    /// Join the reports of a job's ranks and name the slowest
+    /// Join the reports of a job's ranks and name the slowest, or join their timelines
     Merge(merge::Merge),
+    /// Show the latest interval of a running program, as top does
+    Watch(watch::Watch),
     /// Compare two reports' medians
     ///
     /// Exits with 0 for no regression, 1 for slower, and 2 if the reports are not comparable.
@@ -32,6 +35,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Show(arguments) => show::run(&arguments),
         Command::Merge(arguments) => merge::run(&arguments),
+        Command::Watch(arguments) => watch::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -10,12 +10,21 @@ use super::files::{Output, Target, load};
 use crate::base::Error;
 use crate::export::{self, View};
 use crate::report::regroup::Merge;
-use crate::report::{Row, Time};
+use crate::report::{Report, Row, Time};
 
 #[derive(Args)]
 pub(super) struct Show {
     /// The report; - for standard input
     pub file: PathBuf,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+// Which rows are shown, and in what order. `watch` has the same options.
+#[derive(Args)]
+pub(super) struct Selection {
     /// Only this function or label and its callees, with shares of its time; "a > b" is b below a
     #[arg(long, value_name = "NAME")]
     pub under: Option<String>,
@@ -37,8 +46,6 @@ pub(super) struct Show {
     /// Show every row: small ones, and those of each label and each device
     #[arg(long)]
     pub all: bool,
-    #[command(flatten)]
-    pub output: Output,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -71,41 +78,52 @@ impl Sort {
 pub(super) fn run(arguments: &Show) -> Result<ExitCode, Error> {
     let target = Target::new(&arguments.output, [&arguments.file])?;
     let mut report = load(&arguments.file)?;
-    if let Some(path) = &arguments.under {
-        report.keep_subtree(path);
-    }
-    if !arguments.filter.is_empty() {
-        let wanted: Vec<_> = arguments
-            .filter
-            .iter()
-            .map(|text| text.trim().to_lowercase())
-            .collect();
-        let description = format!("`{}`", arguments.filter.join("` or `"));
-        let matches = |row: &Row| {
-            let names = [row.path.join(" > "), row.function.clone()].map(|it| it.to_lowercase());
-            names
-                .iter()
-                .any(|name| wanted.iter().any(|text| name.contains(text)))
-        };
-        report.filter(&description, matches);
-    }
-    if let Some(depth) = arguments.depth {
-        report.limit_depth(depth as usize);
-    }
-    match (arguments.flat, arguments.merge_labels) {
-        (true, true) => report.flatten(Merge::All),
-        (true, false) => report.flatten(Merge::Nothing),
-        (false, true) => report.merge_labels(),
-        (false, false) => {}
-    }
-    let view = View {
-        unfolded: arguments.all,
-        sort: arguments.sort.map(Sort::key),
-        ..match target.file {
-            Some(_) => View::default(),
-            None => View::for_stream(&io::stdout()),
-        }
-    };
+    arguments.selection.apply(&mut report);
+    let view = arguments.selection.view(match target.file {
+        Some(_) => View::default(),
+        None => View::for_stream(&io::stdout()),
+    });
     target.write(|out| export::write(&report, target.format, view, out))?;
     Ok(ExitCode::SUCCESS)
+}
+
+impl Selection {
+    pub fn apply(&self, report: &mut Report) {
+        if let Some(path) = &self.under {
+            report.keep_subtree(path);
+        }
+        if !self.filter.is_empty() {
+            let wanted: Vec<_> = self
+                .filter
+                .iter()
+                .map(|text| text.trim().to_lowercase())
+                .collect();
+            let description = format!("`{}`", self.filter.join("` or `"));
+            let matches = |row: &Row| {
+                let names =
+                    [row.path.join(" > "), row.function.clone()].map(|it| it.to_lowercase());
+                names
+                    .iter()
+                    .any(|name| wanted.iter().any(|text| name.contains(text)))
+            };
+            report.filter(&description, matches);
+        }
+        if let Some(depth) = self.depth {
+            report.limit_depth(depth as usize);
+        }
+        match (self.flat, self.merge_labels) {
+            (true, true) => report.flatten(Merge::All),
+            (true, false) => report.flatten(Merge::Nothing),
+            (false, true) => report.merge_labels(),
+            (false, false) => {}
+        }
+    }
+
+    pub fn view(&self, view: View) -> View {
+        View {
+            unfolded: self.all,
+            sort: self.sort.map(Sort::key),
+            ..view
+        }
+    }
 }

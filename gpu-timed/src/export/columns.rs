@@ -114,7 +114,7 @@ impl Column {
             // Of one call, these would only repeat the median.
             Self::P99 | Self::First if row.timed < 2 => return None,
             Self::P99 => duration(time?.p99_ns),
-            Self::First => duration(time?.first_ns),
+            Self::First => duration(time?.first()?),
             Self::HostP50 if row.clock().is_host() && !row.is_async => return None,
             Self::HostP50 => duration(row.host.as_ref().filter(|it| it.has_statistics())?.p50_ns),
             Self::HostBound => {

@@ -63,7 +63,7 @@ fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Ce
         ("timed", number(Some(row.timed))),
         ("total_ns", time(|time| time.total_ns)),
         ("self_ns", time(|time| time.self_ns)),
-        ("first_ns", time(|time| time.first_ns)),
+        ("first_ns", number(row.time.as_ref().and_then(Time::first))),
         ("mean_ns", time(|time| time.mean_ns)),
         ("stddev_ns", time(|time| time.stddev_ns)),
         ("min_ns", time(|time| time.min_ns)),

@@ -14,8 +14,10 @@ pub(crate) mod output;
 mod prometheus;
 mod sheet;
 mod table;
-mod text;
+pub(crate) mod text;
 mod trace;
+#[cfg(feature = "cli")]
+pub(crate) mod trace_merge;
 
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, IsTerminal, Write};

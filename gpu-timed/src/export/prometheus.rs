@@ -1,11 +1,16 @@
 //! Writes Prometheus's text exposition format.
+//!
+//! Prometheus takes any fall of a counter for a restart, and then counts the whole value again. So
+//! counters come from a row's running sums and finished calls, never from its estimated totals.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use rustc_hash::FxHashMap;
+
 use super::text::plain;
 use crate::report::tree::add;
-use crate::report::{Reason, Report, Row};
+use crate::report::{Reason, Report, Row, Time};
 
 /// A metric's name after the prefix, type, help text, and value in a row.
 type RowMetric = (
@@ -15,10 +20,46 @@ type RowMetric = (
     fn(&Row) -> Option<f64>,
 );
 
-const ROW_METRICS: [RowMetric; 9] = [
-    ("calls_total", "counter", "Calls, timed or not.", |row| {
-        Some(row.calls as f64)
-    }),
+const ROW_METRICS: [RowMetric; 12] = [
+    (
+        "calls_total",
+        "counter",
+        "Finished calls, timed or not.",
+        |row| {
+            let pending = row.untimed.get(&Reason::Pending).copied().unwrap_or(0);
+            Some(row.calls.saturating_sub(pending) as f64)
+        },
+    ),
+    (
+        "host_seconds_total",
+        "counter",
+        "Host time of the calls.",
+        |row| row.running_or_totals()?.host_ns.map(seconds),
+    ),
+    (
+        "processed_bytes_total",
+        "counter",
+        "Sum of the bytes option.",
+        |row| row.running_or_totals()?.bytes,
+    ),
+    (
+        "flops_total",
+        "counter",
+        "Sum of the flops option.",
+        |row| row.running_or_totals()?.flops,
+    ),
+    (
+        "items_total",
+        "counter",
+        "Sum of the items option.",
+        |row| row.running_or_totals()?.items,
+    ),
+    (
+        "first_call_seconds",
+        "gauge",
+        "Time of the first call.",
+        |row| row.time.as_ref()?.first().map(seconds),
+    ),
     (
         "self_seconds",
         "gauge",
@@ -26,16 +67,13 @@ const ROW_METRICS: [RowMetric; 9] = [
         |row| Some(seconds(row.time.as_ref()?.self_ns)),
     ),
     (
-        "first_call_seconds",
+        "self_estimated",
         "gauge",
-        "Time of the first call.",
-        |row| Some(seconds(row.time.as_ref()?.first_ns)),
-    ),
-    (
-        "host_seconds_total",
-        "counter",
-        "Host time of the calls.",
-        |row| Some(seconds(row.host.as_ref()?.total_ns)),
+        "1 if the self time rests on an estimate, of this row or of a callee.",
+        |row| {
+            let time = row.time.as_ref()?;
+            Some((time.self_estimated || time.estimated).into())
+        },
     ),
     (
         "estimated",
@@ -44,69 +82,56 @@ const ROW_METRICS: [RowMetric; 9] = [
         |row| Some(row.time.as_ref()?.estimated.into()),
     ),
     (
+        "estimate_seconds",
+        "gauge",
+        "The best estimate of the total time, where it is scaled up from samples.",
+        |row| {
+            let time = row.time.as_ref()?;
+            time.estimated.then(|| seconds(time.total_ns))
+        },
+    ),
+    (
+        "estimate_margin_seconds",
+        "gauge",
+        "How far the true total is likely to be from the estimate at most.",
+        |row| row.time.as_ref()?.margin_ns.map(seconds),
+    ),
+    (
         "host_bound_ratio",
         "gauge",
-        "Share of calls after which the stream had run dry.",
+        "Share of calls whose time the host may have set.",
         |row| row.host_bound,
-    ),
-    (
-        "processed_bytes_total",
-        "counter",
-        "Sum of the bytes option.",
-        |row| row.bytes,
-    ),
-    (
-        "flops_total",
-        "counter",
-        "Sum of the flops option.",
-        |row| row.flops,
-    ),
-    (
-        "items_total",
-        "counter",
-        "Sum of the items option.",
-        |row| row.items,
     ),
 ];
 
+/// The upper edges of the buckets, in nanoseconds: 1, 2.5 and 5 times each power of ten from 1 µs
+/// to 100 s. Every row of every process has the same, since only then can buckets be added up.
+fn bucket_edges() -> impl Iterator<Item = u64> {
+    let decade = |exponent| [10, 25, 50].map(|step| step * 10u64.pow(exponent));
+    (2..).flat_map(decade).take(25)
+}
+
 pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let rank = report
-        .rank
-        .map(|rank| label("rank", &rank.to_string()))
-        .unwrap_or_default();
-    let process = label("program", &report.program)[1..].to_owned() + &rank;
+    let process = process_labels(report);
     let rows = labelled(report, &process);
     let mut metrics = Metrics { out, name: "" };
 
-    metrics.begin(
-        "wall_seconds",
-        "gauge",
-        "Time since the first timed call or the last reset.",
-    )?;
+    let help = "Time since the first timed call or the last reset.";
+    metrics.begin("wall_seconds", "gauge", help)?;
     metrics.sample("", [&process, ""], seconds(report.wall_ns))?;
-    metrics.begin(
-        "timer_cost_seconds_total",
-        "counter",
-        "Host time that timing itself took.",
-    )?;
+    let help = "Host time that timing itself took.";
+    metrics.begin("timer_cost_seconds_total", "counter", help)?;
     metrics.sample("", [&process, ""], seconds(report.timer_cost_ns))?;
 
-    metrics.begin(
-        "call_seconds",
-        "summary",
-        "Time per call, on the clock that the backend label names.",
-    )?;
+    let help = "Time per call, on the clock that the backend label names.";
+    metrics.begin("call_seconds", "summary", help)?;
     for (row, labels) in &rows {
-        let Some(time) = &row.time else { continue };
-        for (quantile, ns) in [
-            ("0.5", time.p50_ns),
-            ("0.9", time.p90_ns),
-            ("0.99", time.p99_ns),
-        ] {
-            metrics.sample("", [labels, &label("quantile", quantile)], seconds(ns))?;
-        }
-        metrics.sample("_sum", [labels, ""], seconds(time.total_ns))?;
-        metrics.sample("_count", [labels, ""], calls_in_total(row, time.estimated))?;
+        metrics.summary(row, labels)?;
+    }
+    let help = "Time per call but the first, on the clock that the backend label names.";
+    metrics.begin("call_duration_seconds", "histogram", help)?;
+    for (row, labels) in &rows {
+        metrics.histogram(row, labels)?;
     }
     for (name, kind, help, value) in ROW_METRICS {
         metrics.begin(name, kind, help)?;
@@ -117,64 +142,60 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     metrics.begin("untimed_calls", "gauge", "Calls with no time, by reason.")?;
     for (row, labels) in &rows {
         for (reason, &count) in &row.untimed {
-            metrics.sample(
-                "",
-                [labels, &label("reason", reason.as_str())],
-                count as f64,
-            )?;
+            let reason = label("reason", reason.as_str());
+            metrics.sample("", [labels, &reason], count as f64)?;
         }
     }
 
     metrics.begin("notes", "gauge", "Notes in the report, by kind.")?;
     let mut kinds = BTreeMap::new();
-    report
-        .notes
-        .iter()
-        .for_each(|note| add(&mut kinds, label("kind", &note.kind), 1));
+    for note in &report.notes {
+        add(&mut kinds, label("kind", &note.kind), 1);
+    }
     kinds
         .iter()
         .try_for_each(|(kind, &count)| metrics.sample("", [&process, kind], count as f64))
 }
 
+/// The labels that every series has. The node exporter serves the files of several processes as one
+/// page, and drops a series that it has already seen there.
+fn process_labels(report: &Report) -> String {
+    let mut labels = label("program", &report.program)[1..].to_owned();
+    labels.extend(report.rank.map(|rank| label("rank", &rank.to_string())));
+    if report.ranks.is_empty() {
+        // The id alone is shared by containers, and by two copies of the crate in one process.
+        let process = format!("{}-{:x}", report.pid, report.instance);
+        labels += &label("process", &process);
+    }
+    labels
+}
+
 /// Each row with labels that no other row has, since a repeated series fails the whole scrape.
 fn labelled<'a>(report: &'a Report, process: &str) -> Vec<(&'a Row, String)> {
-    let mut seen = rustc_hash::FxHashMap::<_, u32>::default();
+    let mut seen = FxHashMap::<_, u32>::default();
     let rows = report.rows.iter().map(|row| {
-        let device = row
-            .device
-            .map(|device| device.to_string())
-            .unwrap_or_default();
+        let device = row.device.map(|device| device.to_string());
+        // Numbering the rows of one name would hand a series to another row when a new one appears.
+        let mix = |mixed: u32, site: &u32| mixed.wrapping_mul(0x0100_0193) ^ site;
+        let site = row.sites.iter().fold(row.is_async.into(), mix);
         let mut labels = [
             process.to_owned(),
             label("path", &row.path.join(" > ")),
             label("function", &row.function),
+            label("site", &format!("{site:x}")),
             label("backend", row.backend.as_str()),
-            label("device", &device),
+            label("device", &device.unwrap_or_default()),
             label("stream_source", row.stream_source.as_str()),
         ]
         .concat();
-        let occurrence = *seen
-            .entry(labels.clone())
-            .and_modify(|count| *count += 1)
-            .or_insert(1);
-        if occurrence > 1 {
+        let occurrence = seen.entry(labels.clone()).or_default();
+        *occurrence += 1;
+        if *occurrence > 1 {
             labels += &label("namesake", &occurrence.to_string());
         }
         (row, labels)
     });
     rows.collect()
-}
-
-/// So that `_sum` over `_count` is the mean, also where the sum is scaled up.
-fn calls_in_total(row: &Row, estimated: bool) -> f64 {
-    let scaled_for = [Reason::Sampling, Reason::Backlog]
-        .into_iter()
-        .filter(|_| estimated);
-    let left_out: f64 = scaled_for
-        .filter_map(|reason| row.untimed.get(&reason))
-        .map(|&n| n as f64)
-        .sum();
-    row.timed as f64 + left_out
 }
 
 /// With its leading comma.
@@ -189,6 +210,15 @@ fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }
 
+/// The time of the calls in the histogram, given the running sum of all the calls.
+fn histogram_sum_ns(time: &Time, running_ns: u64) -> u64 {
+    match running_ns.saturating_sub(time.first_calls_ns()) {
+        // A merged row whose ranks made one call each has those in its histogram.
+        0 => time.mean_ns.saturating_mul(time.weight() as u64),
+        ns => ns,
+    }
+}
+
 struct Metrics<'a> {
     out: &'a mut dyn Write,
     name: &'static str,
@@ -201,6 +231,41 @@ impl Metrics<'_> {
             self.out,
             "# HELP gpu_timed_{name} {help}\n# TYPE gpu_timed_{name} {kind}"
         )
+    }
+
+    fn summary(&mut self, row: &Row, labels: &str) -> io::Result<()> {
+        let (Some(time), Some(running)) = (&row.time, row.running_or_totals()) else {
+            return Ok(());
+        };
+        for (quantile, ns) in [
+            ("0.5", time.p50_ns),
+            ("0.9", time.p90_ns),
+            ("0.99", time.p99_ns),
+        ] {
+            self.sample("", [labels, &label("quantile", quantile)], seconds(ns))?;
+        }
+        self.sample("_sum", [labels, ""], seconds(running.time_ns))?;
+        self.sample("_count", [labels, ""], running.calls as f64)
+    }
+
+    fn histogram(&mut self, row: &Row, labels: &str) -> io::Result<()> {
+        let time = row.time.as_ref().filter(|_| !row.lacks_histogram());
+        let (Some(time), Some(running)) = (time, row.running_or_totals()) else {
+            return Ok(());
+        };
+        let mut steps = time.histogram.iter().peekable();
+        let mut calls = 0;
+        for edge in bucket_edges() {
+            while let Some(&(_, weight)) = steps.next_if(|&&(ns, _)| ns <= edge) {
+                calls += u128::from(weight);
+            }
+            let edge = label("le", &seconds(edge).to_string());
+            self.sample("_bucket", [labels, &edge], calls as f64)?;
+        }
+        let (calls, sum_ns) = (time.weight(), histogram_sum_ns(time, running.time_ns));
+        self.sample("_bucket", [labels, &label("le", "+Inf")], calls as f64)?;
+        self.sample("_sum", [labels, ""], seconds(sum_ns))?;
+        self.sample("_count", [labels, ""], calls as f64)
     }
 
     fn sample(&mut self, suffix: &str, [labels, more]: [&str; 2], value: f64) -> io::Result<()> {

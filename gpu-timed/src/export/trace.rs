@@ -5,16 +5,52 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::lanes::Track;
 use super::text::plain;
 use crate::report::Report;
+use crate::report::file::Signature;
 use crate::report::timeline::{Call, Slice, Timeline};
 
-/// The trace's two "processes", which group its tracks.
-const HOST: u32 = 1;
-const DEVICES: u32 = 2;
+/// The file's `otherData`, which a merge needs and Perfetto ignores.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct About {
+    #[serde(skip_deserializing)]
+    pub format: Signature,
+    /// The wall-clock time at which `ts` is zero. It is text, since many readers of JSON round a
+    /// number of this size, and for the same reason it is not added to each `ts`.
+    pub origin_unix_ns: String,
+    pub dropped_calls: u64,
+    /// The process, in a file that has only one.
+    #[serde(flatten, skip_deserializing)]
+    pub only: Option<Process>,
+    pub processes: Vec<Process>,
+}
+
+/// In the order in which a merge lists processes.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Process {
+    rank: Option<u32>,
+    host: String,
+    pid: u32,
+    instance: u64,
+    program: String,
+}
+
+impl About {
+    /// Writes all that comes before the first event.
+    pub fn begin_file(&self, out: &mut dyn Write) -> io::Result<()> {
+        let about = serde_json::to_string(self)?;
+        write!(
+            out,
+            r#"{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":["#
+        )
+    }
+}
 
 /// Where a slice was drawn, for the arrows that start or end there.
 #[derive(Clone, Copy)]
@@ -25,34 +61,36 @@ struct Anchor {
 }
 
 pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -> io::Result<()> {
-    let about = json!({
-        "program": plain(&report.program),
-        "host": plain(&report.host),
-        "rank": report.rank,
-        // As text, since many readers of JSON round a number of this size.
-        "origin_unix_ns": timeline.origin_unix_ns.to_string(),
-        "dropped_calls": timeline.dropped,
-    });
-    write!(
-        out,
-        r#"{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":["#
-    )?;
+    let process = Process {
+        rank: report.rank,
+        host: plain(&report.host),
+        pid: report.pid,
+        instance: report.instance,
+        program: plain(&report.program),
+    };
+    let about = About {
+        origin_unix_ns: timeline.origin_unix_ns.to_string(),
+        dropped_calls: timeline.dropped,
+        only: Some(process.clone()),
+        processes: vec![process],
+        ..About::default()
+    };
+    about.begin_file(out)?;
+
+    // Two "processes" group the tracks. Their numbers differ between ranks, and stay within the 31
+    // bits that Perfetto has for them.
+    let (word, number) = report.rank.map_or(("pid", report.pid), |it| ("rank", it));
+    let host_pid = number % (1 << 29) * 2 + 1;
+    let devices_pid = host_pid + 1;
     let mut trace = Trace {
         out,
         events: 0,
-        next_tid: DEVICES as usize + 1,
+        next_tid: devices_pid as usize + 1,
     };
-    let rank = report
-        .rank
-        .map(|rank| format!(" rank {rank}"))
-        .unwrap_or_default();
-    for (pid, side) in [(HOST, "host"), (DEVICES, "devices")] {
-        trace.name(
-            "process_name",
-            pid,
-            0,
-            &format!("{}{rank}: {side}", report.program),
-        )?;
+    for (pid, side) in [(host_pid, "host"), (devices_pid, "devices")] {
+        let (program, machine) = (&report.program, &report.host);
+        let name = format!("{program} {word} {number} on {machine}: {side}");
+        trace.name("process_name", pid, 0, &name)?;
     }
 
     let mut threads = BTreeMap::<_, BTreeMap<_, _>>::new();
@@ -72,7 +110,7 @@ pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -
             .threads
             .get(&thread)
             .map_or("thread", String::as_str);
-        on_host.extend(trace.track(HOST, name, calls.into_values().collect())?);
+        on_host.extend(trace.track(host_pid, name, calls.into_values().collect())?);
     }
     let mut on_device = FxHashMap::<_, Vec<_>>::default();
     for (stream, mut calls) in streams {
@@ -84,7 +122,7 @@ pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -
             .streams
             .get(&stream)
             .map_or("stream", String::as_str);
-        for (id, anchor) in trace.track(DEVICES, name, calls)? {
+        for (id, anchor) in trace.track(devices_pid, name, calls)? {
             trace.arrow("launch", on_host[&id], anchor)?;
             on_device.entry(id).or_default().push(anchor);
         }
@@ -200,7 +238,7 @@ fn quoted(name: &str) -> Value {
 }
 
 /// Nanoseconds, written as the format's microseconds with no rounding.
-struct Micros(u64);
+pub(super) struct Micros(pub u64);
 
 impl std::fmt::Display for Micros {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

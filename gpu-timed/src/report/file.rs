@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{Report, Row};
 use crate::base::{Error, ErrorKind};
 
+/// The limit on an input that does not name the format in its first `HEAD_BYTES`, so that the wrong
+/// file or an endless pipe cannot use up the memory. A report that this crate wrote has no limit.
 const MAX_MIB: u64 = 256;
+const HEAD_BYTES: usize = 4096;
 const MAX_PATH_DEPTH: usize = 128;
 
 /// The value of the file's `format` field.
@@ -46,16 +49,10 @@ impl Report {
     ///
     /// # Errors
     ///
-    /// If `input` fails, is not a whole and consistent version 1 report, is over 256 MiB, or has a
-    /// call path of more than 128 names.
+    /// If `input` fails, is not a whole and consistent version 1 report, has a call path of more
+    /// than 128 names, or is over 256 MiB and does not begin with its `format` field.
     pub fn read(input: impl Read) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        let read = input.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes);
-        Self::check_size(
-            read.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))? as u64,
-        )?;
-        let text = decode(bytes)?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &read_text(input)?;
         let mut report: Self =
             serde_json::from_str(text).map_err(|cause| refusal(diagnose(text, &cause)))?;
         if report.version != Version::default() {
@@ -70,15 +67,28 @@ impl Report {
         derive_sites(&mut report.rows);
         Ok(report)
     }
+}
 
-    pub(crate) fn check_size(bytes: u64) -> Result<(), Error> {
-        match bytes > MAX_MIB << 20 {
-            true => Err(refusal(format!(
-                "it is larger than the limit of {MAX_MIB} MiB"
-            ))),
-            false => Ok(()),
+/// The text of a report or a timeline, without any byte order mark.
+pub(crate) fn read_text(mut input: impl Read) -> Result<String, Error> {
+    let io_error = |cause: std::io::Error| Error::new(ErrorKind::Io, cause.to_string());
+    let mut bytes = Vec::new();
+    let mut limited = input.by_ref().take((MAX_MIB << 20) + 1);
+    limited.read_to_end(&mut bytes).map_err(io_error)?;
+    if limited.limit() == 0 {
+        // Without its zero bytes, ASCII in UTF-16 is the same as in UTF-8.
+        let head = String::from_utf8_lossy(&bytes[..HEAD_BYTES]).replace('\0', "");
+        if !head.contains(r#""gpu-timed""#) {
+            return Err(refusal(format!(
+                "it does not begin as gpu-timed's files do, and is larger than the limit of \
+                 {MAX_MIB} MiB for any other"
+            )));
         }
+        input.read_to_end(&mut bytes).map_err(io_error)?;
     }
+    let mut text = decode(bytes)?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(text)
 }
 
 /// Windows PowerShell's `>` writes UTF-16.
@@ -150,10 +160,6 @@ fn diagnose(text: &str, cause: &serde_json::Error) -> String {
 }
 
 fn check(row: &Row) -> Result<(), String> {
-    let counted = row
-        .untimed
-        .values()
-        .try_fold(row.timed, |sum, &count| sum.checked_add(count));
     let mut times = row.time.iter().chain(&row.host);
     let fault = if row.path.is_empty() {
         "has an empty path"
@@ -161,7 +167,7 @@ fn check(row: &Row) -> Result<(), String> {
         return Err(format!(
             "is deeper than the limit of {MAX_PATH_DEPTH} names"
         ));
-    } else if counted != Some(row.calls) {
+    } else if row.counted_calls() != row.calls {
         "has `calls` that are not `timed` plus `untimed`"
     } else if row.time.as_ref().is_some_and(|time| !time.has_statistics()) {
         "has a `time` with a total but no statistics"

@@ -16,6 +16,9 @@ use super::Name;
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(rename_all = "lowercase")]
+#[serde(
+    expecting = "a backend must be a name of at most 128 bytes, and at most 256 may be unknown"
+)]
 #[non_exhaustive]
 pub enum Backend {
     /// NVIDIA's driver API.
@@ -76,6 +79,7 @@ pub enum StreamSource {
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[serde(expecting = "a reason must be a name of at most 128 bytes, and at most 256 may be unknown")]
 #[non_exhaustive]
 pub enum Reason {
     /// `sample` or the budget left it out.

@@ -16,7 +16,8 @@ impl Report {
     /// Joins the reports of a job's ranks, in any order. Counts, totals and histograms are added,
     /// each row keeps every rank's total, and a `slowest_rank` note names the straggler.
     ///
-    /// A report with no rank goes by its process id. Merged reports can be merged again.
+    /// A report with no rank goes by its process id. Processes that share a rank, such as a
+    /// program's workers, are added up as that rank. Merged reports can be merged again.
     ///
     /// ```
     /// use gpu_timed::Report;
@@ -32,7 +33,7 @@ impl Report {
     ///
     /// # Errors
     ///
-    /// If a rank comes twice, or there is no report.
+    /// If the same process comes twice, or there is no report.
     pub fn merge(reports: impl IntoIterator<Item = Report>) -> Result<Report, Error> {
         let mut merger = Merger::default();
         for (index, report) in reports.into_iter().enumerate() {
@@ -47,14 +48,15 @@ type RowKey = (Vec<(String, u32)>, String, Clock, StreamSource);
 /// Takes one report at a time, so that a large job never has to be in memory at once.
 #[derive(Default)]
 pub(crate) struct Merger {
-    /// Each with the name of the input that it came from.
-    ranks: BTreeMap<u32, (Rank, String)>,
+    ranks: BTreeMap<u32, Rank>,
+    /// The input that each process came from, by its rank and its `Report::instance`.
+    sources: BTreeMap<(u32, u64), String>,
     programs: BTreeSet<String>,
     timer_cost_ns: u64,
     devices: BTreeMap<Clock, DeviceSum>,
     rows: FxHashMap<RowKey, RowSum>,
     /// The ranks that made each note; none for a note of an earlier merge, which says so itself.
-    notes: BTreeMap<Note, Vec<u32>>,
+    notes: BTreeMap<Note, BTreeSet<u32>>,
     never_called: Option<Vec<String>>,
     lacks_histograms: bool,
 }
@@ -81,14 +83,17 @@ impl Merger {
         let own = report.ranks.is_empty().then(|| become_rank(&mut report));
         for rank in report.ranks {
             let number = rank.rank;
-            if let Some((_, earlier)) = self.ranks.insert(number, (rank, source.into())) {
-                return Err(refusal(match own.is_some() && report.rank.is_none() {
-                    true => {
+            let is_by_pid = own.is_some() && report.rank.is_none();
+            self.add_rank(rank, source)
+                .map_err(|(earlier, is_certain)| {
+                    refusal(if is_certain {
+                        format!("it holds the same process as {earlier}")
+                    } else if is_by_pid {
                         format!("it has no rank, and {earlier} has the same process id, {number}")
-                    }
-                    false => format!("rank {number} is also in {earlier}"),
-                }));
-            }
+                    } else {
+                        format!("rank {number} is also in {earlier}")
+                    })
+                })?;
         }
         self.programs.extend(alternatives(&report.program));
         self.timer_cost_ns = self.timer_cost_ns.saturating_add(report.timer_cost_ns);
@@ -116,16 +121,12 @@ impl Merger {
                 .entry(key)
                 .or_insert_with(|| RowSum::new(row))
                 .add(row);
-            self.lacks_histograms |= row.timed > 1
-                && row
-                    .time
-                    .as_ref()
-                    .is_some_and(|time| time.histogram.is_empty());
+            self.lacks_histograms |= row.lacks_histogram();
         }
         for note in report
             .notes
             .into_iter()
-            .filter(|note| !note.is(NoteKind::SlowestRank))
+            .filter(|note| !note.is(NoteKind::SlowestRank) && !note.is(NoteKind::SharedRank))
         {
             self.notes.entry(note).or_default().extend(own);
         }
@@ -137,8 +138,48 @@ impl Merger {
         Ok(())
     }
 
+    /// Fails with the input that already holds one of the rank's processes, and whether that is
+    /// certain. A file of an earlier release does not identify its process, so it may be any.
+    fn add_rank(&mut self, mut rank: Rank, source: &str) -> Result<(), (&str, bool)> {
+        let number = rank.rank;
+        if rank.instances.is_empty() {
+            rank.instances.push(0);
+        }
+        let clash =
+            self.sources
+                .range((number, 0)..=(number, u64::MAX))
+                .find(|&(&(_, known), _)| {
+                    known == 0 || rank.instances.iter().any(|&new| new == 0 || new == known)
+                });
+        if let Some((&key @ (_, known), _)) = clash {
+            let is_certain = known != 0 && rank.instances.contains(&known);
+            return Err((&self.sources[&key], is_certain));
+        }
+        let sources = rank
+            .instances
+            .iter()
+            .map(|&it| ((number, it), source.into()));
+        self.sources.extend(sources);
+
+        if let Some(other) = self.ranks.remove(&number) {
+            let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
+            rank.host = join(
+                alternatives(&rank.host)
+                    .chain(alternatives(&other.host))
+                    .collect(),
+            );
+            rank.wall_ns = rank.wall_ns.max(other.wall_ns);
+            rank.device_ns = sum(rank.device_ns, other.device_ns);
+            rank.host_ns = sum(rank.host_ns, other.host_ns);
+            rank.instances.extend(other.instances);
+            rank.instances.sort();
+        }
+        self.ranks.insert(number, rank);
+        Ok(())
+    }
+
     pub fn finish(self) -> Result<Report, Error> {
-        let ranks: Vec<_> = self.ranks.into_values().map(|(rank, _)| rank).collect();
+        let ranks: Vec<_> = self.ranks.into_values().collect();
         let wall_ns = ranks.iter().map(|rank| rank.wall_ns).max();
         let wall_ns = wall_ns.ok_or(Error::new(ErrorKind::Usage, "there is no report to merge"))?;
         let mut rows: Vec<_> = self.rows.into_iter().collect();
@@ -151,6 +192,7 @@ impl Merger {
             floor_ns: sum.floor_ns,
         };
         let mut notes = Vec::from_iter(slowest_rank(&ranks));
+        notes.extend(shared_ranks(&ranks));
         if self.lacks_histograms {
             let text = "Some files have no histograms, so the merged percentiles are approximate.";
             notes.push(Note::new(NoteKind::NoHistogram, text));
@@ -190,6 +232,7 @@ fn become_rank(report: &mut Report) -> u32 {
         wall_ns: report.wall_ns,
         device_ns: longest(false),
         host_ns: longest(true),
+        instances: vec![report.instance],
     });
     for row in &mut report.rows {
         row.rank_totals_ns.clear();
@@ -239,8 +282,28 @@ fn slowest_rank(ranks: &[Rank]) -> Option<Note> {
     Some(Note::new(NoteKind::SlowestRank, text))
 }
 
+/// A file that an earlier run left behind also looks like a worker's, so the reader must be told.
+fn shared_ranks(ranks: &[Rank]) -> Option<Note> {
+    let mut shared = ranks.iter().filter(|rank| rank.instances.len() > 1);
+    let first = shared.next()?;
+    let others = match shared.count() {
+        0 => String::new(),
+        count => format!(
+            ", and the same goes for {}",
+            units::counted(count as u64, "other rank")
+        ),
+    };
+    let text = format!(
+        "Rank {} is the sum of {} reports that share that rank or process id{others}. Check that no \
+         file is left from an earlier run.",
+        first.rank,
+        first.instances.len(),
+    );
+    Some(Note::new(NoteKind::SharedRank, text))
+}
+
 /// The commonest notes of each kind, each saying which ranks it is about.
-fn attributed(notes: BTreeMap<Note, Vec<u32>>, all_ranks: usize) -> Vec<Note> {
+fn attributed(notes: BTreeMap<Note, BTreeSet<u32>>, all_ranks: usize) -> Vec<Note> {
     let mut notes: Vec<_> = notes.into_iter().collect();
     notes.sort_by(|(a, a_ranks), (b, b_ranks)| {
         (&a.kind, b_ranks.len()).cmp(&(&b.kind, a_ranks.len()))
@@ -252,7 +315,7 @@ fn attributed(notes: BTreeMap<Note, Vec<u32>>, all_ranks: usize) -> Vec<Note> {
             text,
         };
         for (Note { text, .. }, ranks) in same_kind.iter().take(NOTES_PER_KIND) {
-            kept.push(note(match (ranks.iter().min(), ranks.len()) {
+            kept.push(note(match (ranks.first(), ranks.len()) {
                 (Some(rank), 1) if all_ranks > 1 => format!("Rank {rank}: {text}"),
                 (Some(rank), count) if count < all_ranks => {
                     format!("Rank {rank} and {} more: {text}", count - 1)

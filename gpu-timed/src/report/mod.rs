@@ -3,7 +3,7 @@
 mod diff;
 #[cfg(feature = "cli")]
 mod excerpt;
-mod file;
+pub(crate) mod file;
 mod first_call;
 mod format;
 mod kinds;
@@ -13,6 +13,7 @@ mod name;
 mod note;
 pub(crate) mod regroup;
 mod running;
+mod since;
 mod sum;
 mod time;
 pub(crate) mod timeline;
@@ -113,6 +114,9 @@ pub struct Rank {
     pub device_ns: Option<u64>,
     /// The time of its outermost calls on the host clock, if any was timed.
     pub host_ns: Option<u64>,
+    /// The `Report::instance` of each process that had this rank, ascending. Their times are added.
+    #[serde(default)]
+    pub(crate) instances: Vec<u64>,
 }
 
 /// A device or the host. Times on different clocks are never added or compared.
@@ -227,6 +231,18 @@ pub struct Row {
 }
 
 impl Row {
+    /// What `calls` must be.
+    pub(crate) fn counted_calls(&self) -> u64 {
+        let untimed = self.untimed.values();
+        untimed.fold(self.timed, |sum, &calls| sum.saturating_add(calls))
+    }
+
+    /// True only in a file that another program wrote or cut down.
+    pub(crate) fn lacks_histogram(&self) -> bool {
+        let time = self.time.as_ref();
+        self.timed > 1 && time.is_some_and(|time| time.histogram.is_empty())
+    }
+
     pub(crate) fn clock(&self) -> Clock {
         Clock {
             backend: self.backend,

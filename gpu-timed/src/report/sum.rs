@@ -84,11 +84,7 @@ impl RowSum {
         let [bytes, flops, items] = self.work.finish();
         let host_bound_calls = sum(self.host_bound_calls).filter(|_| self.judged_calls > 0);
         Row {
-            calls: self
-                .row
-                .untimed
-                .values()
-                .fold(self.row.timed, |sum, &n| sum.saturating_add(n)),
+            calls: self.row.counted_calls(),
             at_floor: self.row.at_floor && self.time.is_some(),
             time: self.time.map(TimeSum::finish),
             host: self.host.map(TimeSum::finish),
@@ -164,6 +160,7 @@ impl RunningSum {
 struct TimeSum {
     totals: Time,
     first_calls_ns: u64,
+    has_first: bool,
     /// The errors of separate estimates are independent, so their margins add in quadrature.
     squared_margins: u128,
     /// An estimate with no margin leaves the margin of the sum unknown.
@@ -183,6 +180,7 @@ impl TimeSum {
         totals.estimated |= time.estimated;
         totals.self_estimated |= time.self_estimated;
         self.first_calls_ns = self.first_calls_ns.saturating_add(time.first_calls_ns());
+        self.has_first |= time.first().is_some();
         let margin = u128::from(time.margin_ns.unwrap_or(0));
         self.squared_margins = self.squared_margins.saturating_add(margin * margin);
         self.lacks_margin |= time.estimated && time.margin_ns.is_none();
@@ -204,7 +202,8 @@ impl TimeSum {
 
     fn finish(mut self) -> Time {
         let totals = &mut self.totals;
-        totals.first_sum_ns = Some(self.first_calls_ns).filter(|&ns| ns != totals.first_ns);
+        totals.first_sum_ns =
+            Some(self.first_calls_ns).filter(|&ns| ns != totals.first_ns || !self.has_first);
         totals.margin_ns =
             (totals.estimated && !self.lacks_margin).then(|| self.squared_margins.isqrt() as u64);
         let calls = if self.warm.weight > 0 {
@@ -217,7 +216,7 @@ impl TimeSum {
         }
         let mut histogram: Vec<_> = calls.buckets.into_iter().collect();
         histogram.sort_unstable();
-        if calls.weight == 1 && histogram[0].0 == self.totals.total_ns {
+        if self.has_first && calls.weight == 1 && histogram[0].0 == self.totals.total_ns {
             histogram.clear();
         }
         // Taken about the rounded mean, so that the subtraction is exact.

@@ -26,10 +26,11 @@ pub struct Time {
     /// `total_ns` less the callees on the same stream.
     #[serde(default)]
     pub self_ns: u64,
-    /// The first timed call.
+    /// The first timed call. Zero in an [interval](super::Report::since) that began after it.
     #[serde(default)]
     pub first_ns: u64,
     /// In a sum of rows, where `first_ns` is the slowest of their first calls: all of them together.
+    /// `Some(0)` in an interval that holds no first call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) first_sum_ns: Option<u64>,
     /// The mean.
@@ -69,6 +70,11 @@ pub struct Time {
 }
 
 impl Time {
+    /// `first_ns`, or `None` in an interval that began after the first call.
+    pub(crate) fn first(&self) -> Option<u64> {
+        (self.first_sum_ns != Some(0)).then_some(self.first_ns)
+    }
+
     /// The part of `total_ns` that first calls took, and in which `Row::first_work` was done. A
     /// rate that leaves out the first call must subtract this, since a sum of rows has several.
     pub(crate) fn first_calls_ns(&self) -> u64 {

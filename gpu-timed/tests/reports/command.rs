@@ -1,7 +1,7 @@
 //! Child processes, and a folder to run them in.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::{env, fs, process, thread};
 
 use gpu_timed::Report;
@@ -36,6 +36,15 @@ pub fn succeed(command: &mut Command) -> Outcome {
         outcome.stderr
     );
     outcome
+}
+
+/// A process that ends with the test, also when that fails.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 pub struct Folder(TempDir);

@@ -179,7 +179,7 @@ fn bad_input_gets_one_line_and_touches_no_output() {
     folder.put("newer.json", model().with(json!({ "version": 2 })));
     folder.put(
         "odd.json",
-        file([row("a", &[]).with(json!({ "backend": "a\nb\x1b" }))]),
+        file([row("a", &[]).with(json!({ "stream_source": "a\nb\x1b" }))]),
     );
     folder.put("out.md", "precious");
     fs::create_dir(folder.path("folder.json")).unwrap();

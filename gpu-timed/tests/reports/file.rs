@@ -124,6 +124,52 @@ fn unknown_fields_are_ignored() {
 }
 
 #[test]
+fn an_unknown_backend_reason_or_note_kind_keeps_its_name() {
+    let names = [("metal", "metal")].into_iter().chain(AWKWARD_NAMES);
+    for (name, shown) in names {
+        let step = row("step", &[MS; 3]);
+        let step = step.with(json!({ "backend": name, "calls": 5, "untimed": { name: 2 } }));
+        let source = file([step, row("known", &[MS; 3])]).with(json!({
+            "devices": [{ "backend": name, "device": 0, "name": "Model M" }],
+            "notes": [{ "kind": name, "text": "A later release wrote this." }],
+        }));
+        let rank = |rank: u32| source.clone().with(json!({ "rank": rank })).read();
+        let merged = Report::merge([rank(0), rank(1)]).unwrap();
+        for (report, untimed) in [(rank(0), 2), (merged, 4)] {
+            assert!(
+                matches!(find(&report, "step").backend, Backend::Other(it) if it.as_str() == name)
+            );
+            let copy: Value = serde_json::from_str(&written(&report, Format::Json)).unwrap();
+            let any = |list: &str, field: &str, value: Value| {
+                let mut items = copy[list].as_array().unwrap().iter();
+                assert!(items.any(|item| item[field] == value), "{list}: {copy}");
+            };
+            any("rows", "backend", json!(name));
+            any("rows", "untimed", json!({ name: untimed }));
+            any("devices", "backend", json!(name));
+            any("notes", "kind", json!(name));
+            assert_eq!(reread(&report), report);
+
+            let table = written(&report, Format::Text);
+            assert_has(&table, &format!("{shown}:0"));
+            assert_has(&table, &format!("{untimed} {shown}"));
+            assert_has(&table, "A later release wrote this.");
+            let metrics = written(&report, Format::Prometheus);
+            for label in ["backend", "reason", "kind"] {
+                assert_has(&metrics, &format!(",{label}={}", json!(shown)));
+            }
+            for format in [Format::Text, Format::Csv, Format::Markdown, Format::Html] {
+                let text = written(&report, format);
+                assert!(
+                    !text.contains(['\x1b', '\0', '\u{202e}']),
+                    "{format:?}: {text}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn a_file_saved_again_reads_the_same() {
     let report = named(AWKWARD_NAMES[0].0).read();
     let sorted: Value = serde_json::from_str(&written(&report, Format::Json)).unwrap();
@@ -192,7 +238,7 @@ fn a_refusal_says_what_the_file_is() {
         ),
         (
             with_row(json!({ "backend": "x".repeat(9999) })),
-            "unknown variant",
+            "a name of at most 128 bytes",
         ),
     ];
     for (text, cause) in cases {
@@ -216,6 +262,15 @@ fn depth_has_a_limit() {
 fn an_endless_input_is_refused() {
     let error = Report::read(b"{".chain(io::repeat(b' '))).unwrap_err();
     assert_has(&error.to_string(), "limit of 256 MiB");
+}
+
+#[test]
+#[ignore = "needs 1 GB of memory and some seconds"]
+fn a_report_that_we_wrote_has_no_limit_on_its_size() {
+    let (text, path) = (written(&model().read(), Format::Json), "f".repeat(65 << 20));
+    let text = text.replace("src/app.rs", &path);
+    assert!(text.len() > 256 << 20);
+    assert!(Report::read(text.as_bytes()).unwrap().rows[3].file == path);
 }
 
 /// Tests are built with overflow checks, so any sum that could wrap panics here.

@@ -213,3 +213,48 @@ fn the_same_rank_twice_is_refused() {
     assert_has(&unranked.to_string(), "same process id, 4242");
     assert_eq!(Report::merge([]).unwrap_err().kind(), ErrorKind::Usage);
 }
+
+#[test]
+fn workers_that_share_a_rank_or_a_process_id_are_added_up_but_each_only_once() {
+    for rank in [json!(0), Value::Null] {
+        let worker = |instance: u64| {
+            let process =
+                json!({ "rank": rank, "instance": instance, "host": format!("node{instance}") });
+            file([row("step", &[instance * MS; 2])])
+                .with(process)
+                .read()
+        };
+        let other = file([row("step", &[MS])])
+            .with(json!({ "rank": 9999 }))
+            .read();
+        let all = [worker(1), worker(2), other, worker(3)];
+        let report = Report::merge(all.clone()).unwrap();
+        let shared = &report.ranks[0];
+        assert_eq!((report.ranks.len(), shared.device_ns), (2, Some(12 * MS)));
+        assert_eq!(shared.host, "node1 | node2 | node3");
+        let step = find(&report, "step");
+        assert_eq!(
+            (step.calls, step.rank_totals_ns[&shared.rank]),
+            (7, 12 * MS)
+        );
+        assert_has(&notes(&report, "shared_rank")[0], "is the sum of 3 reports");
+
+        let saved = |half: &[Report]| {
+            let json = written(&Report::merge(half.to_vec()).unwrap(), Format::Json);
+            Report::read(json.as_bytes()).unwrap()
+        };
+        assert_eq!(
+            Report::merge(all.chunks(2).rev().map(saved)).unwrap(),
+            report
+        );
+        for holder in [worker(2), saved(&all)] {
+            assert_eq!(
+                Report::merge([holder, worker(2)]).unwrap_err().to_string(),
+                "cannot merge report 2: it holds the same process as report 1"
+            );
+        }
+        let of_old_release = file([]).with(json!({ "rank": rank })).read();
+        assert!(Report::merge([of_old_release.clone(), worker(1)]).is_err());
+        assert!(Report::merge([worker(1), of_old_release]).is_err());
+    }
+}

@@ -1,15 +1,17 @@
 //! Prometheus's text format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File as Handle};
 use std::process::Command;
+use std::time::Duration;
 
 use fastrand::Rng;
 use gpu_timed::report::{Format, Report};
+use gpu_timed::{gpu_timed, mock, scope};
 use serde_json::json;
 
-use crate::build::{AWKWARD_NAMES, File, assert_has, file, model, named, row, written};
-use crate::command::succeed;
+use crate::build::{AWKWARD_NAMES, File, MS, US, assert_has, file, model, named, row, written};
+use crate::command::{Folder, play, succeed};
 use crate::random;
 
 fn samples(report: &Report) -> Vec<(String, f64)> {
@@ -25,8 +27,8 @@ fn samples(report: &Report) -> Vec<(String, f64)> {
 fn times_are_in_seconds_and_sum_over_count_is_the_mean() {
     let samples = samples(&model().with(json!({ "rank": 3 })).read());
     let labels = concat!(
-        r#"program="app",rank="3",path="forward [decode] > block > mlp",function="app::mlp","#,
-        r#"backend="cuda",device="0",stream_source="argument""#
+        r#"program="app",rank="3",process="4242-0",path="forward [decode] > block > mlp","#,
+        r#"function="app::mlp",site="0",backend="cuda",device="0",stream_source="argument""#
     );
     for (name, more, value) in [
         ("call_seconds", r#",quantile="0.99""#, 0.0002),
@@ -35,6 +37,8 @@ fn times_are_in_seconds_and_sum_over_count_is_the_mean() {
         ("calls_total", "", 1601.0),
         ("untimed_calls", r#",reason="sampling""#, 1501.0),
         ("estimated", "", 1.0),
+        ("self_estimated", "", 1.0),
+        ("estimate_seconds", "", 0.32),
     ] {
         let sample = (format!("gpu_timed_{name}{{{labels}{more}}}"), value);
         assert!(samples.contains(&sample), "no {sample:?} in {samples:#?}");
@@ -51,6 +55,101 @@ fn a_time_that_was_not_measured_has_no_series() {
         Vec::from_iter(names),
         ["gpu_timed_calls_total", "gpu_timed_untimed_calls"]
     );
+}
+
+/// The values of the series whose names and labels hold `part`.
+fn values(report: &Report, part: &str) -> Vec<f64> {
+    let found = samples(report).into_iter().filter(|it| it.0.contains(part));
+    found.map(|(_, value)| value).collect()
+}
+
+#[test]
+fn an_estimate_has_its_margin_and_marks_its_callers_self_time() {
+    let report = file([
+        row("exact", &[MS]),
+        row("outer", &[9 * MS]).with(json!({ "time": { "self_estimated": true } })),
+        row("outer > inner", &[MS; 2])
+            .with(json!({ "time": { "estimated": true, "margin_ns": MS } })),
+    ])
+    .read();
+    assert_eq!(values(&report, "timed_estimated{"), [0.0, 0.0, 1.0]);
+    assert_eq!(values(&report, "self_estimated{"), [0.0, 1.0, 1.0]);
+    assert_eq!(values(&report, "estimate_margin_seconds{"), [0.001]);
+    let text = written(&report, Format::Prometheus);
+    assert!(!text.contains("idle") && !text.contains("dry"), "{text}");
+}
+
+#[test]
+fn buckets_are_close_and_few_and_hold_every_call_but_the_first() {
+    let calls = [999 * MS, 500, 250 * US, 250 * US + 1, 200_000 * MS];
+    let report = file([row("step", &calls)]).read();
+    let bucket = |(series, calls): (String, f64)| {
+        let edge = series.split_once(r#",le=""#)?.1.strip_suffix(r#""}"#)?;
+        Some((edge.parse::<f64>().unwrap(), calls))
+    };
+    let buckets = Vec::from_iter(samples(&report).into_iter().filter_map(bucket));
+    assert_eq!(
+        (buckets.len(), buckets[0].0, buckets[24].0),
+        (26, 1e-6, 100.0)
+    );
+    for pair in buckets[..25].windows(2) {
+        assert!((1.99..2.501).contains(&(pair[1].0 / pair[0].0)), "{pair:?}");
+    }
+    for (edge, count) in buckets {
+        let within = calls[1..].iter().filter(|&&ns| ns as f64 / 1e9 <= edge);
+        assert_eq!(count, within.count() as f64, "{edge}");
+    }
+    assert_eq!(values(&report, "duration_seconds_count"), [4.0]);
+    assert_eq!(values(&report, "duration_seconds_sum"), [200.000500501]);
+    assert!(samples(&file((0..300).map(|n| row(&format!("op{n}"), &calls))).read()).len() < 12_000);
+}
+
+#[test]
+fn no_counter_falls_or_goes_away() {
+    #[gpu_timed(sample = 20, items = micros)]
+    fn step(stream: &mock::Stream, micros: u64) {
+        stream.launch(Duration::from_micros(micros));
+    }
+    /// Four rows with one name, which appear one after another.
+    fn namesake(which: u64) {
+        drop(match which {
+            0 => scope!("twin"),
+            1 => scope!("twin"),
+            2 => scope!("twin"),
+            _ => scope!("twin"),
+        });
+    }
+    play(|| {
+        let stream = mock::Clock::new().stream(0);
+        let mut last = BTreeMap::new();
+        for scrape in 0..200 {
+            for call in scrape * 50..(scrape + 1) * 50 {
+                step(&stream, if call % 47 == 0 { 20_000 } else { 100 });
+            }
+            namesake(scrape / 50);
+            if scrape % 3 > 0 {
+                gpu_timed::flush();
+            }
+            let mut now = BTreeMap::from_iter(samples(&gpu_timed::snapshot()));
+            let endings = ["_total{", "_sum{", "_count{", "_bucket{"];
+            now.retain(|series, _| endings.iter().any(|it| series.contains(it)));
+            for (series, was) in &last {
+                assert!(now[series] >= *was, "{series}: {was} to {}", now[series]);
+            }
+            last = now;
+        }
+        assert!(last.len() > 5 * 26, "{last:?}");
+    });
+    succeed(&mut Folder::new().program("", "run.json"));
+}
+
+#[test]
+fn two_processes_share_no_series_even_with_one_id() {
+    let series = |instance: u64| {
+        let samples = samples(&model().with(json!({ "instance": instance })).read());
+        BTreeSet::from_iter(samples.into_iter().map(|(series, _)| series))
+    };
+    assert!(series(1).is_disjoint(&series(2)));
 }
 
 #[test]

@@ -1,19 +1,20 @@
 //! The timeline, held to the rules by which Perfetto imports one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Context, Poll, Waker};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
 use gpu_timed::{Op, gpu_timed, mock, scope};
 use serde_json::Value;
 
-use crate::build::{AWKWARD_NAMES, MS};
-use crate::command::{Folder, play, succeed};
+use crate::build::{AWKWARD_NAMES, MS, assert_has};
+use crate::command::{Folder, play, run, succeed};
 
 #[derive(Debug, Clone)]
 struct Slice {
+    process: String,
     track: String,
     name: String,
     start_ns: u64,
@@ -29,11 +30,16 @@ struct Trace {
 }
 
 impl Trace {
-    /// Runs the calling test's program. Panics at anything that Perfetto would drop.
+    /// Runs the calling test's program.
     fn record() -> Self {
         let folder = Folder::new();
         succeed(&mut folder.program("", "run.trace.json"));
-        let file: Value = serde_json::from_str(&folder.text("run.trace.json")).unwrap();
+        Self::read(&folder.text("run.trace.json"))
+    }
+
+    /// Panics at anything that Perfetto would drop.
+    fn read(text: &str) -> Self {
+        let file: Value = serde_json::from_str(text).unwrap();
         let events = file["traceEvents"].as_array().unwrap();
         let of = |phase: &'static str| events.iter().filter(move |event| event["ph"] == phase);
         let text = |value: &Value| {
@@ -50,6 +56,7 @@ impl Trace {
         let mut slices = BTreeMap::new();
         for event in of("X") {
             let slice = Slice {
+                process: names[&(event["pid"].as_u64(), Some(0))].clone(),
                 track: names[&track(event)].clone(),
                 name: text(&event["name"]),
                 start_ns: nanos(&event["ts"]),
@@ -74,7 +81,8 @@ impl Trace {
             open.push((track, slice));
         }
 
-        assert_eq!(of("s").count(), of("f").count());
+        let ids = BTreeSet::from_iter(of("s").map(|event| event["id"].as_u64()));
+        assert_eq!([of("s").count(), of("f").count()], [ids.len(); 2]);
         let arrow = |(start, finish): (&Value, &Value)| {
             assert_eq!(start["id"], finish["id"]);
             let [from, to] = [start, finish].map(|end| slices[&place(end)].clone());
@@ -289,4 +297,142 @@ fn names_stay_text() {
             .find(|slice| slice.name == format!("call [{shown}]"));
         assert_eq!(slice.expect(shown).track, shown.replace(r"\u{0}", ""));
     }
+}
+
+/// Three ranks that ran one after another, in the order 2, 0, 1, each with a call named for the
+/// wall-clock time just before it and one for the time just after.
+fn three_ranks() -> Folder {
+    play(|| {
+        let now = || UNIX_EPOCH.elapsed().unwrap().as_nanos();
+        let stream = mock::Clock::new().stream(0);
+        kernel(&stream, 1234);
+        let before = now();
+        drop(scope!("mark", host, label = before));
+        drop(scope!("after", host, label = now()));
+    });
+    let folder = Folder::new();
+    for rank in ["2", "0", "1"] {
+        succeed(folder.program("", "run.trace.json").env("RANK", rank));
+    }
+    folder
+}
+
+#[test]
+fn merge_puts_the_ranks_side_by_side_on_one_clock() {
+    let folder = three_ranks();
+    let merge = |inputs: &str, out: &str| {
+        succeed(&mut folder.gpu_timed(&format!("merge {inputs} -o {out}")));
+        folder.text(out)
+    };
+    let [a, b, c] = [0, 1, 2].map(|rank| format!("run.rank{rank}.trace.json"));
+    let text = merge(&format!("{b} {c} {a}"), "job.trace.json");
+    assert_eq!(merge(&format!("{a} {b} {c}"), "sorted.trace.json"), text);
+    merge(&format!("{a} {b}"), "half.trace.json");
+    let again = merge(&format!("{c} half.trace.json"), "again.trace.json");
+
+    for text in [text, again] {
+        let trace = Trace::read(&text);
+        assert_eq!((trace.slices.len(), trace.arrows.len()), (12, 3));
+        let processes = BTreeSet::from_iter(trace.slices.iter().map(|slice| &slice.process));
+        assert_eq!(processes.len(), 6, "{processes:?}");
+        for (_, [call, work]) in &trace.arrows {
+            assert_eq!(call.process.replace(": host", ": devices"), work.process);
+            assert_eq!(work.end_ns - work.start_ns, 1234);
+        }
+
+        let file: Value = serde_json::from_str(&text).unwrap();
+        let origin: u64 = file["otherData"]["origin_unix_ns"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        for rank in 0..3 {
+            let [mark, after] = ["mark [", "after ["].map(|name| {
+                let mut slices = trace.slices.iter().filter(|it| it.name.starts_with(name));
+                let slice = slices
+                    .find(|it| it.process.contains(&format!("rank {rank} on")))
+                    .unwrap();
+                let label = slice.name[name.len()..].trim_end_matches(']');
+                (origin + slice.start_ns, label.parse::<u64>().unwrap())
+            });
+            // The two clocks are read one after the other, and the thread may be held up between.
+            let allowed = mark.1 - 50 * MS..after.1 + 50 * MS;
+            assert!(allowed.contains(&mark.0), "{} not in {allowed:?}", mark.0);
+        }
+    }
+}
+
+#[test]
+fn merge_keeps_nanoseconds_when_a_rank_began_weeks_later() {
+    let folder = Folder::new();
+    for (rank, origin) in [
+        (0, 1_700_000_000_000_000_001u64),
+        (1, 1_703_000_000_000_000_004),
+    ] {
+        let events = serde_json::json!([
+            { "ph": "M", "pid": 1, "tid": 0, "ts": 0, "name": "process_name", "args": { "name": "app" } },
+            { "ph": "M", "pid": 1, "tid": 3, "ts": 0, "name": "thread_name", "args": { "name": "main" } },
+            { "ph": "X", "pid": 1, "tid": 3, "ts": 2.007, "dur": 1, "name": "step", "args": { "measured_ns": 1000 } },
+        ]);
+        let about = serde_json::json!({ "origin_unix_ns": origin.to_string(), "dropped_calls": 4, "processes": [{ "rank": rank }] });
+        let file = serde_json::json!({ "otherData": about, "traceEvents": events });
+        folder.put(&format!("{rank}.trace.json"), format!("\u{feff}{file:#}"));
+    }
+    succeed(&mut folder.gpu_timed("merge 0.trace.json 1.trace.json -o job.trace.json"));
+    let text = folder.text("job.trace.json");
+    assert_has(&text, r#""ts":2.007,"#);
+    assert_has(&text, r#""ts":3000000000002.010,"#);
+    assert_eq!(Trace::read(&text).dropped, 8);
+}
+
+#[test]
+fn merge_refuses_timelines_that_it_cannot_join_and_writes_nothing() {
+    let folder = three_ranks();
+    let text = folder.text("run.rank0.trace.json");
+    folder.put("a.trace.json", &text);
+    folder.put("cut.trace.json", &text[..text.len() / 2]);
+    folder.put(
+        "old.trace.json",
+        r#"{"otherData":{"rank":1},"traceEvents":[]}"#,
+    );
+    folder.put("other.trace.json", r#"{"traceEvents":[]}"#);
+    folder.put(
+        "odd.trace.json",
+        folder.text("run.rank1.trace.json").replace("tid", "x"),
+    );
+    let before = folder.names();
+    for (arguments, cause) in [
+        (
+            "run.rank0.trace.json -o job.trace.json",
+            "same process as a.trace.json",
+        ),
+        (
+            "cut.trace.json -o job.trace.json",
+            "cut.trace.json: it is cut off",
+        ),
+        (
+            "old.trace.json -o job.trace.json",
+            "does not say when it began",
+        ),
+        (
+            "other.trace.json -o job.trace.json",
+            "not a gpu-timed timeline",
+        ),
+        (
+            "odd.trace.json -o job.trace.json",
+            "odd.trace.json: it is not a gpu-timed timeline",
+        ),
+        (
+            "run.json -o job.trace.json",
+            "cannot merge the timeline a.trace.json with the report run.json",
+        ),
+        ("-o job.json", "only into a timeline"),
+        ("", "only into a timeline"),
+        ("-o a.trace.json", "also an input"),
+    ] {
+        let outcome = run(&mut folder.gpu_timed(&format!("merge a.trace.json {arguments}")));
+        assert_eq!(outcome.code, Some(2), "{arguments}");
+        assert_has(&outcome.stderr, cause);
+    }
+    assert_eq!(folder.names(), before);
 }
