@@ -12,6 +12,8 @@ pub(crate) mod opencl;
 mod polled;
 mod span;
 mod stream;
+#[cfg(feature = "cli")]
+pub(crate) mod workload;
 
 pub(crate) use devices::DeviceInfo;
 pub(crate) use fault::{Fault, usable};

@@ -1,5 +1,6 @@
 //! The `gpu-timed` command. It lives in the library so that what it needs can stay private.
 
+mod check;
 mod diff;
 mod files;
 mod merge;
@@ -28,6 +29,11 @@ enum Command {
     ///
     /// Exits with 0 for no regression, 1 for slower, and 2 if the reports are not comparable.
     Diff(diff::Diff),
+    /// Test whether this machine's devices are timed right
+    ///
+    /// Exits with 0 if all is right, 1 if a device is wrong or cannot be timed, and 2 if there is
+    /// no device.
+    Check(check::Check),
 }
 
 /// Runs the command that this process's arguments name.
@@ -37,6 +43,7 @@ pub fn main() -> ExitCode {
         Command::Merge(arguments) => merge::run(&arguments),
         Command::Watch(arguments) => watch::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         export::warn(&error.to_string());

@@ -91,7 +91,7 @@ fn paragraph(text: &str) -> String {
 }
 
 /// For text that does not start a line.
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if r"\`*_[]<>&|~$#@".contains(c) {

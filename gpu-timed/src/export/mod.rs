@@ -9,7 +9,7 @@ mod html;
 mod json;
 mod lanes;
 mod layout;
-mod markdown;
+pub(crate) mod markdown;
 pub(crate) mod output;
 mod prometheus;
 mod sheet;

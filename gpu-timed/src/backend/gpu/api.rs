@@ -7,9 +7,9 @@ use libloading::Library;
 use crate::backend::{Fault, Handle};
 
 /// `CUresult` or `hipError_t`. The values that matter here are the same in both.
-pub(super) type Status = c_int;
+pub(crate) type Status = c_int;
 
-pub(super) const SUCCESS: Status = 0;
+pub(crate) const SUCCESS: Status = 0;
 const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
 const INVALID_HANDLE: Status = 400;
@@ -19,7 +19,7 @@ const CAPTURE_WRONG_THREAD: Status = 908;
 
 pub(super) const EVENT_BLOCKING_SYNC: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
-pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
+pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(super) const CAPTURE_MODE_RELAXED: c_int = 2;
 pub(super) const CAPTURE_STATUS_NONE: c_int = 0;
 pub(super) const STREAM_LEGACY: Handle = Handle::number(1);
@@ -36,7 +36,7 @@ macro_rules! entry_points {
             $($extra:ident = $($extra_name:literal)|+: fn($($extra_arg:ty),*) -> $extra_ret:ty;)*
         }
     ) => {
-        pub(super) struct $table {
+        pub(crate) struct $table {
             $(pub $field: unsafe extern "system" fn($($arg),*) -> $ret,)*
             $(pub $extra: Option<unsafe extern "system" fn($($extra_arg),*) -> $extra_ret>,)*
         }
@@ -55,10 +55,10 @@ macro_rules! entry_points {
         }
     };
 }
-pub(super) use entry_points;
+pub(crate) use entry_points;
 
-pub(super) const CUDA_SPELLING: usize = 0;
-pub(super) const HIP_SPELLING: usize = 1;
+pub(crate) const CUDA_SPELLING: usize = 0;
+pub(crate) const HIP_SPELLING: usize = 1;
 
 entry_points! {
     struct Common {
@@ -83,7 +83,7 @@ entry_points! {
 /// # Safety
 ///
 /// `F` must be the type of the function called `name`.
-pub(super) unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F, Fault> {
+pub(crate) unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F, Fault> {
     // SAFETY: the caller vouches for the type, and the library is never unloaded.
     let found = unsafe { library.get::<F>(name) };
     // Each table is loaded once, so this leaks once.
@@ -126,7 +126,7 @@ pub(super) unsafe fn check(
 /// # Safety
 ///
 /// `name` must be null or a string that lives for good.
-pub(super) unsafe fn error_name(name: *const c_char) -> &'static str {
+pub(crate) unsafe fn error_name(name: *const c_char) -> &'static str {
     // SAFETY: the caller's promise.
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
     name.and_then(|name| name.to_str().ok())

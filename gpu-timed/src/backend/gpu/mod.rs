@@ -1,6 +1,6 @@
 //! CUDA and HIP, whose events work alike.
 
-mod api;
+pub(super) mod api;
 mod context;
 mod cuda;
 pub(crate) mod graph;
