@@ -39,7 +39,7 @@ fn amounts_are_read_as_people_type_them() {
     for (name, values) in accepted {
         for value in values {
             assert_eq!(
-                succeed(&[(name, value)], one_call).warnings(),
+                succeed(&[(name, value), ("GPU_TIMED_OUT", "a.json")], one_call).warnings(),
                 [""; 0],
                 "{name}={value}"
             );

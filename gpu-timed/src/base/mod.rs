@@ -4,6 +4,7 @@ pub(crate) mod caps;
 mod cause;
 pub(crate) mod clock;
 mod error;
+pub(crate) mod file_size;
 pub(crate) mod lock;
 pub(crate) mod process;
 pub(crate) mod state;

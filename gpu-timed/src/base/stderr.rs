@@ -20,7 +20,16 @@ pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
     }
     // SAFETY: the descriptor is only borrowed, as `io::stderr` borrows it, and never closed.
     let file = unsafe { std::fs::File::from_raw_fd(stderr.fd) };
-    std::mem::ManuallyDrop::new(file).write_all(bytes)
+    let mut file = std::mem::ManuallyDrop::new(file);
+    // So would writing to a log file past the limit on its size.
+    if let Some(limit) = super::file_size::limit()
+        && let Ok(log) = file.metadata()
+        && log.is_file()
+        && log.len().max(io::Seek::stream_position(&mut *file)?) + bytes.len() as u64 > limit
+    {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    file.write_all(bytes)
 }
 
 #[cfg(not(unix))]

@@ -49,6 +49,7 @@ const FORKED: &str = "this process was forked after its parent's first timed cal
 /// starts a thread or takes anything that belongs to one process.
 fn first_call() {
     process::on_exit(exit::report);
+    super::config::begin();
     interval::start();
 }
 

@@ -52,6 +52,7 @@ fn run() {
         if report.rows.is_empty() && !State::load().has(State::TIMING) {
             continue;
         }
+        export::output::take_back_names();
         // A full disk gets one warning, and another only after it has recovered.
         let failed_before = std::mem::take(&mut failing);
         super::save(&registry, &report, &settings, |path, error| {

@@ -5,6 +5,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 use stand_in::Install;
@@ -135,7 +136,8 @@ fn all_but(test: &str) -> Vec<&'static str> {
 
 #[test]
 fn every_cuda_device_is_tested_and_the_page_is_saved() {
-    let machine = Machine::cuda(Install::cuda());
+    let driver = Install::cuda().launch_latency(Duration::from_micros(5));
+    let machine = Machine::cuda(driver.queue_depth(1024));
     let checked = machine.check("-o out/check.md").exits(0);
     assert_eq!(checked.tests("ok"), TESTS.repeat(2));
     checked.says("## cuda:1 stand-in (no GPU)");
@@ -186,6 +188,15 @@ fn a_device_clock_that_runs_fast_or_slow_fails() {
     let machine = Machine::hip(Install::hip(6).drift_ppm(100_000));
     let failed = machine.check("hip:0").exits(1).tests("FAILED");
     assert!(failed.contains(&"long work".into()));
+}
+
+#[test]
+fn events_that_disagree_with_the_kernel_between_them_fail() {
+    let machine = Machine::cuda(Install::cuda().event_error_ppm(-50_000));
+    let failed = machine.check("cuda:0").exits(1).tests("FAILED");
+    for test in ["long work", "neighbours"] {
+        assert!(failed.contains(&test.into()), "{test}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod environment;
 mod filter;
 
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use once_cell::sync::Lazy;
@@ -114,7 +114,8 @@ impl Config {
         self
     }
 
-    /// This process's rank, for a job whose launcher does not put it in the environment.
+    /// This process's rank, for a job whose launcher does not put it in the environment. It also
+    /// wins over the `SLURM_PROCID` that the workers of a batch script share.
     pub fn rank(mut self, rank: u32) -> Self {
         self.rank = Some(rank);
         self
@@ -130,6 +131,7 @@ impl Config {
             }
             self.drop_unknown_outputs("Config::out");
             sources.code = self.or(&sources.code);
+            sources.prepare_outputs();
         });
     }
 
@@ -186,14 +188,20 @@ pub fn set_enabled(enabled: bool) {
 struct Sources {
     environment: Config,
     code: Config,
+    /// The rank if neither of the above gives one.
+    slurm_rank: Option<u32>,
     paused: bool,
+    /// Whether the first timed call has been made.
+    has_begun: bool,
 }
 
 static SOURCES: Lazy<Mutex<Sources>> = Lazy::new(|| {
     Mutex::new(Sources {
         environment: environment::read(),
         code: Config::new(),
+        slurm_rank: environment::slurm_rank(),
         paused: false,
+        has_begun: false,
     })
 });
 
@@ -220,7 +228,26 @@ impl Sources {
             filter: config.filter.unwrap_or_default(),
             timeout: config.timeout.unwrap_or(DEFAULT_TIMEOUT),
             interval: config.interval.filter(|interval| !interval.is_zero()),
-            rank: config.rank,
+            rank: config.rank.or(self.slurm_rank),
+        }
+    }
+
+    /// Claims the files' names. Before the first timed call that would be too early: more settings
+    /// may follow, and the program may yet hand over to a forked child.
+    fn prepare_outputs(&self) {
+        static WARNED: Once = Once::new();
+        if !self.has_begun {
+            return;
+        }
+        let settings = self.settings();
+        export::output::claim_names(&settings.out, settings.rank);
+        if settings.interval.is_some() && settings.out.is_empty() {
+            WARNED.call_once(|| {
+                export::warn(
+                    "the interval (GPU_TIMED_INTERVAL or Config::interval) has no file to rewrite: \
+                     name one with GPU_TIMED_OUT or Config::out",
+                );
+            });
         }
     }
 
@@ -261,6 +288,13 @@ pub(crate) fn settings_at_exit() -> Option<Settings> {
 /// Reads the environment, if that is still to do, and tells the timed path.
 pub(crate) fn publish() {
     lock(&SOURCES).publish();
+}
+
+/// Called at the first timed call.
+pub(super) fn begin() {
+    let mut sources = lock(&SOURCES);
+    sources.has_begun = true;
+    sources.prepare_outputs();
 }
 
 fn change(edit: impl FnOnce(&mut Sources)) {
