@@ -10,7 +10,7 @@ use crate::base::caps::*;
 use crate::base::clock::MILLISECOND;
 use crate::base::lock::lock_unless_stuck;
 use crate::report::units::{count, counted, duration, percent};
-use crate::report::{Note, NoteKind, Report, Row};
+use crate::report::{Note, NoteKind, Report, Row, first_call};
 
 const NAMES_PER_NOTE: usize = 4;
 const HOST_BOUND_SHARE: f64 = 0.5;
@@ -46,6 +46,9 @@ pub(super) fn write(
         notes.written.extend(added.iter().cloned());
     }
     notes.rows_to_doubt();
+    notes
+        .written
+        .extend(first_call::note(notes.rows.iter().map(|it| &it.row)));
     notes.settings(report, circumstances, registry.timeline.dropped());
     notes.written
 }

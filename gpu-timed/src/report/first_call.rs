@@ -1,6 +1,52 @@
 //! Keeps a row's first call, which often holds compilation, from misleading the reader.
 
-use super::{Reason, Row};
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashSet;
+
+use super::units::duration;
+use super::{Note, NoteKind, Reason, Row, Time};
+
+/// A cold cache explains a smaller excess, which changes no ranking that matters.
+const LEAST_EXCESS_NS: u64 = 1_000_000;
+/// Of two calls that are much alike, one is always the larger part.
+const LEAST_RATIO: u64 = 3;
+const ROWS_NAMED: usize = 3;
+
+/// The note that names the rows whose total is mostly their first call, if there are any.
+pub(crate) fn note<'a>(rows: impl Iterator<Item = &'a Row>) -> Option<Note> {
+    let rows = rows.filter_map(|row| Some((row, row.time.as_ref()?)));
+    let mut rows = Vec::from_iter(rows.filter(|(_, time)| is_mostly_first_call(time)));
+    // A caller's first call holds its callee's, and the callee is the better answer.
+    let callers = rows
+        .iter()
+        .flat_map(|(row, _)| (1..row.path.len()).map(|depth| &row.path[..depth]));
+    let callers = FxHashSet::from_iter(callers);
+    rows.retain(|(row, _)| !callers.contains(&row.path[..]));
+    rows.sort_by_key(|&(row, time)| (Reverse(time.first_ns), &row.path));
+    let named = rows.iter().take(ROWS_NAMED).map(|(row, time)| {
+        let (first, later) = (duration(time.first_ns), duration(time.mean_ns));
+        format!("{} ({first}, then {later} a call)", row.path.join(" > "))
+    });
+    let more = match rows.len() {
+        0 => return None,
+        1..=ROWS_NAMED => String::new(),
+        count => format!(" and {} more", count - ROWS_NAMED),
+    };
+    let text = format!(
+        "{}{more}: the first call is most of the total, and may hold compilation or loading. \
+         Percentiles and rates leave it out. For totals without it, call `gpu_timed::reset()` after warming up.",
+        Vec::from_iter(named).join(", "),
+    );
+    Some(Note::new(NoteKind::FirstCall, text))
+}
+
+/// False for a single call, which is its own mean.
+fn is_mostly_first_call(time: &Time) -> bool {
+    time.first_ns > time.total_ns / 2
+        && time.first_ns / LEAST_RATIO >= time.mean_ns
+        && time.first_ns - time.mean_ns >= LEAST_EXCESS_NS
+}
 
 /// Work per second.
 pub(crate) struct Rate {

@@ -4,7 +4,7 @@ mod diff;
 #[cfg(feature = "cli")]
 mod excerpt;
 pub(crate) mod file;
-mod first_call;
+pub(crate) mod first_call;
 mod format;
 mod kinds;
 pub(crate) mod labels;

@@ -30,6 +30,7 @@ pub(crate) enum NoteKind {
     Excerpt,
     FewSamples,
     Filter,
+    FirstCall,
     Floor,
     HostBound,
     Interval,

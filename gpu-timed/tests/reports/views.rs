@@ -1,11 +1,14 @@
 //! Labels folded into one row, and the parts of a report that `show` picks.
 
+use std::time::Duration;
+
 use gpu_timed::report::Format;
+use gpu_timed::{mock, scope};
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use crate::build::{File, MS, US, assert_has, file, labelled, row, written};
-use crate::command::{Folder, succeed};
+use crate::command::{Folder, play, succeed};
 use crate::table::line;
 use crate::{csv, language_model, markdown, random};
 
@@ -155,6 +158,39 @@ fn first_calls_decide_neither_the_slowest_label_nor_a_folded_rate() {
         columns(&saved((0..8).map(layer)), &[], &["function", "rate"]),
         ["block [8 labels] slowest [5] +100% | 100 GFLOP/s"]
     );
+}
+
+#[test]
+fn a_note_names_the_kernel_whose_first_call_held_compilation() {
+    play(|| {
+        let stream = mock::Clock::new().stream(0);
+        let launch = |micros| stream.launch(Duration::from_micros(micros));
+        for call in 0..100 {
+            let _step = scope!("step", stream = &stream);
+            let kernel = scope!("kernel", flops = 1.3e6);
+            launch(if call == 0 { 200_000 } else { 13 });
+            drop(kernel);
+            let _steady = scope!("steady");
+            launch(if call == 0 { 5_000 } else { 500 });
+        }
+        for (name, micros) in [
+            ("once", &[9_000][..]),
+            ("twice", &[9_000, 7_000]),
+            ("tiny", &[90, 1]),
+        ] {
+            for &micros in micros {
+                let _call = scope!("other", label = name, stream = &stream);
+                launch(micros);
+            }
+        }
+    });
+    let folder = Folder::new();
+    succeed(&mut folder.program("", "run.json"));
+    assert_has(&columns(&folder, &[], &["rate"])[1], "100 GFLOP/s");
+    let notes = folder.report("run.json").notes;
+    let note = notes.iter().find(|note| note.kind == "first_call").unwrap();
+    let start = "step > kernel (200 ms, then 13.0 µs a call): the first call is most of the total";
+    assert!(note.text.starts_with(start), "{note:?}");
 }
 
 #[test]
