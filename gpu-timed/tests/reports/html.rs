@@ -165,7 +165,7 @@ fn reports_of_any_shape_and_size_are_drawn() {
 
     let large = file((0..1200).map(|n| row(&format!("op{n}"), &[n, n])));
     let more = r#"return [0, 1, 2].map((step) => (step && click("td button", "Show more"), all(".name").length));"#;
-    assert_eq!(ask(&page(&large), &[], more), json!([150, 450, 1200]));
+    assert_eq!(ask(&page(&large), &[], more), json!([60, 300, 1200]));
 }
 
 #[test]

@@ -18,7 +18,7 @@ function redraw(draw, key = document.activeElement.dataset?.key) {
 function change(changes) {
   Object.assign(state, changes);
   state.zoom = counterpart(state.zoom);
-  lineLimit = LINES_AT_A_TIME;
+  lineLimit = FIRST_LINES;
   if ("query" in changes) folds.searching.clear();
   if ("depth" in changes) Object.values(folds).forEach((choices) => choices.clear());
   redraw(() => {
@@ -57,7 +57,7 @@ function matchesText() {
     const isLabel = isFolded || (state.mode === "functions" && zoomed().some(matches));
     return `No match${state.zoom.parent ? " in this zoom" : ""}.${isLabel ? " A label matches: turn on “All labels”." : ""}`;
   }
-  const sums = addUp([...hits]).map((row) => {
+  const sums = addUp(hits).map((row) => {
     const figure = row.cells[TOTAL][1] < 0 ? "no time" : row.cells[TOTAL][0];
     const share = cellOf(row, SHARE) ? ` (${cellOf(row, SHARE)[0]})` : "";
     return [`${figure}${share} on ${page.clocks[row.clock].name}`, ...row.remarks].join(", ");

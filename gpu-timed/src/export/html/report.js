@@ -40,7 +40,7 @@ const tree = () => view(page.trees[+state.allLabels]);
 
 const pathOf = (node) => (node.parent ? [...pathOf(node.parent), node] : []);
 const pathText = (node) => pathOf(node).map(({ name }) => name).join(" > ");
-const isEstimate = (cell) => cell?.[0].startsWith("~") ?? false;
+const isEstimate = (cell) => cell?.[0][0] === "~";
 
 /** `top` and all below it, callers first, without the nameless root. */
 function subtree(top) {
@@ -66,23 +66,28 @@ function counterpart(node) {
 /** What a share of 100% is. */
 const whole = (clock) => (state.zoom.parent ? state.zoom.extent[clock]?.[0] : page.clocks[clock].whole);
 
-/** One row per clock with the figures of `nodes` that can be added. No time is counted twice. */
+/** One row per clock with the figures of a set of nodes that can be added. No time is counted twice. */
 function addUp(nodes) {
-  const [among, sums] = [new Set(nodes), new Map()];
-  const inside = ({ parent }, clock) =>
-    parent !== undefined && ((among.has(parent) && parent.rows.some((row) => row.clock === clock && row.cells[SELF])) || inside(parent, clock));
-  for (const node of nodes) {
-    for (const row of node.rows) {
-      if (!sums.has(row.clock)) sums.set(row.clock, { first: row, figures: [], estimates: [], untimed: new Map() });
-      const sum = sums.get(row.clock);
-      for (const index of inside(node, row.clock) ? [SELF] : [CALLS, TOTAL, SELF]) {
-        if (!(row.cells[index]?.[1] >= 0)) continue;
-        sum.figures[index] = (sum.figures[index] ?? 0) + row.cells[index][1];
-        sum.estimates[index] ||= isEstimate(row.cells[index]);
-      }
-      for (const [reason, calls] of row.untimed) sum.untimed.set(reason, (sum.untimed.get(reason) ?? 0) + calls);
+  const sums = new Map();
+  function isInside(node, clock) {
+    for (let caller = node.parent; caller; caller = caller.parent) {
+      if (nodes.has(caller) && caller.rows.some((row) => row.clock === clock && row.cells[SELF])) return true;
     }
+    return false;
   }
+  function add(sum, { cells }, index) {
+    const cell = cells[index];
+    if (!cell || cell[1] < 0) return;
+    sum.figures[index] = (sum.figures[index] ?? 0) + cell[1];
+    sum.estimates[index] ||= isEstimate(cell);
+  }
+  nodes.forEach((node) => node.rows.forEach((row) => {
+    if (!sums.has(row.clock)) sums.set(row.clock, { first: row, figures: [], estimates: [], untimed: new Map() });
+    const sum = sums.get(row.clock);
+    add(sum, row, SELF);
+    if (!isInside(node, row.clock)) [CALLS, TOTAL].forEach((index) => add(sum, row, index));
+    row.untimed.forEach(([reason, calls]) => sum.untimed.set(reason, (sum.untimed.get(reason) ?? 0) + calls));
+  }));
   return [...sums.values()].sort((a, b) => a.first.clock - b.first.clock).map(({ first, figures, estimates, untimed }) => {
     const cells = Object.assign([], { [ON]: first.cells[ON], [TOTAL]: ["-", -1] });
     figures.forEach((value, index) => (cells[index] = [index === CALLS ? count(value) : duration(value, estimates[index]), value]));
@@ -118,7 +123,7 @@ const functions = cached(() => [state.zoom, state.allLabels], () => {
     const all = counterparts(summed);
     const nodes = all.filter((node) => inZoom.has(node));
     if (nodes.length === 0) return [];
-    const rows = nodes.length === all.length ? summed.rows : nodes.length === 1 ? nodes[0].rows : addUp(nodes);
+    const rows = nodes.length === all.length ? summed.rows : nodes.length === 1 ? nodes[0].rows : addUp(new Set(nodes));
     return [{ name: summed.name, lowerCase: summed.lowerCase, key: summed.key, rows, nodes }];
   });
 });

@@ -2,12 +2,12 @@
 // The table: a tree, a list of call paths or a list of functions.
 
 /** Laying out more lines than this makes typing in the search box lag. */
-const LINES_AT_A_TIME = 150;
+const FIRST_LINES = 60;
 /** Columns give way until names have this many pixels. */
 const ROOM_FOR_NAMES = 230;
 const SPARKLINE_WIDTH = 98;
 
-let lineLimit = LINES_AT_A_TIME;
+let lineLimit = FIRST_LINES;
 /** The nodes that the reader has opened or closed. A search has its own, so that it disturbs none. */
 const folds = { browsing: new Map(), searching: new Map() };
 const currentFolds = () => (state.query ? folds.searching : folds.browsing);
@@ -27,11 +27,14 @@ const measuredColumns = page.columns.flatMap((column, index) => {
 
 function fittingColumns() {
   let [columns, sparklines] = [measuredColumns, true];
-  const fits = () => columns.reduce((sum, { width }) => sum + width, ROOM_FOR_NAMES + sparklines * SPARKLINE_WIDTH) <= byId("calls").clientWidth;
+  const room = byId("calls").clientWidth;
+  const fits = () => columns.reduce((sum, { width }) => sum + width, ROOM_FOR_NAMES + sparklines * SPARKLINE_WIDTH) <= room;
   sparklines = fits();
   for (const optional of columns.filter(({ givesWay }) => givesWay !== null).sort((a, b) => a.givesWay - b.givesWay)) {
     if (!fits() && optional.index !== state.sort.column) columns = columns.filter((column) => column !== optional);
   }
+  // Cells that stay in view are costly to draw, so names do only where the page scrolls sideways.
+  byId("tree").classList.toggle("wide", state.allColumns || !fits());
   byId("all-columns").parentNode.hidden = sparklines;
   return state.allColumns ? { columns: measuredColumns, sparklines: true } : { columns, sparklines };
 }
@@ -62,8 +65,8 @@ function treeLines() {
     if (!matched && !hits.has(node) && !above.has(node)) return;
     const isOpen = folds.get(node) ?? (above.has(node) || indent + 1 < state.depth);
     lines.push({ node, row: node.rows[0], indent, isOpen });
-    for (const row of node.rows.slice(1)) lines.push({ node, row, indent });
-    if (isOpen) for (const callee of sortedCallees(node)) visit(callee, indent + 1, matched || hits.has(node));
+    for (let other = 1; other < node.rows.length; other++) lines.push({ node, row: node.rows[other], indent });
+    if (isOpen && node.children.length > 0) for (const callee of sortedCallees(node)) visit(callee, indent + 1, matched || hits.has(node));
   }
   for (const top of state.zoom.parent ? [state.zoom] : sortedCallees(state.zoom)) visit(top, 0, !state.query);
   return lines;
@@ -135,7 +138,7 @@ function drawTable() {
   }
   const next = lines[lineLimit];
   const onclick = () => {
-    lineLimit *= 3;
+    lineLimit *= 5;
     redraw(drawTable, `name ${lineKey(next)}`);
   };
   if (next || lines.length === 0) {
