@@ -7,7 +7,9 @@ use cudarc::driver::{
 };
 use gpu_timed::gpu_timed;
 
-use super::{BYTES, N, ROUNDS, Result};
+use super::{N, ROUNDS, Result};
+
+const BYTES: usize = N * N * size_of::<f32>();
 
 type Matrix = CudaSlice<f32>;
 

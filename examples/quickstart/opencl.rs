@@ -10,7 +10,7 @@ use opencl3::types::CL_BLOCKING;
 
 use gpu_timed::gpu_timed;
 
-use super::{BYTES, N, ROUNDS, Result};
+use super::{ROUNDS, Result};
 
 type Matrix = Buffer<f32>;
 
@@ -20,6 +20,8 @@ struct Workload {
     a: Matrix,
     b: Matrix,
     c: Matrix,
+    /// The matrices are `n` by `n`.
+    n: usize,
 }
 
 pub fn find() -> Option<Device> {
@@ -29,7 +31,7 @@ pub fn find() -> Option<Device> {
         .map(Device::new)
 }
 
-pub fn run(device: &Device, a: &[f32], b: &[f32]) -> Result<Vec<f32>> {
+pub fn run(device: &Device, n: usize, a: &[f32], b: &[f32]) -> Result<Vec<f32>> {
     let context = Context::from_device(device)?;
     // Only a queue with profiling can be timed.
     let queue = CommandQueue::create_default(&context, CL_QUEUE_PROFILING_ENABLE)?;
@@ -37,13 +39,14 @@ pub fn run(device: &Device, a: &[f32], b: &[f32]) -> Result<Vec<f32>> {
         Program::create_and_build_from_source(&context, include_str!("../kernels/kernels.cu"), "")?;
     // SAFETY: no host memory is lent to the buffer.
     let matrix =
-        || unsafe { Matrix::create(&context, CL_MEM_READ_WRITE, N * N, std::ptr::null_mut()) };
+        || unsafe { Matrix::create(&context, CL_MEM_READ_WRITE, n * n, std::ptr::null_mut()) };
     let mut workload = Workload {
         matmul: Kernel::create(&program, "matmul")?,
         softmax: Kernel::create(&program, "softmax")?,
         a: matrix()?,
         b: matrix()?,
         c: matrix()?,
+        n,
     };
     let mut result = Vec::new();
     for _ in 0..ROUNDS {
@@ -58,45 +61,49 @@ fn round(queue: &CommandQueue, work: &mut Workload, a: &[f32], b: &[f32]) -> Res
     upload(queue, b, &mut work.b)?;
     matmul(queue, work)?;
     softmax(queue, work)?;
-    download(queue, &work.c)
+    download(queue, &work.c, work.n * work.n)
 }
 
-#[gpu_timed(transfer, bytes = BYTES)]
+#[gpu_timed(transfer, bytes = size_of_val(from))]
 fn upload(queue: &CommandQueue, from: &[f32], to: &mut Matrix) -> Result<()> {
     // SAFETY: the sizes match, and the copy is done when the call returns.
     unsafe { queue.enqueue_write_buffer(to, CL_BLOCKING, 0, from, &[]) }?;
     Ok(())
 }
 
-#[gpu_timed(flops = 2 * N * N * N)]
+#[gpu_timed(flops = 2 * work.n.pow(3))]
 fn matmul(queue: &CommandQueue, work: &Workload) -> Result<()> {
     let mut launch = ExecuteKernel::new(&work.matmul);
-    // SAFETY: these are the kernel's arguments, and each matrix is `N` by `N`.
+    // SAFETY: these are the kernel's arguments, and each matrix is `n` by `n`.
     unsafe {
         launch
             .set_arg(&work.a)
             .set_arg(&work.b)
             .set_arg(&work.c)
-            .set_arg(&(N as u32));
-        launch.set_global_work_size(N * N).enqueue_nd_range(queue)?;
+            .set_arg(&(work.n as u32));
+        launch
+            .set_global_work_size(work.n * work.n)
+            .enqueue_nd_range(queue)?;
     }
     Ok(())
 }
 
-#[gpu_timed(items = N)]
+#[gpu_timed(items = work.n)]
 fn softmax(queue: &CommandQueue, work: &Workload) -> Result<()> {
     let mut launch = ExecuteKernel::new(&work.softmax);
-    // SAFETY: these are the kernel's arguments, and the matrix is `N` by `N`.
+    // SAFETY: these are the kernel's arguments, and the matrix is `n` by `n`.
     unsafe {
-        launch.set_arg(&work.c).set_arg(&(N as u32));
-        launch.set_global_work_size(N).enqueue_nd_range(queue)?;
+        launch.set_arg(&work.c).set_arg(&(work.n as u32));
+        launch
+            .set_global_work_size(work.n)
+            .enqueue_nd_range(queue)?;
     }
     Ok(())
 }
 
-#[gpu_timed(transfer, bytes = BYTES)]
-fn download(queue: &CommandQueue, from: &Matrix) -> Result<Vec<f32>> {
-    let mut to = vec![0.0; N * N];
+#[gpu_timed(transfer, bytes = count * size_of::<f32>())]
+fn download(queue: &CommandQueue, from: &Matrix, count: usize) -> Result<Vec<f32>> {
+    let mut to = vec![0.0; count];
     // SAFETY: the sizes match, and the copy is done when the call returns.
     unsafe { queue.enqueue_read_buffer(from, CL_BLOCKING, 0, &mut to, &[]) }?;
     Ok(to)

@@ -1,8 +1,8 @@
 //! One suite for `Timer`, on all five backends.
 
-#[path = "../opencl/pocl.rs"]
+#[path = "../opencl/rig.rs"]
 #[allow(dead_code, reason = "the OpenCL tests use the rest")]
-mod pocl;
+mod rig;
 
 use std::sync::Arc;
 use std::thread;
@@ -107,11 +107,11 @@ impl Device for HipStream {
 const SCHEDULING: Duration = ms(60);
 const LEFT_OUT_MILLIS: u32 = 250;
 
-struct OpenCl(CommandQueue, pocl::Pocl);
+struct OpenCl(CommandQueue, rig::Rig);
 
 impl OpenCl {
     fn new() -> Self {
-        let pocl = pocl::Pocl::new();
+        let pocl = rig::Rig::new(rig::Runtime::Pocl);
         let [queue, _] = pocl.queues();
         Self(queue, pocl)
     }
@@ -128,7 +128,7 @@ impl Device for OpenCl {
 
     fn work(&self, millis: u32) -> impl Fn() -> Duration {
         let kernel = self.1.work(&self.0, millis);
-        move || pocl::own_time(&kernel)
+        move || rig::own_time(&kernel)
     }
 
     fn slack(&self, _: Duration) -> Duration {

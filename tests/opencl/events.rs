@@ -1,25 +1,29 @@
 //! `Event` on real queues: recorded, and adopted from a command.
 
-use gpu_timed::{Error, ErrorKind, Event, EventFlags, Stream};
+use gpu_timed::{Error, ErrorKind, Event, EventFlags, Stream, Timer};
 use opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE};
+use opencl3::event::CL_COMPLETE;
 
-use crate::pocl::{Pocl, own_time};
+use crate::rig::{Rig, assert_refused, own_time};
 
-#[track_caller]
-fn assert_refused<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) {
-    let error = result.err().expect("it was not refused");
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(error.to_string().contains(cause), "{error}");
+tests! {
+    not_yet_is_not_an_error: concurrent;
+    a_timer_gives_the_work_between_its_ends: with_times;
+    an_adopted_event_has_the_commands_four_times: with_times;
+    an_adopted_event_is_the_end_of_its_command: with_times;
+    an_adopted_event_is_retained_and_released: pocl fakes;
+    an_adopted_event_outlives_its_queue: with_times;
+    an_event_without_profiling_can_be_waited_for_but_not_timed: concurrent rusticl;
+    markers_on_an_out_of_order_queue_give_no_time: with_times;
+    an_event_on_an_out_of_order_queue_follows_all_the_work: concurrent;
+    events_that_do_not_belong_together_name_the_cause: two_devices;
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn not_yet_is_not_an_error() {
-    let pocl = Pocl::new();
-    let [queue, _] = pocl.queues();
-    let gate = pocl.gate(&queue);
+fn not_yet_is_not_an_error(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let gate = rig.gate(&queue);
     let start = Event::record(&queue).unwrap();
-    let kernel = pocl.work(&queue, 5);
+    let kernel = rig.work(&queue, 5);
     let end = Event::record(&queue).unwrap();
     assert!(!end.is_complete().unwrap());
 
@@ -28,12 +32,9 @@ fn not_yet_is_not_an_error() {
     assert!(end.is_complete().unwrap());
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn an_adopted_event_has_the_commands_four_times() {
-    let pocl = Pocl::new();
-    let [queue, _] = pocl.queues();
-    let command = pocl.work(&queue, 5);
+fn an_adopted_event_has_the_commands_four_times(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let command = rig.work(&queue, 5);
     let event = Event::from_opencl(&command).unwrap();
     assert_eq!(event.raw(), command.get());
 
@@ -54,14 +55,11 @@ fn an_adopted_event_has_the_commands_four_times() {
     assert!(times.is_sorted() && times[2] < times[3]);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn an_adopted_event_is_retained_and_released() {
-    let pocl = Pocl::new();
-    let [queue, _] = pocl.queues();
-    // While the command is held back, PoCL's own references to it stay as they are.
-    let gate = pocl.gate(&queue);
-    let command = pocl.work(&queue, 1);
+fn an_adopted_event_is_retained_and_released(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    // While the command is held back, the runtime's own references to it stay as they are.
+    let gate = rig.gate(&queue);
+    let command = rig.work(&queue, 1);
     let before = command.reference_count().unwrap();
     let event = Event::from_opencl(&command).unwrap();
     assert_eq!(command.reference_count().unwrap(), before + 1);
@@ -74,12 +72,9 @@ fn an_adopted_event_is_retained_and_released() {
     assert!(times.start_ns < times.end_ns);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn an_event_without_profiling_can_be_waited_for_but_not_timed() {
-    let pocl = Pocl::new();
-    let queue = pocl.queue(0, 0);
-    let adopted = Event::from_opencl(&pocl.work(&queue, 1)).unwrap();
+fn an_event_without_profiling_can_be_waited_for_but_not_timed(rig: &Rig) {
+    let queue = rig.queue(0, 0);
+    let adopted = Event::from_opencl(&rig.work(&queue, 1)).unwrap();
     let recorded = Event::record_with(&queue, EventFlags::new().no_timing()).unwrap();
     recorded.wait().unwrap();
     assert!(adopted.is_complete().unwrap());
@@ -90,11 +85,8 @@ fn an_event_without_profiling_can_be_waited_for_but_not_timed() {
     assert_refused(elapsed, ErrorKind::Unsupported, remedy);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn markers_on_an_out_of_order_queue_give_no_time() {
-    let pocl = Pocl::new();
-    let queue = pocl.queue(
+fn markers_on_an_out_of_order_queue_give_no_time(rig: &Rig) {
+    let queue = rig.queue(
         0,
         CL_QUEUE_PROFILING_ENABLE | CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE,
     );
@@ -102,12 +94,9 @@ fn markers_on_an_out_of_order_queue_give_no_time() {
     assert_refused(elapsed, ErrorKind::Unsupported, "order");
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn events_that_do_not_belong_together_name_the_cause() {
-    let pocl = Pocl::new();
-    let [queue, other_device] = pocl.queues();
-    let foreign_queue = pocl.foreign_queue();
+fn events_that_do_not_belong_together_name_the_cause(rig: &Rig) {
+    let [queue, other_device] = rig.queues();
+    let foreign_queue = rig.foreign_queue();
     let event = Event::record(&queue).unwrap();
     let to = |later: Result<Event, Error>| event.elapsed_to(&later.unwrap());
 
@@ -137,4 +126,47 @@ fn events_that_do_not_belong_together_name_the_cause() {
     );
     let mock = gpu_timed::mock::Clock::new().stream(0);
     assert_refused(event.make_wait(&mock), ErrorKind::Mismatch, "mock");
+}
+
+fn a_timer_gives_the_work_between_its_ends(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let mut timer = Timer::new(&queue);
+    for _ in 0..2 {
+        rig.work(&queue, 5);
+        timer.start().unwrap();
+        let kernel = rig.work(&queue, 10);
+        timer.stop().unwrap();
+        let (measured, own) = (timer.elapsed().unwrap(), own_time(&kernel));
+        assert!(measured >= own, "{measured:?} for {own:?}");
+    }
+}
+
+fn an_adopted_event_is_the_end_of_its_command(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let [first, second] = [2, 5].map(|milliseconds| rig.work(&queue, milliseconds));
+    let [start, end] = [&first, &second].map(|command| Event::from_opencl(command).unwrap());
+    let between = start.elapsed_to(&end).unwrap();
+    let [from, to] = [&first, &second].map(|command| command.profiling_command_end().unwrap());
+    assert_eq!(between.as_nanos(), u128::from(to - from));
+    assert!(start.elapsed_to(&Event::record(&queue).unwrap()).unwrap() >= between);
+    assert_refused(end.elapsed_to(&start), ErrorKind::Usage, "before");
+}
+
+fn an_adopted_event_outlives_its_queue(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let command = rig.work(&queue, 2);
+    queue.finish().unwrap();
+    drop(queue);
+    let event = Event::from_opencl(&command).unwrap();
+    assert!(event.is_complete().unwrap());
+    let times = event.command_times().unwrap();
+    assert_eq!(times.end_ns, command.profiling_command_end().unwrap());
+}
+
+fn an_event_on_an_out_of_order_queue_follows_all_the_work(rig: &Rig) {
+    let properties = CL_QUEUE_PROFILING_ENABLE | CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+    let queue = rig.queue(0, properties);
+    let kernel = rig.work(&queue, 50);
+    Event::record(&queue).unwrap().wait().unwrap();
+    assert_eq!(kernel.command_execution_status().unwrap().0, CL_COMPLETE);
 }

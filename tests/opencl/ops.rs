@@ -1,4 +1,4 @@
-//! `Op` orders real data across two devices. The producer is held back until the consumer has had
+//! `Op` orders real data across two queues. The producer is held back until the consumer has had
 //! its chance to run, so the outcome does not depend on timing.
 
 use std::thread;
@@ -8,27 +8,36 @@ use gpu_timed::{Event, Op};
 use opencl3::command_queue::CommandQueue;
 
 use crate::common::row;
-use crate::pocl::{Pocl, read};
+use crate::rig::{Rig, read};
+
+tests! {
+    a_consumer_after_its_producer_sees_the_data: concurrent rusticl;
+    the_result_is_wrong_with_the_wait_taken_out: two_devices;
+    an_outside_queue_can_wait_for_an_op: concurrent rusticl;
+    ops_keep_their_order_while_timing_is_off: concurrent rusticl;
+    the_wait_for_a_producer_is_not_the_consumers_time: two_devices;
+    ops_do_not_wait_for_a_stalled_queue: all;
+}
 
 const RIGHT: u32 = 42;
 /// What the consumer computes from a cell that the producer has not written yet.
 const TOO_EARLY: u32 = 1;
 
-/// Produces 41 on the first device, then lets `consume` queue "add one" on the second.
+/// Produces 41 on the first queue, then lets `consume` queue "add one" on the second.
 fn pipeline(
+    rig: &Rig,
     produce: impl FnOnce(&Op, &dyn Fn()),
     consume: impl FnOnce(&Op, &CommandQueue, &dyn Fn()),
 ) -> u32 {
-    let pocl = Pocl::new();
-    let [first, second] = pocl.queues();
-    let [input, data, result] = [40, 0, 0].map(|value| pocl.cell(value));
+    let [first, second] = rig.queues();
+    let [input, data, result] = [40, 0, 0].map(|value| rig.cell(value));
 
     // Nothing below may block the host, or the gate would never open.
-    let gate = pocl.gate(&first);
+    let gate = rig.gate(&first);
     let producer = Op::new("produce", [&first]);
-    produce(&producer, &|| pocl.increment(&first, &input, &data));
+    produce(&producer, &|| rig.increment(&first, &input, &data));
     consume(&producer, &second, &|| {
-        pocl.increment(&second, &data, &result)
+        rig.increment(&second, &data, &result)
     });
 
     let consumed = Event::record(&second).unwrap();
@@ -53,51 +62,40 @@ fn after(producer: &Op, queue: &CommandQueue, launch: &dyn Fn()) {
         .unwrap();
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn a_consumer_after_its_producer_sees_the_data() {
-    assert_eq!(pipeline(with_events, after), RIGHT);
+fn a_consumer_after_its_producer_sees_the_data(rig: &Rig) {
+    assert_eq!(pipeline(rig, with_events, after), RIGHT);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn the_result_is_wrong_with_the_wait_taken_out() {
-    let result = pipeline(with_events, |_, queue, launch| {
+fn the_result_is_wrong_with_the_wait_taken_out(rig: &Rig) {
+    let result = pipeline(rig, with_events, |_, queue, launch| {
         Op::new("consume", [queue]).run(launch).unwrap();
         queue.finish().unwrap();
     });
     assert_eq!(result, TOO_EARLY);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn an_outside_queue_can_wait_for_an_op() {
-    let result = pipeline(with_events, |producer, queue, launch| {
+fn an_outside_queue_can_wait_for_an_op(rig: &Rig) {
+    let result = pipeline(rig, with_events, |producer, queue, launch| {
         producer.make_wait(queue).unwrap();
         launch();
     });
     assert_eq!(result, RIGHT);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn ops_keep_their_order_while_timing_is_off() {
+fn ops_keep_their_order_while_timing_is_off(rig: &Rig) {
     let switched_off = |producer: &Op, launch: &dyn Fn()| {
         gpu_timed::set_enabled(false);
         producer.run_on(0, launch).unwrap();
     };
-    assert_eq!(pipeline(switched_off, after), RIGHT);
+    assert_eq!(pipeline(rig, switched_off, after), RIGHT);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn the_wait_for_a_producer_is_not_the_consumers_time() {
-    let pocl = Pocl::new();
-    let [first, second] = pocl.queues();
+fn the_wait_for_a_producer_is_not_the_consumers_time(rig: &Rig) {
+    let [first, second] = rig.queues();
     let produce = Op::new("produce", [&first]);
     let consume = Op::new("consume", [&second]).after(&produce).transfer();
-    produce.run(|| pocl.work(&first, 200)).unwrap();
-    consume.run(|| pocl.work(&second, 1)).unwrap();
+    produce.run(|| rig.work(&first, 200)).unwrap();
+    consume.run(|| rig.work(&second, 1)).unwrap();
 
     let report = gpu_timed::report();
     let rows = [row(&report, "produce"), row(&report, "consume")];
@@ -107,4 +105,17 @@ fn the_wait_for_a_producer_is_not_the_consumers_time() {
     );
     let [produced, consumed] = rows.map(|row| row.time.as_ref().unwrap().total_ns);
     assert!(consumed < produced / 2, "{consumed} ns after {produced} ns");
+}
+
+fn ops_do_not_wait_for_a_stalled_queue(rig: &Rig) {
+    let [first, second] = rig.queues();
+    let [input, data, result] = [40, 0, 0].map(|value| rig.cell(value));
+    let gate = rig.gate(&first);
+    let producer = Op::new("produce", [&first]);
+    with_events(&producer, &|| rig.increment(&first, &input, &data));
+    after(&producer, &second, &|| {
+        rig.increment(&second, &data, &result)
+    });
+    drop(gate);
+    assert_eq!(read(&second, &result), RIGHT);
 }

@@ -1,9 +1,9 @@
-//! The attribute and `opencl::track` on real queues.
+//! The attribute on queues.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpu_timed::report::{Backend, Reason, StreamSource};
-use gpu_timed::{Stream, gpu_timed, opencl};
+use gpu_timed::{Stream, gpu_timed};
 use opencl3::command_queue::{
     CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE as OUT_OF_ORDER, CL_QUEUE_PROFILING_ENABLE as PROFILING,
     CommandQueue,
@@ -11,34 +11,41 @@ use opencl3::command_queue::{
 use opencl3::event::Event;
 
 use crate::common::{note, row, rows, time, untimed};
-use crate::pocl::{Pocl, own_time};
+use crate::rig::{Rig, Runtime, own_time, total_ns};
+use crate::runtimes::count;
+
+tests! {
+    kernels_of_ten_milliseconds_are_timed_within_three_percent: with_times;
+    neighbours_each_get_their_own_time_and_none_of_the_marks: fakes;
+    host_work_after_a_call_that_waited_is_not_its_time: with_times;
+    calls_and_snapshots_do_not_wait_for_a_stalled_queue: with_times;
+    a_call_that_waits_is_host_bound_and_one_on_a_stalled_queue_is_not: concurrent;
+    callees_inherit_a_raw_queue_that_the_program_then_drops: with_times;
+    queues_that_cannot_be_timed_get_a_remedy_and_no_number: with_times;
+    a_call_on_two_devices_has_a_row_for_each: two_devices;
+    a_call_that_sampling_leaves_out_does_not_reach_the_driver: fake_amd;
+    short_lived_queues_leave_nothing_behind: fake_amd;
+}
 
 #[gpu_timed]
-fn launch(pocl: &Pocl, queue: &CommandQueue, milliseconds: u32) -> Event {
-    pocl.work(queue, milliseconds)
+fn launch(rig: &Rig, queue: &CommandQueue, milliseconds: u32) -> Event {
+    rig.work(queue, milliseconds)
 }
 
-fn total_ns(commands: &[Event]) -> u64 {
-    commands.iter().map(own_time).sum::<Duration>().as_nanos() as u64
-}
-
-#[test]
-#[ignore = "needs PoCL"]
-fn kernels_of_ten_milliseconds_are_timed_within_three_percent() {
+fn kernels_of_ten_milliseconds_are_timed_within_three_percent(rig: &Rig) {
     #[gpu_timed(label = call)]
-    fn numbered(pocl: &Pocl, queue: &CommandQueue, call: usize, milliseconds: u32) -> Event {
-        pocl.work(queue, milliseconds)
+    fn numbered(rig: &Rig, queue: &CommandQueue, call: usize, milliseconds: u32) -> Event {
+        rig.work(queue, milliseconds)
     }
 
-    let pocl = Pocl::new();
-    let [queue, _] = pocl.queues();
+    let [queue, _] = rig.queues();
     let fastest_ten = (0..5)
-        .map(|_| own_time(&pocl.work(&queue, 10)))
+        .map(|_| own_time(&rig.work(&queue, 10)))
         .min()
         .unwrap();
     let length = (0.11 / fastest_ten.as_secs_f64()).ceil() as u32;
     let kernels: Vec<_> = (0..21)
-        .map(|call| numbered(&pocl, &queue, call, length))
+        .map(|call| numbered(rig, &queue, call, length))
         .collect();
     let report = gpu_timed::report();
 
@@ -49,21 +56,18 @@ fn kernels_of_ten_milliseconds_are_timed_within_three_percent() {
     }
     ratios.sort_by(f64::total_cmp);
     println!("reported / own time: {ratios:.4?}");
-    // The device is the CPU: on a busy machine some calls really do wait between marker and kernel.
+    // The device is the CPU: on a busy machine some calls really do wait between mark and kernel.
     assert!(
         ratios[0] >= 1.0 && ratios[ratios.len() / 2] <= 1.03,
         "{ratios:?}"
     );
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn calls_and_snapshots_do_not_wait_for_a_stalled_queue() {
-    let pocl = Pocl::new();
-    let [queue, _] = pocl.queues();
-    let gate = pocl.gate(&queue);
+fn calls_and_snapshots_do_not_wait_for_a_stalled_queue(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let gate = rig.gate(&queue);
     for _ in 0..200 {
-        launch(&pocl, &queue, 0);
+        launch(rig, &queue, 0);
     }
     let stalled = gpu_timed::snapshot();
     assert_eq!(untimed(row(&stalled, "launch"), Reason::Pending), 200);
@@ -79,21 +83,18 @@ fn calls_and_snapshots_do_not_wait_for_a_stalled_queue() {
     );
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn callees_inherit_a_raw_queue_that_the_program_then_drops() {
+fn callees_inherit_a_raw_queue_that_the_program_then_drops(rig: &Rig) {
     #[gpu_timed]
     fn callee(body: impl FnOnce() -> Event) -> Event {
         body()
     }
 
-    let pocl = Pocl::new();
-    let [queue, _] = pocl.queues();
+    let [queue, _] = rig.queues();
     let kernel = {
         // SAFETY: the queue is alive.
         let stream = unsafe { Stream::from_opencl(queue.get()) };
         let _caller = gpu_timed::scope!("caller", stream = &stream);
-        callee(|| pocl.work(&queue, 5))
+        callee(|| rig.work(&queue, 5))
     };
     drop(queue);
     let report = gpu_timed::report();
@@ -102,17 +103,15 @@ fn callees_inherit_a_raw_queue_that_the_program_then_drops() {
     assert_eq!(caller.self_ns, caller.total_ns - callee.total_ns);
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn queues_that_cannot_be_timed_get_a_remedy_and_no_number() {
+fn queues_that_cannot_be_timed_get_a_remedy_and_no_number(rig: &Rig) {
     for (properties, remedy) in [
         (0, "CL_QUEUE_PROFILING_ENABLE"),
         (PROFILING | OUT_OF_ORDER, "opencl::track"),
     ] {
-        let pocl = Pocl::new();
-        let queue = pocl.queue(0, properties);
+        gpu_timed::reset();
+        let queue = rig.queue(0, properties);
         for _ in 0..3 {
-            launch(&pocl, &queue, 1).wait().unwrap();
+            launch(rig, &queue, 1).wait().unwrap();
         }
         let report = gpu_timed::report();
         let row = row(&report, "launch");
@@ -123,74 +122,13 @@ fn queues_that_cannot_be_timed_get_a_remedy_and_no_number() {
     }
 }
 
-#[test]
-#[ignore = "needs PoCL"]
-fn tracked_commands_give_their_own_times_in_or_out_of_order() {
-    for properties in [PROFILING, PROFILING | OUT_OF_ORDER] {
-        let pocl = Pocl::new();
-        let queue = pocl.queue(0, properties);
-        let gate = pocl.gate(&queue);
-        // Out of order, the short ones finish before the first.
-        let kernels = [30, 1, 2, 1].map(|milliseconds| pocl.work(&queue, milliseconds));
-        for kernel in &kernels {
-            opencl::track("kernel", kernel);
-        }
-        assert_eq!(
-            untimed(row(&gpu_timed::snapshot(), "kernel"), Reason::Pending),
-            4
-        );
-
-        drop(gate);
-        let report = gpu_timed::report();
-        assert_eq!(row(&report, "kernel").timed, 4);
-        assert_eq!(time(&report, "kernel").total_ns, total_ns(&kernels));
-    }
-}
-
-#[test]
-#[ignore = "needs PoCL"]
-fn a_stalled_tracked_command_does_not_count_as_done_because_a_later_one_is() {
-    let pocl = Pocl::new();
-    let queue = pocl.queue(0, PROFILING | OUT_OF_ORDER);
-    let (gate, stalled) = pocl.gated_marker(&queue);
-    opencl::track("stalled", &stalled);
-    let quick = pocl.work(&queue, 1);
-    opencl::track("quick", &quick);
-    quick.wait().unwrap();
-    assert_eq!(
-        untimed(row(&gpu_timed::snapshot(), "stalled"), Reason::Pending),
-        1
-    );
-
-    drop((gate, stalled, quick));
-    let report = gpu_timed::report();
-    assert_eq!(
-        [row(&report, "stalled").timed, row(&report, "quick").timed],
-        [1, 1]
-    );
-}
-
-#[test]
-#[ignore = "needs PoCL"]
-fn tracking_a_command_without_profiling_gives_no_number() {
-    let pocl = Pocl::new();
-    let queue = pocl.queue(0, 0);
-    opencl::track("kernel", &pocl.work(&queue, 1));
-    let report = gpu_timed::report();
-    assert_eq!(untimed(row(&report, "kernel"), Reason::Unsupported), 1);
-    assert!(note(&report, "unsupported").contains("CL_QUEUE_PROFILING_ENABLE"));
-}
-
-#[test]
-#[ignore = "needs PoCL"]
-fn a_call_on_two_devices_has_a_row_for_each() {
+fn a_call_on_two_devices_has_a_row_for_each(rig: &Rig) {
     #[gpu_timed(streams = queues)]
-    fn both(pocl: &Pocl, queues: &[CommandQueue; 2]) -> [Event; 2] {
-        [pocl.work(&queues[0], 2), pocl.work(&queues[1], 100)]
+    fn both(rig: &Rig, queues: &[CommandQueue; 2]) -> [Event; 2] {
+        [rig.work(&queues[0], 2), rig.work(&queues[1], 100)]
     }
 
-    let pocl = Pocl::new();
-    let kernels = both(&pocl, &pocl.queues());
+    let kernels = both(rig, &rig.queues());
     let report = gpu_timed::report();
     let mut rows = rows(&report, "both");
     rows.sort_by_key(|row| row.device);
@@ -199,4 +137,85 @@ fn a_call_on_two_devices_has_a_row_for_each() {
     let totals = [0, 1].map(|device| rows[device].time.as_ref().unwrap().total_ns);
     assert!(totals[0] >= total_ns(&kernels[..1]) && totals[1] >= total_ns(&kernels[1..]));
     assert!(totals[0] < totals[1], "{totals:?}");
+}
+
+fn neighbours_each_get_their_own_time_and_none_of_the_marks(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let gate = rig.gate(&queue);
+    let kernels = [1, 20, 3].map(|milliseconds| {
+        let _call = gpu_timed::scope!("call", stream = &queue, label = milliseconds);
+        (milliseconds, rig.work(&queue, milliseconds))
+    });
+    drop(gate);
+    let report = gpu_timed::report();
+    for (milliseconds, kernel) in kernels {
+        let reported = time(&report, &format!("call [{milliseconds}]")).total_ns;
+        assert_eq!(reported, total_ns(&[kernel]));
+    }
+}
+
+/// A runtime may keep the last mark on the host until something submits it.
+fn host_work_after_a_call_that_waited_is_not_its_time(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let began = Instant::now();
+    {
+        let _call = gpu_timed::scope!("waits", stream = &queue);
+        rig.work(&queue, 2);
+        queue.finish().unwrap();
+    }
+    let in_the_call = began.elapsed();
+    std::thread::sleep(Duration::from_secs(1));
+    let report = gpu_timed::report();
+    if rig.runtime == Runtime::Oclgrind {
+        assert_eq!(untimed(row(&report, "waits"), Reason::Unsupported), 1);
+        assert!(note(&report, "unsupported").contains("Oclgrind"));
+    } else {
+        let reported = Duration::from_nanos(time(&report, "waits").total_ns);
+        assert!(reported < in_the_call + Duration::from_millis(500));
+    }
+}
+
+fn a_call_that_waits_is_host_bound_and_one_on_a_stalled_queue_is_not(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    for _ in 0..5 {
+        let _call = gpu_timed::scope!("waits", stream = &queue);
+        rig.work(&queue, 50).wait().unwrap();
+    }
+    let gate = rig.gate(&queue);
+    for _ in 0..5 {
+        let _call = gpu_timed::scope!("stalled", stream = &queue);
+        rig.work(&queue, 0);
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    drop(gate);
+    let report = gpu_timed::report();
+    assert!(row(&report, "waits").host_bound.unwrap() > 0.5);
+    assert_eq!(row(&report, "stalled").host_bound, Some(0.0));
+}
+
+fn a_call_that_sampling_leaves_out_does_not_reach_the_driver(rig: &Rig) {
+    #[gpu_timed(sample = 1000)]
+    fn rare(queue: &CommandQueue) {}
+
+    let queues = rig.queues();
+    let calls = |rounds| (0..rounds).for_each(|_| queues.iter().for_each(rare));
+    calls(5_000);
+    let before = count("fake_calls");
+    calls(5_000);
+    // About ten of these calls are timed.
+    let made = count("fake_calls") - before;
+    assert!(made < 1_000, "{made} calls of the driver");
+}
+
+fn short_lived_queues_leave_nothing_behind(rig: &Rig) {
+    let live_after = |queues| {
+        for _ in 0..queues {
+            launch(rig, &rig.queue(0, PROFILING), 0).wait().unwrap();
+        }
+        gpu_timed::flush();
+        count("fake_live_objects")
+    };
+    let (sooner, later) = (live_after(500), live_after(1_500));
+    assert!(later <= sooner + 100, "{sooner} objects, then {later}");
+    assert_eq!(row(&gpu_timed::report(), "launch").timed, 2_000);
 }

@@ -145,7 +145,12 @@ impl Event {
     pub fn elapsed_to(&self, end: &Self) -> Result<Duration, Error> {
         self.same_backend(end.key, "the time between")?;
         let (here, there) = (self.key, end.key);
-        if here.context != there.context || here.device != there.device && !self.is_simulated() {
+        // An OpenCL command's event may know its queue but not its device.
+        let is_unknown = here.device.ordinal.and(there.device.ordinal).is_none();
+        let share_clock = here.device == there.device
+            || is_unknown && here.stream == there.stream
+            || self.is_simulated();
+        if here.context != there.context || !share_clock {
             return Err(self.error(
                 ErrorKind::Mismatch,
                 "the events belong to different contexts or devices, whose clocks differ",
@@ -197,15 +202,11 @@ impl Event {
         let Mark::Device { event, .. } = &self.mark else {
             return Ok(());
         };
-        if !event.context.rules().waits_across_contexts {
-            if key.context != self.key.context {
-                return Err(self.error(
-                    ErrorKind::Mismatch,
-                    "a stream of this backend cannot wait for an event of another context",
-                ));
-            }
-            // Submits the event's own queue, without which the wait might never end.
-            self.is_complete()?;
+        if !event.context.rules().waits_across_contexts && key.context != self.key.context {
+            return Err(self.error(
+                ErrorKind::Mismatch,
+                "a stream of this backend cannot wait for an event of another context",
+            ));
         }
         // A context that cannot be bound has taken its events with it.
         let waited = bind(&event.context)

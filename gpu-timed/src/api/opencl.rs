@@ -3,23 +3,31 @@
 use std::sync::Arc;
 
 use super::event::Event;
-use crate::backend::Stream;
 use crate::backend::opencl::{self, Command};
+use crate::backend::{Fault, Handle, Stream};
 use crate::base::{Error, ErrorKind};
 use crate::report::Backend;
 use crate::runtime;
 
 /// Counts a command as a call named `name`, timed by its own start and end. It does not wait.
 ///
+/// The program must flush the command's queue as usual, and may drop it at any time. On a platform
+/// with several devices, keep a [`Stream`] of the queue, or the row may not say which device it is.
+///
 /// ```no_run
 /// # let kernel_event: opencl3::event::Event = unimplemented!();
 /// gpu_timed::opencl::track("matmul", &kernel_event);
 /// ```
 pub fn track(name: &str, command: &opencl3::event::Event) {
-    runtime::record(name, || match Command::new(command) {
+    runtime::record(name, || match adopt(command) {
         Ok(command) => Stream::measured(Arc::new(command)),
         Err(fault) => Stream::unusable(Backend::OpenCl, fault),
     });
+}
+
+fn adopt(command: &opencl3::event::Event) -> Result<Command, Fault> {
+    // SAFETY: the borrow keeps the event valid.
+    unsafe { Command::new(Handle(command.get())) }
 }
 
 /// The moments in a command's life, on its device's clock.
@@ -50,7 +58,7 @@ impl Event {
     ///
     /// For a user event, which belongs to no queue.
     pub fn from_opencl(command: &opencl3::event::Event) -> Result<Self, Error> {
-        let Command { key, event } = Command::new(command)?;
+        let (key, event) = adopt(command)?.into_event()?;
         Ok(Self::adopted(key, event))
     }
 
@@ -58,7 +66,8 @@ impl Event {
     ///
     /// # Errors
     ///
-    /// If the event is of another backend, its queue has no profiling, or the command failed.
+    /// If the event is of another backend, its queue has no profiling, the command failed, or
+    /// the runtime's times cannot be right.
     pub fn command_times(&self) -> Result<CommandTimes, Error> {
         if self.key().device.backend != Backend::OpenCl {
             return Err(Error::new(
@@ -68,7 +77,7 @@ impl Event {
         }
         self.wait()?;
         let [queued_ns, submit_ns, start_ns, end_ns] = self.ask([0; 4], |context, event| {
-            // Says why, if the queue keeps no times.
+            // Says why, if the queue keeps no times or they cannot be right.
             context.elapsed(event.handle, event.handle)?;
             opencl::command_times(event.handle)
         })?;

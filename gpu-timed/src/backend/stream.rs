@@ -89,7 +89,8 @@ impl Stream {
     /// ```
     #[cfg(feature = "opencl")]
     pub unsafe fn from_opencl(queue: *mut c_void) -> Self {
-        opencl::stream(Handle(queue))
+        // SAFETY: the caller promises that the queue is valid.
+        unsafe { opencl::stream(Handle(queue)) }
     }
 
     /// The kind of clock behind this stream.
@@ -262,7 +263,8 @@ impl AsStream for Arc<cudarc::driver::CudaStream> {
 #[cfg(feature = "opencl")]
 impl AsStream for opencl3::command_queue::CommandQueue {
     fn as_stream(&self) -> Option<Stream> {
-        Some(opencl::stream(Handle(self.get())))
+        // SAFETY: the borrow keeps the queue valid.
+        Some(unsafe { opencl::stream(Handle(self.get())) })
     }
 }
 

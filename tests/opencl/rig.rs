@@ -1,19 +1,18 @@
-//! Two PoCL devices in one context, a kernel of adjustable length, and a way to hold a queue back.
+//! All the devices of a runtime in one context, a kernel of adjustable length, and a way to hold a queue back.
 
 use std::ptr;
-use std::sync::{LazyLock, MutexGuard};
 use std::time::Duration;
 
+use gpu_timed::{Error, ErrorKind};
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, Device};
 use opencl3::event::{CL_COMPLETE, Event, create_user_event, set_user_event_status};
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR};
+use opencl3::platform::{Platform, get_platforms};
 use opencl3::program::Program;
 use opencl3::types::{CL_BLOCKING, cl_command_queue_properties};
-
-use crate::common;
 
 const KERNEL: &str = "
     kernel void work(global const uint *from, global uint *to, uint rounds) {
@@ -22,54 +21,60 @@ const KERNEL: &str = "
         *to = x + 1;
     }";
 
-/// About 2 ns each, and no CPU does one in under 0.5 ns.
-const ROUNDS_PER_MILLISECOND: u32 = 500_000;
-
-/// Built once, because compiling takes PoCL a second.
-static PROGRAM: LazyLock<(Context, Program)> = LazyLock::new(|| {
-    // SAFETY: every test takes the registry's lock before it does anything, so only this one runs.
-    unsafe { std::env::set_var("POCL_DEVICES", "pthread pthread") };
-    let platforms = opencl3::platform::get_platforms().expect("no OpenCL platform");
-    let pocl = platforms
-        .iter()
-        .find(|platform| platform.name().unwrap() == "Portable Computing Language")
-        .expect("PoCL is not installed");
-    let devices = pocl.get_devices(CL_DEVICE_TYPE_ALL).unwrap();
-    let context = Context::from_devices(&devices, &[], None, ptr::null_mut()).unwrap();
-    let program = Program::create_and_build_from_source(&context, KERNEL, "");
-    (context, program.unwrap())
-});
-
-pub struct Pocl {
-    context: &'static Context,
-    kernel: Kernel,
-    _registry: MutexGuard<'static, ()>,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Runtime {
+    /// Set up as two devices.
+    Pocl,
+    IntelCpu,
+    Rusticl,
+    Oclgrind,
+    /// Has two devices.
+    FakeAmd,
+    FakeIntelGpu,
+    /// A runtime that nobody knows, whose clock stands still.
+    FakeStopped,
 }
 
-impl Pocl {
-    pub fn new() -> Self {
-        let registry = common::exclusive();
-        let (context, program) = &*PROGRAM;
-        let pocl = Self {
-            context,
-            kernel: Kernel::create(program, "work").unwrap(),
-            _registry: registry,
+pub struct Rig {
+    pub runtime: Runtime,
+    kernel: Kernel,
+    _program: Program,
+    context: Context,
+}
+
+impl Rig {
+    pub fn new(runtime: Runtime) -> Self {
+        // The tests of `Timer` use PoCL without hiding the other platforms.
+        let is_wanted = |platform: &Platform| {
+            runtime != Runtime::Pocl || platform.name().unwrap() == "Portable Computing Language"
         };
-        // The first launch on a device loads the kernel, between its markers but outside its own time.
-        for queue in pocl.queues() {
-            pocl.work(&queue, 0).wait().unwrap();
+        let platform = get_platforms().into_iter().flatten().find(is_wanted);
+        let platform = platform.unwrap_or_else(|| panic!("{runtime:?} is not installed"));
+        let devices = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap();
+        let context = Context::from_devices(&devices, &[], None, ptr::null_mut()).unwrap();
+        let program = Program::create_and_build_from_source(&context, KERNEL, "").unwrap();
+        let rig = Self {
+            runtime,
+            kernel: Kernel::create(&program, "work").unwrap(),
+            _program: program,
+            context,
+        };
+        // The first launch on a device loads the kernel, between its marks but outside its own time.
+        for queue in rig.queues() {
+            rig.work(&queue, 0).wait().unwrap();
         }
-        pocl
+        rig
     }
 
-    /// An in-order profiling queue on each device.
+    /// An in-order profiling queue on the first device, and one on the last.
     pub fn queues(&self) -> [CommandQueue; 2] {
-        [0, 1].map(|device| self.queue(device, CL_QUEUE_PROFILING_ENABLE))
+        [0, self.context.devices().len() - 1]
+            .map(|device| self.queue(device, CL_QUEUE_PROFILING_ENABLE))
     }
 
     pub fn queue(&self, device: usize, properties: cl_command_queue_properties) -> CommandQueue {
         // SAFETY: the device is one of the context's.
-        unsafe { CommandQueue::create(self.context, self.context.devices()[device], properties) }
+        unsafe { CommandQueue::create(&self.context, self.context.devices()[device], properties) }
             .unwrap()
     }
 
@@ -83,7 +88,7 @@ impl Pocl {
         // SAFETY: the one value is copied before the call returns.
         unsafe {
             Buffer::create(
-                self.context,
+                &self.context,
                 CL_MEM_COPY_HOST_PTR,
                 1,
                 (&raw mut value).cast(),
@@ -94,8 +99,13 @@ impl Pocl {
 
     /// Queues a kernel that runs for roughly `milliseconds`.
     pub fn work(&self, queue: &CommandQueue, milliseconds: u32) -> Event {
+        // A round takes a CPU about 2 ns and never under 0.5 ns, and a simulator far longer.
+        let rounds_per_millisecond = match self.runtime {
+            Runtime::Oclgrind => 1_000,
+            _ => 500_000,
+        };
         let cell = self.cell(1);
-        self.launch(queue, &cell, &cell, milliseconds * ROUNDS_PER_MILLISECOND)
+        self.launch(queue, &cell, &cell, milliseconds * rounds_per_millisecond)
     }
 
     /// Queues `to = from + 1`.
@@ -158,4 +168,15 @@ pub fn own_time(command: &Event) -> Duration {
     command.wait().unwrap();
     let start = command.profiling_command_start().unwrap();
     Duration::from_nanos(command.profiling_command_end().unwrap() - start)
+}
+
+pub fn total_ns(commands: &[Event]) -> u64 {
+    commands.iter().map(own_time).sum::<Duration>().as_nanos() as u64
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) {
+    let error = result.err().expect("it was not refused");
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.to_string().contains(cause), "{error}");
 }
