@@ -59,6 +59,8 @@ pub(crate) struct Measured {
     pub was_open_long: bool,
     /// Whether the device had started the call when it returned, if it was asked.
     pub had_started: Option<bool>,
+    /// How many calls such an answer stands for.
+    pub asked_one_in: u8,
     /// `ns` is the time between two marks on the device.
     pub has_floor: bool,
     /// A call that is not among its callers was open on its stream when it began.

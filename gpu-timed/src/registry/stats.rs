@@ -70,6 +70,7 @@ impl HostBound {
         self.any_asked |= measured.had_started.is_some();
         if measured.was_open_long {
             self.open_long += weight;
+            let weight = weight * u64::from(measured.asked_one_in.max(1));
             self.asked += weight * u64::from(measured.had_started.is_some());
             self.had_started += weight * u64::from(measured.had_started == Some(true));
         }

@@ -285,12 +285,14 @@ impl Local {
             Credit::Sum(callees) => (Some(callees), None),
             Credit::Cover(callees) => (None, Some((callees, registry.clone()))),
         };
-        // The answer matters only for a call that was open for over half of its time.
-        let asks = self.log.counts(call.row).started.get() <= ASK_FIRST
-            || self.sampling.random.u8(..ASK_ONE_IN) == 0
-                && registry
-                    .mean_ns(call.row)
-                    .is_none_or(|mean_ns| open_ns > mean_ns / 8);
+        // No call is left out for being short: a row's mean says little about each of its calls.
+        let is_early = self.log.counts(call.row).started.get() <= ASK_FIRST;
+        let asked_one_in = if is_early { 1 } else { ASK_ONE_IN };
+        let asks = self.sampling.random.u8(..asked_one_in) == 0;
+        let measured = Measured {
+            asked_one_in,
+            ..measured
+        };
         let receipt = ending.receipt.cloned();
         receipt
             .as_ref()
