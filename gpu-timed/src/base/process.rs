@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use super::first_hook;
 use super::state::{self, State};
 
 /// Enough for a driver to have loaded all its parts, and a bound for programs that keep
@@ -40,8 +41,10 @@ impl Drop for Unforkable {
     }
 }
 
-/// Sets what the exit hook does.
-pub(crate) fn on_exit(report: fn()) {
+/// Sets what happens at exit: `read` before any other exit hook, if a CUDA or HIP driver is in use,
+/// and `report` in its turn.
+pub(crate) fn on_exit(read: fn(), report: fn()) {
+    first_hook::set(read);
     EXIT_REPORT.get_or_init(|| report);
 }
 
@@ -72,6 +75,7 @@ pub(crate) fn report_before_driver_exits(hooks: &AtomicU32) {
         .is_ok()
     {
         hook_exit();
+        first_hook::enable();
     }
 }
 

@@ -1,6 +1,6 @@
 //! The report at exit. It never waits for good, whatever the other threads were doing.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::{PUBLISHED, config, publish, read};
@@ -15,6 +15,26 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Time for another thread to finish writing the files.
 const WRITING: Duration = Duration::from_secs(30);
 
+/// How much of the timeout [`read_early`] used.
+static WAITED: OnceLock<Duration> = OnceLock::new();
+
+/// Reads the calls in flight before another exit hook can shut their driver down. The report keeps
+/// its later turn, so that it has the calls that the program makes in its own hooks.
+pub(super) fn read_early() {
+    if scope::is_busy() {
+        return;
+    }
+    scope::muted(|| {
+        if let (Some(settings), Some(registry)) =
+            (config::settings_at_exit(), registry::current_for_report())
+        {
+            let started = Instant::now();
+            flush(settings.timeout, &registry);
+            WAITED.get_or_init(|| started.elapsed());
+        }
+    });
+}
+
 /// Contexts are left as they are: the process is about to give them up anyway.
 pub(super) fn report() {
     // Then `exit` was called by a signal handler, and this thread may hold any lock.
@@ -27,11 +47,14 @@ pub(super) fn report() {
                 "there is no report, because the program exited in the middle of a change to it",
             );
         };
+        let timeout = settings
+            .timeout
+            .saturating_sub(WAITED.get().copied().unwrap_or_default());
         // On Windows other threads are dead by now, and a driver call can wait for one of them for good.
         let unfinished = match cfg!(windows) {
             true => Vec::new(),
-            false if was_interrupted => flush(settings.timeout.min(GRACE), &registry),
-            false => flush(settings.timeout, &registry),
+            false if was_interrupted => flush(timeout.min(GRACE), &registry),
+            false => flush(timeout, &registry),
         };
         let patience = if was_interrupted || cfg!(windows) {
             GRACE
