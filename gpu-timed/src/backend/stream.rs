@@ -49,6 +49,7 @@ impl Stream {
     /// The handle must stay valid while this value, a clone of it or a call timed on it exists.
     /// Unless its context is a primary one, drop every `Event`, `Timer`, `Op`, `GraphTimers` and
     /// timed graph of it, and then call [`flush`](crate::flush), before destroying the context.
+    /// A stream that was made in a green context counts as one of the primary context.
     ///
     /// ```
     /// // SAFETY: null is the default stream, which is never destroyed.

@@ -1,16 +1,23 @@
 //! Places an event on the host's clock, for the timeline.
 //!
-//! A CUDA or HIP event on a stream with no work happens as it is recorded, so its time is known on
-//! both clocks. Such anchors are renewed often, since an elapsed time is an `f32` and clocks drift.
+//! An *anchor* is a CUDA or HIP event on a stream with no work, which the host watches until it
+//! happens, so that its time is known on both clocks. Streams share hardware queues, so it may be
+//! stuck behind another stream's kernel; then the host gives up on it. Anchors are renewed often,
+//! since an elapsed time is an `f32` and clocks drift.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{Bound, Context, EventFlags, OwnedEvent};
 use crate::backend::Handle;
 use crate::base::clock::{MILLISECOND, Tick};
+use crate::base::lock::lock;
 
 const LIFETIME: u64 = 100 * MILLISECOND;
-/// A recording that takes longer was interrupted, and does not say when the event happened.
+/// How long the host watches an anchor. One that takes longer is waiting behind a kernel.
+const PATIENCE_NS: u64 = 200_000;
+/// How long after such an anchor the next is tried, which holds their cost to 1% of a thread.
+const PAUSE: u64 = 100 * PATIENCE_NS;
+/// An anchor whose time is less certain than this was interrupted, and is worth another try.
 const PROMPT_NS: u64 = 20_000;
 const TRIES: usize = 3;
 /// No oscillator is further off than this; more means that a clock jumped.
@@ -19,6 +26,17 @@ const MAX_DRIFT: f64 = 1e-3;
 pub(super) struct Anchor {
     event: OwnedEvent,
     at: Tick,
+}
+
+/// A stream's newest anchor. The driver is never called under the lock.
+#[derive(Default)]
+pub(super) struct Anchors(Mutex<Newest>);
+
+#[derive(Clone, Default)]
+struct Newest {
+    anchor: Option<Arc<Anchor>>,
+    /// A later one that was given up on, and when.
+    stuck: Option<(Arc<OwnedEvent>, Tick)>,
 }
 
 /// The rate of a device's clock, from the anchors seen so far.
@@ -60,38 +78,82 @@ impl Lag {
     }
 }
 
-impl Anchor {
-    /// `None` for a backend that needs none, or if the driver fails.
-    pub fn record(owner: &Arc<dyn Context>, context: &Bound<'_>) -> Option<Self> {
+impl Anchors {
+    /// The newest good anchor, after an attempt to replace a stale one. There is none on a backend
+    /// that needs none. `is_last_chance` skips the pause after an anchor that was stuck.
+    #[cold]
+    pub fn renewed(
+        &self,
+        owner: &Arc<dyn Context>,
+        context: &mut Bound<'_>,
+        is_last_chance: bool,
+    ) -> Option<Arc<Anchor>> {
+        let (now, Newest { mut anchor, stuck }) = (Tick::now(), lock(&self.0).clone());
+        let is_paused = stuck.as_ref().is_some_and(|&(_, at)| now.since(at) < PAUSE);
+        if anchor.as_ref().is_some_and(|it| it.is_fresh(now)) || is_paused && !is_last_chance {
+            return anchor;
+        }
+        context.relax();
         let stream = context.idle_stream()?;
-        let record = || {
+        // More events behind a stuck one would fill the stream's queue, and then block.
+        let mut stuck = stuck
+            .map(|(event, _)| event)
+            .filter(|event| context.is_complete(event.handle) == Ok(false));
+        let mut least_doubt = u64::MAX;
+        for _ in 0..TRIES {
+            if stuck.is_some() || least_doubt <= PROMPT_NS {
+                break;
+            }
             let before = Tick::now();
-            let handle = context.record(stream, None, EventFlags::new()).ok()?;
-            let (at, context) = (Tick::now(), owner.clone());
-            Some((
-                Self {
-                    event: OwnedEvent { context, handle },
-                    at,
-                },
-                at.since(before),
-            ))
-        };
-        let mut best = record()?;
-        for _ in 1..TRIES {
-            if best.1 > PROMPT_NS {
-                best = std::cmp::min_by_key(best, record()?, |attempt| attempt.1);
+            let Ok(handle) = context.record(stream, None, EventFlags::MEASURING) else {
+                break;
+            };
+            let event = OwnedEvent {
+                context: owner.clone(),
+                handle,
+            };
+            match watch(context, handle, before) {
+                Some((at, doubt)) if doubt < least_doubt => {
+                    (anchor, least_doubt) = (Some(Arc::new(Anchor { event, at })), doubt);
+                }
+                Some(_) => {}
+                None => stuck = Some(Arc::new(event)),
             }
         }
-        Some(best.0)
+        let newest = Newest {
+            anchor: anchor.clone(),
+            stuck: stuck.map(|event| (event, now)),
+        };
+        let replaced = std::mem::replace(&mut *lock(&self.0), newest);
+        drop(replaced);
+        anchor
     }
+}
 
+/// When an event that was recorded just after `before` was seen to have happened, and how much
+/// earlier it may really have. `None` if it does not happen promptly.
+fn watch(context: &Bound<'_>, event: Handle, before: Tick) -> Option<(Tick, u64)> {
+    let (recorded, mut not_yet) = (Tick::now(), before);
+    loop {
+        let asked = Tick::now();
+        if context.is_complete(event).ok()? {
+            return Some((asked, not_yet.elapsed()));
+        }
+        if asked.since(recorded) > PATIENCE_NS {
+            return None;
+        }
+        not_yet = asked;
+    }
+}
+
+impl Anchor {
     pub fn is_fresh(&self, now: Tick) -> bool {
         now.since(self.at) < LIFETIME
     }
 }
 
 impl Drift {
-    /// Nanoseconds on the host's clock from `began` to `event`, which came after `anchor`.
+    /// Nanoseconds on the host's clock from `began` to `event`, on either side of `anchor`.
     pub fn delay(
         &mut self,
         context: &Bound<'_>,

@@ -13,25 +13,33 @@
 pub struct EventFlags {
     pub(crate) blocking_wait: bool,
     pub(crate) no_timing: bool,
+    pub(crate) only_measures: bool,
 }
 
 impl EventFlags {
+    /// For the events of timed calls. Nothing waits for one, so it need not make memory visible.
+    pub(crate) const MEASURING: Self = Self {
+        only_measures: true,
+        ..Self::new()
+    };
+
     /// An event that has a time, and whose `wait` is as the driver likes.
     pub const fn new() -> Self {
         Self {
             blocking_wait: false,
             no_timing: false,
+            only_measures: false,
         }
     }
 
-    /// On CUDA and HIP, `wait` sleeps instead of spinning.
+    /// On CUDA, `wait` sleeps instead of spinning. On HIP a long wait always does.
     #[must_use]
     pub const fn blocking_wait(mut self) -> Self {
         self.blocking_wait = true;
         self
     }
 
-    /// The event only orders work, which is cheaper on CUDA and HIP.
+    /// The event only orders work, which is cheaper on CUDA.
     #[must_use]
     pub const fn no_timing(mut self) -> Self {
         self.no_timing = true;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::anchor::{Anchor, Drift, Lag};
+use super::anchor::{Anchor, Anchors, Drift, Lag};
 use super::{Bound, Context, EventFlags, bind, bind_to_record};
 use crate::backend::devices::{self, FLOOR_SPANS};
 use crate::backend::{
@@ -21,6 +21,7 @@ pub(crate) struct Pairs {
     /// The driver is never called under this lock.
     pool: Mutex<Pool>,
     reader: Mutex<Reader>,
+    anchors: Anchors,
     /// Whether this stream measures the device's floor. It is decided at the first span.
     measures_floor: OnceLock<bool>,
 }
@@ -34,7 +35,6 @@ struct Pool {
     spares: Vec<Handle>,
     /// Events to destroy, which could not be when their span was cancelled.
     leftovers: Vec<Handle>,
-    anchor: Option<Arc<Anchor>>,
 }
 
 struct Pair {
@@ -43,7 +43,7 @@ struct Pair {
     start: Handle,
     end: Handle,
     had_started: Option<bool>,
-    /// For the timeline: when the call began, and the anchor if the backend needs one.
+    /// For the timeline: when the call began, and an anchor from about then if there is one.
     origin: Option<(Tick, Option<Arc<Anchor>>)>,
 }
 
@@ -70,6 +70,7 @@ impl Pairs {
             key,
             pool: Mutex::default(),
             reader: Mutex::default(),
+            anchors: Anchors::default(),
             measures_floor: OnceLock::new(),
         }
     }
@@ -80,7 +81,7 @@ impl Pairs {
         if spare.is_none() {
             context.relax();
         }
-        *event = context.record(self.key.stream, spare, EventFlags::new())?;
+        *event = context.record(self.key.stream, spare, EventFlags::MEASURING)?;
         Ok(())
     }
 
@@ -129,16 +130,17 @@ impl Pairs {
         }
     }
 
-    #[cold]
-    fn anchor(&self, context: &mut Bound<'_>, now: Tick) -> Option<Arc<Anchor>> {
-        let latest = lock(&self.pool).anchor.clone();
-        latest.filter(|anchor| anchor.is_fresh(now)).or_else(|| {
-            context.relax();
-            let fresh = Arc::new(Anchor::record(&self.context, context)?);
-            let stale = lock(&self.pool).anchor.replace(fresh.clone());
-            drop(stale);
-            Some(fresh)
-        })
+    /// Gives the newest anchor to the pairs that began when there was no good one.
+    fn anchor_late(&self, batch: &mut [Pair], context: &mut Bound<'_>, effort: Effort) {
+        let mut newest = None;
+        let origins = batch.iter_mut().filter_map(|pair| pair.origin.as_mut());
+        for (_, anchor) in origins.filter(|(_, anchor)| anchor.is_none()) {
+            let renewed = || {
+                self.anchors
+                    .renewed(&self.context, context, effort == Effort::Report)
+            };
+            anchor.clone_from(newest.get_or_insert_with(renewed));
+        }
     }
 
     /// How many of the oldest pairs are known to have finished. The stream runs in order, so one
@@ -216,7 +218,8 @@ impl Spans for Pairs {
         }
         let mut pair = self.take_pair(Some(id));
         if start.wants_delay {
-            pair.origin = Some((start.at, self.anchor(&mut context, start.at)));
+            let anchor = self.anchors.renewed(&self.context, &mut context, false);
+            pair.origin = Some((start.at, anchor.filter(|anchor| anchor.is_fresh(start.at))));
         }
         self.record(&mut context, &mut pair.start)
             .inspect_err(|_| self.discard(&pair))?;
@@ -250,7 +253,7 @@ impl Spans for Pairs {
     }
 
     fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        let context = bind(&self.context)?;
+        let mut context = bind(&self.context)?;
         let leftovers = std::mem::take(&mut lock(&self.pool).leftovers);
         leftovers
             .into_iter()
@@ -259,6 +262,7 @@ impl Spans for Pairs {
         let reader = &mut *lock(&self.reader);
         let count = self.count_finished(&context, effort)?;
         reader.batch.extend(lock(&self.pool).ended.drain(..count));
+        self.anchor_late(&mut reader.batch, &mut context, effort);
         let (read, outcome) = self.read(reader, &context, into);
 
         let mut pool = lock(&self.pool);

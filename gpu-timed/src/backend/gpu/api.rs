@@ -10,12 +10,13 @@ use crate::backend::{Fault, Handle};
 pub(crate) type Status = c_int;
 
 pub(crate) const SUCCESS: Status = 0;
-const INVALID_VALUE: Status = 1;
+pub(super) const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
 const INVALID_HANDLE: Status = 400;
 pub(super) const NOT_READY: Status = 600;
 const CAPTURE_UNSUPPORTED: Status = 900;
 const CAPTURE_WRONG_THREAD: Status = 908;
+const STREAM_DETACHED: Status = 917;
 
 pub(super) const EVENT_BLOCKING_SYNC: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
@@ -71,6 +72,7 @@ entry_points! {
         event_record = "cuEventRecord" | "hipEventRecord": fn(Handle, Handle) -> Status;
         event_wait = "cuEventSynchronize" | "hipEventSynchronize": fn(Handle) -> Status;
         stream_create = "cuStreamCreate" | "hipStreamCreateWithFlags": fn(*mut Handle, c_uint) -> Status;
+        stream_create_with_priority = "cuStreamCreateWithPriority" | "hipStreamCreateWithPriority": fn(*mut Handle, c_uint, c_int) -> Status;
         stream_destroy = "cuStreamDestroy_v2" | "hipStreamDestroy": fn(Handle) -> Status;
         stream_is_capturing = "cuStreamIsCapturing" | "hipStreamIsCapturing": fn(Handle, *mut c_int) -> Status;
         stream_wait = "cuStreamWaitEvent" | "hipStreamWaitEvent": fn(Handle, Handle, c_uint) -> Status;
@@ -116,7 +118,7 @@ pub(super) unsafe fn check(
         SUCCESS => return Ok(()),
         NOT_READY => return Err(Fault::NotReady),
         CAPTURE_UNSUPPORTED..=CAPTURE_WRONG_THREAD => return Err(Fault::Capture),
-        INVALID_VALUE | OUT_OF_MEMORY | INVALID_HANDLE => Fault::Failed,
+        INVALID_VALUE | OUT_OF_MEMORY | INVALID_HANDLE | STREAM_DETACHED => Fault::Failed,
         _ => Fault::Lost,
     };
     // SAFETY: the caller's promise.

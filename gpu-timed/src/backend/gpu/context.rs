@@ -14,6 +14,9 @@ use crate::backend::{self, DeviceId, DeviceInfo, Fault, Handle, StreamKey};
 use crate::base::lock::lock;
 use crate::base::process;
 
+/// Above the default of 0. Both drivers take a priority that they lack as the nearest that they have.
+const HIGH_PRIORITY: c_int = -1;
+
 pub(super) enum Vendor {
     Cuda(cuda::Hold),
     Hip(&'static hip::Hip),
@@ -90,8 +93,11 @@ impl Gpu {
     }
 
     pub(super) fn create(&self, flags: EventFlags) -> Result<Handle, Fault> {
-        let bits = u32::from(flags.blocking_wait) * api::EVENT_BLOCKING_SYNC
-            + u32::from(flags.no_timing) * api::EVENT_DISABLE_TIMING;
+        let blocking = u32::from(flags.blocking_wait) * api::EVENT_BLOCKING_SYNC;
+        if let Vendor::Hip(hip) = self.vendor {
+            return hip.create_event(blocking, flags.only_measures);
+        }
+        let bits = blocking | (u32::from(flags.no_timing) * api::EVENT_DISABLE_TIMING);
         // SAFETY: the pointer is valid for the call.
         self.get(Handle::NULL, |out| unsafe {
             (self.api().event_create)(out, bits)
@@ -177,8 +183,12 @@ impl Context for Gpu {
     }
 
     fn is_complete(&self, event: Handle) -> Result<bool, Fault> {
-        // SAFETY: see the module's comment.
-        match unsafe { (self.api().event_query)(event) } {
+        let status = match self.vendor {
+            // SAFETY: see the module's comment.
+            Vendor::Cuda(_) => unsafe { (self.api().event_query)(event) },
+            Vendor::Hip(hip) => hip.query_event(event),
+        };
+        match status {
             NOT_READY => Ok(false),
             status => self.ok(status).map(|()| true),
         }
@@ -193,8 +203,11 @@ impl Context for Gpu {
     }
 
     fn wait(&self, event: Handle) -> Result<(), Fault> {
-        // SAFETY: see the module's comment.
-        self.ok(unsafe { (self.api().event_wait)(event) })
+        self.ok(match self.vendor {
+            // SAFETY: see the module's comment.
+            Vendor::Cuda(_) => unsafe { (self.api().event_wait)(event) },
+            Vendor::Hip(hip) => hip.wait_for_event(event),
+        })
     }
 
     fn make_wait(&self, stream: Handle, event: Handle) -> Result<(), Fault> {
@@ -208,8 +221,11 @@ impl Context for Gpu {
     }
 
     fn idle_stream(&self) -> Option<Handle> {
+        // On HIP each priority has hardware queues of its own. So this stream takes none from the
+        // program's ordinary streams, and does not wait behind their kernels.
+        let create = self.api().stream_create_with_priority;
         // SAFETY: the pointer is valid for the call.
-        let create = |out| unsafe { (self.api().stream_create)(out, api::STREAM_NON_BLOCKING) };
+        let create = |out| unsafe { create(out, api::STREAM_NON_BLOCKING, HIGH_PRIORITY) };
         *self
             .idle_stream
             .get_or_init(|| self.get(Handle::NULL, create).ok())

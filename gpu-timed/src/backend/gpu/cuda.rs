@@ -24,6 +24,7 @@ entry_points! {
     }
     optional {
         context_id = "cuCtxGetId": fn(Handle, *mut u64) -> Status;
+        stream_contexts = "cuStreamGetCtx_v2": fn(Handle, *mut Handle, *mut Handle) -> Status;
         record_with_flags = "cuEventRecordWithFlags": fn(Handle, Handle, c_uint) -> Status;
         capture_info = "cuStreamGetCaptureInfo_v2": fn(Handle, *mut c_int, *mut u64, *mut Handle, *mut *const Handle, *mut usize) -> Status;
         user_object_create = "cuUserObjectCreate": fn(*mut Handle, *mut c_void, extern "system" fn(*mut c_void), c_uint, c_uint) -> Status;
@@ -132,10 +133,18 @@ impl Cuda {
     }
 
     /// The context and device of a raw stream.
-    pub fn locate(&self, stream: Handle) -> Result<(Handle, c_int), Fault> {
+    ///
+    /// For a stream that was made in a green context this is the primary context. Its events serve
+    /// that stream too, and unlike the green context it can be kept until they have been read. A
+    /// default stream belongs to whichever context is current, green or not.
+    pub fn locate(&self, stream: Handle, is_default: bool) -> Result<(Handle, c_int), Fault> {
+        let mut green = Handle::NULL;
         // SAFETY: `Stream::from_cuda`'s caller vouches for the stream.
         let context = self.get(Handle::NULL, |out| unsafe {
-            (self.calls.stream_context)(stream, out)
+            match self.calls.stream_contexts {
+                Some(both) if !is_default => both(stream, out, &raw mut green),
+                _ => (self.calls.stream_context)(stream, out),
+            }
         })?;
         Ok((context, self.under(context, || self.current_device())?))
     }

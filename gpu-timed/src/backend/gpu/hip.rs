@@ -1,12 +1,21 @@
-//! What only HIP has: a current device, and a last error that belongs to the program.
+//! What only HIP has: a current device, a last error that belongs to the program, and events that
+//! are not safe to query.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_uint};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
 
-use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer, entry_points};
+use super::api::{self, Common, INVALID_VALUE, NOT_READY, SUCCESS, Status, answer, entry_points};
 use crate::backend::events::Saved;
 use crate::backend::{Fault, Handle};
+
+const EVENT_DISABLE_SYSTEM_FENCE: c_uint = 0x2000_0000;
+
+/// A wait spins for this long. After that it sleeps for 1% of the time so far between questions.
+const SPIN: Duration = Duration::from_millis(5);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 entry_points! {
     struct Calls {
@@ -27,6 +36,8 @@ pub(super) struct Hip {
     calls: Calls,
     /// From ROCm 7 on, a call that succeeds leaves the last error alone.
     keeps_errors: bool,
+    /// Old runtimes, such as 5.2, refuse an event without a fence.
+    always_fences: AtomicBool,
 }
 
 /// Each name of the runtime, and whether it keeps errors. PyTorch's copy has no version.
@@ -57,6 +68,7 @@ pub(super) fn runtime() -> Result<&'static Hip, Fault> {
                 common,
                 calls: Calls::load(library, 0)?,
                 keeps_errors,
+                always_fences: AtomicBool::new(false),
             })
         }))
     });
@@ -110,6 +122,51 @@ impl Hip {
         };
         self.leave(&saved);
         device
+    }
+
+    /// Every event has timing, because [`Self::query_event`] needs it. That costs nothing, since
+    /// ROCm takes a timestamp either way.
+    ///
+    /// By default an event also writes back and invalidates the device's caches, which slows the
+    /// kernels after it. One that `only_measures` does not.
+    pub fn create_event(&self, flags: c_uint, only_measures: bool) -> Result<Handle, Fault> {
+        // SAFETY: the pointer is valid for the call.
+        let create = |flags| {
+            answer(Handle::NULL, |out| unsafe {
+                (self.common.event_create)(out, flags)
+            })
+        };
+        if only_measures && !self.always_fences.load(Relaxed) {
+            match create(flags | EVENT_DISABLE_SYSTEM_FENCE) {
+                (_, INVALID_VALUE) => self.always_fences.store(true, Relaxed),
+                (event, status) => return self.check(status).map(|()| event),
+            }
+        }
+        let (event, status) = create(flags);
+        self.check(status).map(|()| event)
+    }
+
+    /// From ROCm 6.2 on, `hipEventQuery` looks at the stream that the event was last recorded on.
+    /// It breaks a capture that has since begun there, and reads freed memory if the stream is
+    /// gone. The time from an event to itself gives the same answer and does neither.
+    pub fn query_event(&self, event: Handle) -> Status {
+        // SAFETY: the caller of the backend keeps the event alive, and the pointer is valid.
+        answer(0.0, |ms| unsafe {
+            (self.common.event_elapsed)(ms, event, event)
+        })
+        .1
+    }
+
+    /// Polls, because `hipEventSynchronize` looks at the event's stream too.
+    pub fn wait_for_event(&self, event: Handle) -> Status {
+        let began = Instant::now();
+        loop {
+            match (self.query_event(event), began.elapsed()) {
+                (NOT_READY, waited) if waited < SPIN => std::thread::yield_now(),
+                (NOT_READY, waited) => std::thread::sleep(LONGEST_SLEEP.min(waited / 100)),
+                (status, _) => return status,
+            }
+        }
     }
 
     pub fn enter(&self, device: c_int) -> Result<Saved, Fault> {

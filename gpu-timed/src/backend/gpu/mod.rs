@@ -81,7 +81,7 @@ impl Stream {
         #[cfg(feature = "cudarc")]
         let place = |context: &CudaContext| (context.context_handle(), context.cu_device());
         let (stream, (context, device)) = match self {
-            &Self::Cuda(stream) => (stream, cuda::driver()?.locate(stream)?),
+            &Self::Cuda(stream) => (stream, cuda::driver()?.locate(stream, is_default(stream))?),
             &Self::Hip(stream) => (
                 stream,
                 (
