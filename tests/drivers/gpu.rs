@@ -110,6 +110,49 @@ impl Gpu {
         Hold(word)
     }
 
+    /// Holds a stream that cudarc cannot wrap, and queues what `body` asks for behind the hold.
+    /// `body` gets a function like [`Self::stamped_work`].
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and can run this context's kernels.
+    pub unsafe fn held_raw<'gpu, R>(
+        &'gpu self,
+        stream: sys::CUstream,
+        body: impl FnOnce(&dyn Fn(Duration) -> Stamps<'gpu>) -> R,
+    ) -> R {
+        let launch = |kernel: &CudaFunction, arguments: &[u64]| {
+            let mut pointers: Vec<_> = arguments
+                .iter()
+                .map(|it| std::ptr::from_ref(it).cast_mut().cast())
+                .collect();
+            // SAFETY: the caller vouches for the stream, and the arguments are the kernel's.
+            unsafe {
+                result::launch_kernel(
+                    kernel.cu_function(),
+                    (1, 1, 1),
+                    (1, 1, 1),
+                    0,
+                    stream,
+                    &mut pointers,
+                )
+            }
+            .unwrap();
+        };
+        // As in `on`, the first launch must not be behind the hold.
+        launch(&self.spin, &[0, 0]);
+        let hold = Hold(&self.take(1)[0]);
+        launch(&self.hold, &[hold.0.as_ptr() as u64]);
+        body(&|length| {
+            let words = self.take(2);
+            launch(
+                &self.spin,
+                &[length.as_nanos() as u64, words.as_ptr() as u64],
+            );
+            Stamps(words)
+        })
+    }
+
     /// Queues a kernel that faults.
     pub fn fault(&self, stream: &CudaStream) {
         launch(stream, &self.fault, &[0]).unwrap();

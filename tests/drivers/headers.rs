@@ -50,7 +50,7 @@ const NOT_IN_THE_HEADER: [&str; 1] = ["hipStreamGetDevice"];
 
 /// Each of gpu-timed's constants, and its names in the headers that have it.
 #[rustfmt::skip]
-const CONSTANTS: [(&str, [&str; 2]); 17] = [
+const CONSTANTS: [(&str, [&str; 2]); 20] = [
     ("SUCCESS", ["CUDA_SUCCESS", "hipSuccess"]),
     ("INVALID_VALUE", ["CUDA_ERROR_INVALID_VALUE", "hipErrorInvalidValue"]),
     ("OUT_OF_MEMORY", ["CUDA_ERROR_OUT_OF_MEMORY", "hipErrorOutOfMemory"]),
@@ -58,8 +58,13 @@ const CONSTANTS: [(&str, [&str; 2]); 17] = [
     ("NOT_READY", ["CUDA_ERROR_NOT_READY", "hipErrorNotReady"]),
     ("CAPTURE_UNSUPPORTED", ["CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", "hipErrorStreamCaptureUnsupported"]),
     ("CAPTURE_WRONG_THREAD", ["CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", "hipErrorStreamCaptureWrongThread"]),
+    ("STREAM_DETACHED", ["CUDA_ERROR_STREAM_DETACHED", ""]),
     ("EVENT_BLOCKING_SYNC", ["CU_EVENT_BLOCKING_SYNC", "hipEventBlockingSync"]),
     ("EVENT_DISABLE_TIMING", ["CU_EVENT_DISABLE_TIMING", "hipEventDisableTiming"]),
+    // A number that the headers give no name.
+    ("HIGH_PRIORITY", ["", ""]),
+    // Newer than HIP 5.2.
+    ("EVENT_DISABLE_SYSTEM_FENCE", ["", ""]),
     ("STREAM_NON_BLOCKING", ["CU_STREAM_NON_BLOCKING", "hipStreamNonBlocking"]),
     ("CAPTURE_MODE_RELAXED", ["CU_STREAM_CAPTURE_MODE_RELAXED", "hipStreamCaptureModeRelaxed"]),
     ("CAPTURE_STATUS_NONE", ["CU_STREAM_CAPTURE_STATUS_NONE", "hipStreamCaptureStatusNone"]),

@@ -13,6 +13,7 @@ mod linking;
 mod scenario;
 mod timers;
 mod toolchain;
+mod trace;
 
 fn main() {
     let topics = [

@@ -38,7 +38,6 @@ pub fn scenarios() -> Vec<Scenario> {
             .driver(Install::cuda_version(12_000)),
         anywhere(timed_calls_and_snapshots_return_while_the_device_is_stuck),
         anywhere(work_queued_earlier_or_on_other_streams_is_left_out),
-        anywhere(a_call_that_waits_for_its_own_work_is_host_bound),
         anywhere(a_call_as_short_as_an_empty_pair_is_at_the_floor),
         anywhere(the_report_names_the_device_and_its_driver),
         stand_in(a_short_call_keeps_its_precision_after_a_week),
@@ -112,24 +111,6 @@ fn work_queued_earlier_or_on_other_streams_is_left_out() {
     gpu.work(&stream, ms(40));
     drop(hold);
     within_one_percent(time(&report(), "call").total_ns, kernel.ns());
-}
-
-fn a_call_that_waits_for_its_own_work_is_host_bound() {
-    let gpu = Gpu::new(0);
-    let stream = gpu.stream();
-    for _ in 0..100 {
-        let _call = scope!("waits", stream = stream);
-        gpu.work(&stream, Duration::from_micros(200));
-        stream.synchronize().unwrap();
-    }
-    let hold = gpu.hold(&stream);
-    (0..100).for_each(|_| work(&gpu, &stream, Duration::from_micros(200)));
-    drop(hold);
-
-    let report = report();
-    assert_eq!(row(&report, "waits").host_bound, Some(1.0));
-    assert_eq!(row(&report, "work").host_bound, Some(0.0));
-    noted(&report, "host_bound", &["waits"]);
 }
 
 fn a_call_as_short_as_an_empty_pair_is_at_the_floor() {

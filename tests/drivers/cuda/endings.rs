@@ -5,11 +5,12 @@ use std::{process, thread};
 
 use gpu_timed::report::Backend;
 use gpu_timed::scope;
+use stand_in::{Control, Setting};
 
 use super::work;
 use crate::expect::*;
 use crate::gpu::{Gpu, ms};
-use crate::scenario::{Scenario, anywhere};
+use crate::scenario::{Scenario, anywhere, stand_in};
 
 pub fn scenarios() -> Vec<Scenario> {
     let endings = [
@@ -19,6 +20,12 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere(calling_exit).exits(3),
         anywhere(calling_exit_on_another_thread).exits(4),
         anywhere(after_a_first_call_that_came_before_cuda),
+        stand_in(after_cudart_is_first_used_late),
+        stand_in(after_cudart_is_first_used_late_and_only_workers_were_timed),
+        stand_in(after_cudart_is_first_used_late_by_a_worker_that_exits).exits(4),
+        anywhere(before_a_late_exit_handler_resets_the_device),
+        anywhere(with_calls_in_a_late_exit_handler)
+            .then(|end| counts(&end.report(), "clean up", 1, &[])),
         anywhere(after_dropping_the_context).also_under_valgrind(),
         anywhere(after_dropping_a_context_of_its_own),
         anywhere(after_dropping_the_context_of_a_raw_stream),
@@ -78,6 +85,59 @@ fn calling_exit_on_another_thread() {
 fn after_a_first_call_that_came_before_cuda() {
     drop(scope!("parse arguments"));
     returning_from_main();
+}
+
+/// cudart's exit handler is then newer than every one of gpu-timed's, with no timed call after it.
+fn after_cudart_is_first_used_late() {
+    returning_from_main();
+    Control::cuda().set(Setting::StartCudart);
+}
+
+fn after_cudart_is_first_used_late_and_only_workers_were_timed() {
+    let (send, receive) = std::sync::mpsc::channel();
+    thread::spawn(move || {
+        returning_from_main();
+        send.send(()).unwrap();
+        loop {
+            thread::park();
+        }
+    });
+    receive.recv().unwrap();
+    Control::cuda().set(Setting::StartCudart);
+}
+
+fn after_cudart_is_first_used_late_by_a_worker_that_exits() {
+    let worker = || {
+        after_cudart_is_first_used_late();
+        process::exit(4)
+    };
+    thread::spawn(worker).join().unwrap();
+}
+
+fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a plain function.
+    assert_eq!(unsafe { libc::atexit(handler) }, 0);
+}
+
+/// This takes the events away as cudart's handler does, and needs no cudart.
+fn before_a_late_exit_handler_resets_the_device() {
+    extern "C" fn reset() {
+        // SAFETY: the program makes no further use of the context.
+        unsafe { cudarc::driver::sys::cuDevicePrimaryCtxReset_v2(0) };
+    }
+    returning_from_main();
+    at_exit(reset);
+}
+
+/// The events are read before such a handler, but the report still comes after it.
+fn with_calls_in_a_late_exit_handler() {
+    extern "C" fn clean_up() {
+        thread::spawn(|| drop(scope!("clean up", host)))
+            .join()
+            .unwrap();
+    }
+    returning_from_main();
+    at_exit(clean_up);
 }
 
 fn after_dropping_the_context() {

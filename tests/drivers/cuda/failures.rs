@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere(cudarcs_stored_error_is_left_for_the_program),
         anywhere(cudarcs_stored_error_survives_a_stream_that_gpu_timed_held_last),
         anywhere(errno_is_left_for_the_program),
+        anywhere(errno_survives_calls_beside_snapshots),
         stand_in(a_faulted_context_is_let_go_so_that_the_program_can_make_another),
         anywhere(a_kernel_that_never_ends_is_named_at_the_timeout)
             .env("GPU_TIMED_TIMEOUT", "300ms"),
@@ -115,6 +117,37 @@ fn errno_is_left_for_the_program() {
     let error = fail();
     let polled = pin!(task(&stream)).poll(&mut Context::from_waker(Waker::noop()));
     assert_eq!((polled, last()), (Poll::Ready(()), error));
+}
+
+#[gpu_timed(label = row)]
+fn close_nothing(stream: &Arc<CudaStream>, row: u32) -> i32 {
+    std::hint::black_box(stream);
+    // SAFETY: no file has this number.
+    unsafe { libc::close(-1) }
+}
+
+/// A lock that is contended sets `errno` too. New rows and new streams take the most locks.
+fn errno_survives_calls_beside_snapshots() {
+    let (gpu, done) = (Gpu::new(0), AtomicBool::new(false));
+    let mut wrong = Vec::new();
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while !done.load(Relaxed) {
+                gpu_timed::snapshot();
+            }
+        });
+        for row in 0..20 {
+            let stream = gpu.stream();
+            for _ in 0..250 {
+                let status = close_nothing(&stream, row);
+                let error = std::io::Error::last_os_error().raw_os_error();
+                wrong.extend(Some((status, error)).filter(|&left| left != (-1, Some(libc::EBADF))));
+            }
+        }
+        done.store(true, Relaxed);
+    });
+    assert_eq!(wrong, []);
+    counts(&report(), "close_nothing [19]", 250, &[]);
 }
 
 /// No report comes between, and the last reference must go for the driver to reset the context.

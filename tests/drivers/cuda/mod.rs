@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod bad_drivers;
+mod borrowed;
 mod captures;
 mod contexts;
 mod cost;
@@ -9,6 +10,8 @@ mod endings;
 mod events;
 mod failures;
 mod graph_timers;
+mod green;
+mod host_bound;
 mod limits;
 mod ops;
 mod processes;
@@ -29,6 +32,7 @@ pub fn scenarios() -> Vec<Scenario> {
     let topics = [
         accuracy::scenarios(),
         bad_drivers::scenarios(),
+        borrowed::scenarios(),
         captures::scenarios(),
         contexts::scenarios(),
         cost::scenarios(),
@@ -36,6 +40,8 @@ pub fn scenarios() -> Vec<Scenario> {
         events::scenarios(),
         failures::scenarios(),
         graph_timers::scenarios(),
+        green::scenarios(),
+        host_bound::scenarios(),
         limits::scenarios(),
         ops::scenarios(),
         processes::scenarios(),

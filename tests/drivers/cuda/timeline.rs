@@ -4,15 +4,13 @@ use std::thread;
 use std::time::Duration;
 
 use gpu_timed::{Op, scope};
-use serde_json::Value;
 use stand_in::{Control, Count, Install, Setting};
 
 use super::{empty, work};
 use crate::expect::*;
 use crate::gpu::{Gpu, ms};
 use crate::scenario::{Scenario, anywhere, soaking, stand_in};
-
-const FILE: &str = "timeline.trace.json";
+use crate::trace::{DEVICES, FILE, HOST, Trace};
 
 pub fn scenarios() -> Vec<Scenario> {
     let drifting = |case, ppm| {
@@ -30,31 +28,6 @@ pub fn scenarios() -> Vec<Scenario> {
     scenarios
         .map(|scenario| scenario.env("GPU_TIMED_OUT", FILE))
         .into()
-}
-
-struct Trace(Vec<Value>);
-
-const HOST: u64 = 1;
-const DEVICES: u64 = 2;
-
-impl Trace {
-    fn write() -> Self {
-        report();
-        let mut file: Value = serde_json::from_slice(&std::fs::read(FILE).unwrap()).unwrap();
-        Self(serde_json::from_value(file["traceEvents"].take()).unwrap())
-    }
-
-    /// When each slice of that name starts, in nanoseconds and in the order of the calls.
-    fn starts(&self, side: u64, name: &str) -> Vec<i64> {
-        let wanted =
-            |event: &&Value| event["ph"] == "X" && event["pid"] == side && event["name"] == name;
-        let mut slices: Vec<_> = self.0.iter().filter(wanted).collect();
-        slices.sort_by_key(|slice| slice["args"]["call"].as_u64());
-        slices
-            .iter()
-            .map(|slice| (slice["ts"].as_f64().unwrap() * 1e3) as i64)
-            .collect()
-    }
 }
 
 fn monotonic_ns() -> i64 {

@@ -1,5 +1,6 @@
 //! The HIP scenarios. Most of HIP's code is CUDA's too, so these are about where the two differ.
 
+mod rocm;
 pub mod runtime;
 
 use std::time::Duration;
@@ -56,6 +57,7 @@ pub fn scenarios() -> Vec<Scenario> {
                 .driver(Install::hip(rocm))
         }));
     }
+    scenarios.extend(rocm::scenarios());
     scenarios
 }
 

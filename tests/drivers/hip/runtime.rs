@@ -68,6 +68,19 @@ impl Hip {
         self.adopt(raw)
     }
 
+    /// A new non-blocking stream of high priority, on the current device.
+    pub fn urgent_stream(self) -> HipStream {
+        let mut raw = 0;
+        let status =
+            call!(self, hipStreamCreateWithPriority(&mut raw => *mut usize, 1 => u32, -1 => i32));
+        assert_eq!(status, 0);
+        self.adopt(raw)
+    }
+
+    pub fn query_event(self, event: Handle) -> i32 {
+        call!(self, hipEventQuery(event => Handle))
+    }
+
     /// A stream of the current device: 0 is the default one, and 2 the thread's own.
     pub fn adopt(self, raw: usize) -> HipStream {
         let (mut module, code) = (null_mut(), CString::new(PTX).unwrap());
@@ -123,6 +136,10 @@ impl HipStream {
 
     pub fn synchronize(&self) -> i32 {
         call!(self.hip, hipStreamSynchronize(self.raw => usize))
+    }
+
+    pub fn query(&self) -> i32 {
+        call!(self.hip, hipStreamQuery(self.raw => usize))
     }
 
     /// Captures `body` in global mode, and says whether the graph is valid.

@@ -84,6 +84,11 @@ entry_points! { once_initialised, driver;
 // Green contexts. Resources are not modelled, so each gets the whole device.
 entry_points! { once_initialised, driver;
     fn cuDeviceGetDevResource(device: i32, _resource: usize, _kind: u32) { driver.device(device).map(drop) }
+    fn cuDevSmResourceSplitByCount(
+        _parts: usize, count: Out<u32>, _whole: usize, _rest: usize, _flags: u32, _least: u32
+    ) {
+        count.put(1)
+    }
     fn cuDevResourceGenerateDesc(description: Out<Handle>, _resources: usize, _count: u32) { description.put(1) }
     fn cuGreenCtxCreate(green: Out<Handle>, _description: Handle, device: i32, _flags: u32) {
         green.put(driver.create_green(driver.device(device)?))

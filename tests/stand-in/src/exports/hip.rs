@@ -70,7 +70,10 @@ entry_points! { without_device, driver;
     }
     fn hipStreamGetDevice(stream: Handle, device: Out<i32>) { device.put(device_of(driver, stream)) }
     fn hipThreadExchangeStreamCaptureMode(mode: *mut u32) { exchange_capture_mode(mode) }
-    fn hipEventQuery(event: Handle) { driver.query_event(event) }
+    fn hipEventQuery(event: Handle) {
+        driver.follow_to_stream(event)?;
+        driver.query_event(event)
+    }
 }
 
 entry_points! { on_current_device, driver;
@@ -93,7 +96,10 @@ entry_points! { on_current_device, driver;
         }
         record(driver, event, stream, 0)
     }
-    fn hipEventSynchronize(event: Handle) { driver.event_work(event) }
+    fn hipEventSynchronize(event: Handle) {
+        driver.follow_to_stream(event)?;
+        driver.event_work(event)
+    }
     fn hipEventElapsedTime(ms: Out<f32>, start: Handle, end: Handle) { ms.put(driver.elapsed_ms(start, end)?) }
     fn hipModuleLoadData(module: Out<Handle>, code: *const c_char) { module.put(driver.load_module(text(code))?) }
     fn hipModuleGetFunction(function: Out<Handle>, module: Handle, name: *const c_char) {
