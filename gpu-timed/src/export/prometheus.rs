@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::text::plain;
 use crate::report::tree::add;
-use crate::report::{Reason, Report, Row, Time};
+use crate::report::{Reason, Report, Row};
 
 /// A metric's name after the prefix, type, help text, and value in a row.
 type RowMetric = (
@@ -210,15 +210,6 @@ fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }
 
-/// The time of the calls in the histogram, given the running sum of all the calls.
-fn histogram_sum_ns(time: &Time, running_ns: u64) -> u64 {
-    match running_ns.saturating_sub(time.first_calls_ns()) {
-        // A merged row whose ranks made one call each has those in its histogram.
-        0 => time.mean_ns.saturating_mul(time.weight() as u64),
-        ns => ns,
-    }
-}
-
 struct Metrics<'a> {
     out: &'a mut dyn Write,
     name: &'static str,
@@ -249,8 +240,7 @@ impl Metrics<'_> {
     }
 
     fn histogram(&mut self, row: &Row, labels: &str) -> io::Result<()> {
-        let time = row.time.as_ref().filter(|_| !row.lacks_histogram());
-        let (Some(time), Some(running)) = (time, row.running_or_totals()) else {
+        let Some(time) = row.time.as_ref().filter(|_| !row.lacks_histogram()) else {
             return Ok(());
         };
         let mut steps = time.histogram.iter().peekable();
@@ -262,9 +252,9 @@ impl Metrics<'_> {
             let edge = label("le", &seconds(edge).to_string());
             self.sample("_bucket", [labels, &edge], calls as f64)?;
         }
-        let (calls, sum_ns) = (time.weight(), histogram_sum_ns(time, running.time_ns));
+        let calls = time.weight();
         self.sample("_bucket", [labels, &label("le", "+Inf")], calls as f64)?;
-        self.sample("_sum", [labels, ""], seconds(sum_ns))?;
+        self.sample("_sum", [labels, ""], time.histogram_sum_ns() / 1e9)?;
         self.sample("_count", [labels, ""], calls as f64)
     }
 

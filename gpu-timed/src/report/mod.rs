@@ -11,6 +11,7 @@ pub(crate) mod labels;
 pub(crate) mod merge;
 mod name;
 mod note;
+mod pairing;
 pub(crate) mod regroup;
 mod running;
 mod since;

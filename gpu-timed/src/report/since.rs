@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::pairing::pair;
 use super::{Clock, Note, NoteKind, Reason, Report, Row, Running, Time, units};
 use crate::base::{Error, ErrorKind};
 
@@ -41,16 +42,11 @@ impl Report {
         let start = Report::default();
         let earlier = if was_reset { &start } else { earlier };
 
-        // Reversed, so that rows which share a key are paired in their order.
-        let mut before = FxHashMap::<_, Vec<_>>::default();
-        for row in earlier.rows.iter().rev() {
-            before.entry(key(row)).or_default().push(row);
-        }
-        let since = |row| {
-            let before = before.get_mut(&key(row)).and_then(Vec::pop);
+        let since = |(row, before): (&Row, Option<&Row>)| {
             before.map_or_else(|| row.clone(), |before| row_since(row, before))
         };
-        let mut rows = Vec::from_iter(self.rows.iter().map(since));
+        let pairs = self.rows.iter().zip(pair(&self.rows, &earlier.rows));
+        let mut rows = Vec::from_iter(pairs.map(since));
         estimate_self_times(&mut rows, &self.rows);
         rows.retain(|row| row.calls > 0 || row.recursive_calls > 0);
 
@@ -108,11 +104,6 @@ fn check(later: &Report, earlier: &Report) -> Result<(), Error> {
     ))
 }
 
-fn key(row: &Row) -> impl Eq + std::hash::Hash {
-    let place = (row.clock(), row.stream_source, row.is_async);
-    (&row.path, &row.sites, &row.function, place)
-}
-
 fn row_since(later: &Row, earlier: &Row) -> Row {
     let mut row = later.clone();
     row.timed = later.timed.saturating_sub(earlier.timed);
@@ -145,10 +136,13 @@ fn row_since(later: &Row, earlier: &Row) -> Row {
     row.time = time(&later.time, &earlier.time, Some(running.time_ns));
     row.host = time(&later.host, &earlier.host, running.host_ns);
 
-    // Work is scaled as the time was, which keeps the rate that the timed calls had.
-    let scale = row.total_ns().map(|total_ns| match running.time_ns {
-        0 => 1.0,
-        sum_ns => total_ns as f64 / sum_ns as f64,
+    // Work is scaled as the time was, which keeps the rate that the timed calls had. Where the
+    // running time is no measure of that, it is scaled as the calls were.
+    let scale = row.total_ns().zip(sample).map(|(total_ns, sample)| {
+        match running.time_ns == 0 || sample.backlog > 0.0 {
+            true => sample.calls / running.calls.max(1) as f64,
+            false => total_ns as f64 / running.time_ns as f64,
+        }
     });
     [row.bytes, row.flops, row.items] =
         [running.bytes, running.flops, running.items].map(|amount| Some(amount? * scale?));
@@ -160,7 +154,7 @@ fn row_since(later: &Row, earlier: &Row) -> Row {
     // A row that is at the floor over the whole run need not be in an interval of longer calls.
     let times = row.time.as_ref().zip(later.time.as_ref());
     row.at_floor &= times.is_some_and(|(part, whole)| part.p90_ns / 2 <= whole.p90_ns);
-    row.running = row.time.is_some().then_some(running);
+    row.running = (running.calls > 0).then_some(running);
     row
 }
 
@@ -210,6 +204,8 @@ fn estimate_self_times(rows: &mut [Row], whole_run: &[Row]) {
 struct Sample {
     timed: f64,
     calls: f64,
+    /// The part of `calls` that no sample's weight allows for.
+    backlog: f64,
 }
 
 impl Sample {
@@ -219,10 +215,11 @@ impl Sample {
         let (timed, backlog) = (row.timed as f64, count(Reason::Backlog));
         // Calls that were left out would have been captured, or have failed, as often as the others.
         let chosen = row.calls as f64 - count(Reason::Sampling) - count(Reason::Pending);
-        let left_out = count(Reason::Sampling) * (timed + backlog) / chosen.max(1.0);
+        let scale = 1.0 + count(Reason::Sampling) / chosen.max(1.0);
         (row.timed > 0).then_some(Self {
             timed,
-            calls: timed + backlog + left_out,
+            calls: (timed + backlog) * scale,
+            backlog: backlog * scale,
         })
     }
 }
@@ -251,12 +248,18 @@ fn time_since(later: &Time, earlier: &Time, sum_ns: u64, sample: Sample) -> Opti
         let square = |it: &(u64, u64)| it.1 as f64 * (in_range(it) as f64 - centre).powi(2);
         time.histogram.iter().map(square).sum()
     };
-    let (mean, median) = (sum_ns as f64 / weight, time.p50_ns as f64);
+    // For a backlog the running sum rose by the mean of the whole run, which may be far from this one.
+    let sum_ns = match sample.backlog > 0.0 {
+        true => time.histogram_sum_ns(),
+        false => sum_ns as f64,
+    };
+    let (mean, median) = (sum_ns / weight, time.p50_ns as f64);
     let stddev_ns = (squares_about(mean) / weight).sqrt() as u64;
     if sample.calls > sample.timed || weight > sample.timed {
         // The weights add up to the number of calls only on average, but that number is known. The
         // calls too many or too few count as typical ones, so a steady row has a steady total.
-        let total = sum_ns as f64 + (sample.calls - weight) * median;
+        let total =
+            sum_ns + (sample.calls - sample.backlog - weight) * median + sample.backlog * mean;
         let calls_per_sample = sample.calls.max(weight) / sample.timed;
         let variance = (calls_per_sample - 1.0) * squares_about(median) * sample.calls / weight;
         // Two standard errors, and the histogram's resolution.

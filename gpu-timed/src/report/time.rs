@@ -104,6 +104,15 @@ impl Time {
         self.histogram.iter().map(|&(_, n)| u128::from(n)).sum()
     }
 
+    /// The time of the calls in the histogram, within its resolution. It never falls.
+    pub(crate) fn histogram_sum_ns(&self) -> f64 {
+        let times = self
+            .histogram
+            .iter()
+            .map(|&(ns, n)| u128::from(ns) * u128::from(n));
+        times.fold(0, u128::saturating_add) as f64
+    }
+
     /// False for a file that gave only the total, whose other fields then read as zero.
     pub(crate) fn has_statistics(&self) -> bool {
         self.total_ns == 0 || self.first_ns > 0 || self.max_ns > 0

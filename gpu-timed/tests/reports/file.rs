@@ -98,7 +98,7 @@ fn a_saved_version_1_file_keeps_its_meaning() {
     let table = written(&report, Format::Text);
     for (name, cells) in [
         ("attention", "mock:0 21 4.50 ms 60% 4.50 ms 210 µs"),
-        ("attention", "9.33 TFLOP/s"),
+        ("attention", "9.30 TFLOP/s"),
         ("mlp", "~2.10 ms"),
         ("upload", "2.62 GB/s"),
         ("not timed", "1 error"),

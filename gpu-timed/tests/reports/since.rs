@@ -64,6 +64,44 @@ fn twenty_slow_requests_are_not_lost_among_six_thousand_fast_ones() {
 }
 
 #[test]
+fn a_backlog_is_estimated_from_the_calls_of_its_own_interval() {
+    alone(|| {
+        let stream = mock::Clock::new().stream(0);
+        (0..100).for_each(|_| request(&stream, 240 * US));
+        let earlier = settled();
+        (0..6000).for_each(|_| request(&stream, 120 * MS));
+        let recent = settled().since(&earlier).unwrap();
+        let row = find(&recent, "request");
+        assert!(row.untimed[&Reason::Backlog] > 1000, "{row:?}");
+        assert!((row.items.unwrap() - 24_000.0).abs() < 1.0, "{row:?}");
+        let time = row.time.as_ref().unwrap();
+        assert!(
+            time.estimated && time.mean_ns.abs_diff(120 * MS) < MS,
+            "{time:?}"
+        );
+        assert!(time.total_ns.abs_diff(720_000 * MS) <= time.margin_ns.unwrap());
+        assert!(time.margin_ns < Some(15_000 * MS), "{time:?}");
+        assert!(time.self_ns.abs_diff(180_000 * MS) < 9_000 * MS, "{time:?}");
+    });
+}
+
+#[test]
+fn a_span_that_is_renamed_for_a_new_namesake_keeps_its_past() {
+    let span = |name: &str, module: &str, calls: usize| {
+        let outer = row(name, &vec![MS; calls]).with(json!({ "function": module }));
+        [outer, row(&format!("{name} > matmul"), &vec![MS; calls])]
+    };
+    let earlier = file(span("forward", "mlp", 10)).read();
+    let rows = [
+        span("attention::forward", "attention", 2),
+        span("mlp::forward", "mlp", 13),
+    ];
+    let interval = file(rows.concat()).read().since(&earlier).unwrap();
+    let calls = interval.rows.iter().map(|row| row.calls);
+    assert_eq!(Vec::from_iter(calls), [2, 2, 3, 3]);
+}
+
+#[test]
 fn an_interval_shows_no_first_call_that_it_does_not_hold() {
     let after = |calls: usize| file([row("step", &vec![MS; calls])]).read();
     let interval = after(9).since(&after(3)).unwrap();
