@@ -25,7 +25,7 @@ enum Command {
     Merge(merge::Merge),
     /// Show the latest interval of a running program, as top does
     Watch(watch::Watch),
-    /// Compare two reports' medians
+    /// Find regressions between the runs of an old and a new program
     ///
     /// Exits with 0 for no regression, 1 for slower, and 2 if the reports are not comparable.
     Diff(diff::Diff),

@@ -26,6 +26,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "cli")]
+pub(crate) use diff::Gate;
 pub use diff::{Change, Diff, Verdict};
 pub use format::Format;
 pub use kinds::{Backend, Reason, StreamSource};

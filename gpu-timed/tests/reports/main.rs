@@ -7,6 +7,7 @@ mod command_line;
 mod csv;
 mod diff;
 mod file;
+mod gate;
 mod html;
 mod language_model;
 mod markdown;
