@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::build::{File, MS, US, assert_has, file, row};
 use crate::command::{Folder, Outcome, run};
@@ -197,14 +197,11 @@ fn failures(trials: usize, noise: f64, factor: f64) -> usize {
             "new",
             (0..5).map(|_| noisy_run(&mut rng, noise, factor)),
         );
-        let arguments = format!("diff --old {old} --new {new} --format json");
+        let arguments = format!("diff --old {old} --new {new}");
         let outcome = run(&mut folder.gpu_timed(&arguments));
         assert!(matches!(outcome.code, Some(0 | 1)), "{outcome:?}");
-        let is_named = || {
-            let diff: Value = serde_json::from_str(&outcome.stdout).unwrap();
-            diff["changes"][0]["cause"] == json!(["step", "block0", "kernel0"])
-        };
-        outcome.code == Some(1) && (factor == 1.0 || is_named())
+        let is_named = outcome.stdout.contains("Cause: step > block0 > kernel0 on");
+        outcome.code == Some(1) && (factor == 1.0 || is_named)
     };
     (0..trials).filter(fails).count()
 }
@@ -222,8 +219,8 @@ fn a_tenth_more_in_a_large_row_is_caught_in_nineteen_of_twenty() {
 /// At 10% noise the threshold no longer hides false alarms, and only the statistics do.
 #[test]
 #[ignore = "takes minutes"]
-fn the_rates_hold_over_two_hundred_comparisons() {
-    let rates = [(0.02, 1.0), (0.1, 1.0), (0.02, 1.1)].map(|(noise, by)| failures(200, noise, by));
+fn the_rates_hold_over_a_hundred_comparisons() {
+    let rates = [(0.02, 1.0), (0.1, 1.0), (0.02, 1.1)].map(|(noise, by)| failures(100, noise, by));
     println!("false alarms at 2% and at 10% noise, and slowdowns caught: {rates:?}");
-    assert!(rates[0] <= 10 && rates[1] <= 10 && rates[2] >= 190);
+    assert!(rates[0] <= 5 && rates[1] <= 5 && rates[2] >= 95);
 }

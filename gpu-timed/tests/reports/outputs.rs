@@ -111,7 +111,7 @@ fn diff_tells_two_real_runs_apart() {
     let slower = crate::command::run(&mut folder.gpu_timed("diff 10.json 11.json"));
     assert_eq!(slower.code, Some(1));
     assert_has(
-        &line(&slower.stdout, "step"),
+        &line(&slower.stdout, "  step"),
         "slower mock:0 10.0 ms 11.0 ms +10.0%",
     );
 }

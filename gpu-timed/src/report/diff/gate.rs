@@ -173,8 +173,8 @@ fn check_comparable(
 /// Divides [`RISK`] among the rows that are kept, so that more rows raise no more false alarms.
 ///
 /// Equal parts would leave each of 300 rows too little to see a real change in five runs, so a
-/// row's part goes by its size. Half goes by its own time, which keeps a deep chain of callers from
-/// using up the risk, and half by its time with callees, which gives those callers a part too.
+/// row's part goes by its size. Most goes by its own time, so that a deep chain of callers cannot
+/// use up the risk. The rest goes by its time with callees, so that those callers have a part too.
 fn risks(rows: &[Matched], is_kept: &[bool]) -> Vec<Option<f64>> {
     let size = |row: &Matched| {
         [
@@ -186,7 +186,7 @@ fn risks(rows: &[Matched], is_kept: &[bool]) -> Vec<Option<f64>> {
     let sizes = Vec::from_iter(sizes);
     let sums = [0, 1].map(|kind| sizes.iter().flatten().map(|size| size[kind]).sum::<f64>());
     let part = |size: [f64; 2], kind: usize| size[kind] / sums[kind].max(f64::MIN_POSITIVE);
-    let risk = |size| RISK * (part(size, 0) + part(size, 1)) / 2.0;
+    let risk = |size| RISK * (0.75 * part(size, 0) + 0.25 * part(size, 1));
     sizes.iter().map(|size| size.map(risk)).collect()
 }
 

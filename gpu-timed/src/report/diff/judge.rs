@@ -21,6 +21,24 @@ pub(super) struct Judgement {
     /// The old and the new time for each call of the caller.
     pub costs: [Option<f64>; 2],
     pub spread: Option<f64>,
+    /// The chance that noise alone gives such a change. Zero where there is no spread to go by.
+    chance: f64,
+}
+
+impl Judgement {
+    fn is_change(&self) -> bool {
+        matches!(self.verdict, Verdict::Slower | Verdict::Faster)
+    }
+
+    /// Withdraws a change that noise gives more often than `risk`.
+    fn at_risk(self, risk: f64) -> Self {
+        let verdict = match self.verdict {
+            Verdict::Slower if self.chance > risk => Verdict::Unclear,
+            Verdict::Faster if self.chance > risk => Verdict::Unchanged,
+            verdict => verdict,
+        };
+        Self { verdict, ..self }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,18 +53,22 @@ enum Measure {
 /// noise, and then the median may still show a change.
 pub(super) fn judge(gate: &Gate, sides: &Sides, risk: f64) -> Judgement {
     if gate.medians_only {
-        return by(Measure::Median, gate, sides, risk);
+        return by(Measure::Median, gate, sides).at_risk(risk);
     }
-    let [mean, median] =
-        [Measure::Mean, Measure::Median].map(|measure| by(measure, gate, sides, risk / 2.0));
-    let is_clear = |it: &Judgement| matches!(it.verdict, Verdict::Slower | Verdict::Faster);
-    match is_clear(&median) && !is_clear(&mean) {
+    let [mean, median] = [Measure::Mean, Measure::Median].map(|measure| by(measure, gate, sides));
+    // Hochberg's rule for two tests: both pass at the whole risk, or one does at half of it.
+    if mean.is_change() && mean.verdict == median.verdict && mean.chance.max(median.chance) <= risk
+    {
+        return mean;
+    }
+    let [mean, median] = [mean, median].map(|each| each.at_risk(risk / 2.0));
+    match median.is_change() && !mean.is_change() {
         true => median,
         false => mean,
     }
 }
 
-fn by(measure: Measure, gate: &Gate, sides: &Sides, risk: f64) -> Judgement {
+fn by(measure: Measure, gate: &Gate, sides: &Sides) -> Judgement {
     let per_call = |run: &Figures| match measure {
         Measure::Mean => run.mean,
         Measure::Median => run.median,
@@ -65,6 +87,7 @@ fn by(measure: Measure, gate: &Gate, sides: &Sides, risk: f64) -> Judgement {
             verdict: Verdict::TooFewCalls,
             costs,
             spread: None,
+            chance: 0.0,
         };
     };
 
@@ -83,25 +106,25 @@ fn by(measure: Measure, gate: &Gate, sides: &Sides, risk: f64) -> Judgement {
     let spread = noise::spread(&old_runs, &new_runs, rounding);
     let [old_calls, new_calls] =
         (sides.each_ref()).map(|runs| runs.iter().map(|run| run.warm_calls).max().unwrap_or(0));
-    let (has_enough_calls, is_clear) = match &spread {
+    let has_enough_calls = match spread {
         // A first call, which holds compilation, is only compared with other first calls.
-        Some(spread) => ((old_calls == 0) == (new_calls == 0), spread.chance <= risk),
-        None => (
-            old_calls.min(new_calls) >= FEWEST_CALLS,
-            cost(sides[0][0]).is_apart_from(cost(sides[1][0])),
-        ),
+        Some(_) => (old_calls == 0) == (new_calls == 0),
+        None => old_calls.min(new_calls) >= FEWEST_CALLS,
     };
-    let verdict = match (is_clear, new > old) {
-        _ if !has_enough_calls => Verdict::TooFewCalls,
-        _ if !is_resolved || !exceeds([old, new]) => Verdict::Unchanged,
-        (true, true) => Verdict::Slower,
-        (true, false) => Verdict::Faster,
-        (false, true) if spread.is_some() => Verdict::Unclear,
-        (false, _) => Verdict::Unchanged,
+    let is_within_noise = spread.is_none() && !cost(sides[0][0]).is_apart_from(cost(sides[1][0]));
+    let verdict = if !has_enough_calls {
+        Verdict::TooFewCalls
+    } else if !is_resolved || !exceeds([old, new]) || is_within_noise {
+        Verdict::Unchanged
+    } else if new > old {
+        Verdict::Slower
+    } else {
+        Verdict::Faster
     };
     Judgement {
         verdict,
         costs,
-        spread: spread.map(|spread| spread.deviation),
+        spread: spread.as_ref().map(|spread| spread.deviation),
+        chance: spread.map_or(0.0, |spread| spread.chance),
     }
 }
