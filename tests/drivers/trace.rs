@@ -9,8 +9,9 @@ pub const FILE: &str = "timeline.trace.json";
 
 pub struct Trace(pub Vec<Value>);
 
+/// A process has an odd `pid` for its threads and an even one for its devices.
 pub const HOST: u64 = 1;
-pub const DEVICES: u64 = 2;
+pub const DEVICES: u64 = 0;
 
 impl Trace {
     pub fn write() -> Self {
@@ -21,8 +22,11 @@ impl Trace {
 
     /// When each slice of that name starts, in nanoseconds and in the order of the calls.
     pub fn starts(&self, side: u64, name: &str) -> Vec<i64> {
-        let wanted =
-            |event: &&Value| event["ph"] == "X" && event["pid"] == side && event["name"] == name;
+        let wanted = |event: &&Value| {
+            event["ph"] == "X"
+                && event["pid"].as_u64().unwrap() % 2 == side
+                && event["name"] == name
+        };
         let mut slices: Vec<_> = self.0.iter().filter(wanted).collect();
         slices.sort_by_key(|slice| slice["args"]["call"].as_u64());
         slices
