@@ -22,6 +22,7 @@
 //! |---|---|
 //! | Time a function, an `impl` or a block | [`macro@gpu_timed`], [`scope!`] |
 //! | Say which stream | [`AsStream`], [`use_stream`], [`Stream`] |
+//! | Bring a clock of your own, or a time | [`Source`], [`record`] |
 //! | Keep the caller on another thread | [`Parent`] |
 //! | Read one call's time | [`Guard::finish`] |
 //! | Read the results | [`report()`], [`snapshot`], [`flush`], [`reset`], [`Report`] |
@@ -35,6 +36,7 @@
 //! |---|---|
 //! | `cudarc` (default) | cudarc's streams and buffers as arguments |
 //! | `opencl` | `opencl3` queues, and the `opencl` module |
+//! | `candle-0_11` | candle's tensors and devices as arguments |
 //! | `tracing` | `Layer` |
 //! | `html` | The HTML report |
 //! | `cli` | The `gpu-timed` command |
@@ -64,8 +66,10 @@ pub use api::layer::Layer;
 pub use api::op::Op;
 #[cfg(feature = "opencl")]
 pub use api::opencl;
+pub use api::record::record;
 pub use api::timer::Timer;
 pub use api::{cuda, mock, nvtx};
+pub use backend::custom::{Source, SourceError};
 pub use backend::events::EventFlags;
 pub use backend::nvtx::Color;
 pub use backend::{AsStream, Stream};

@@ -1,5 +1,6 @@
 //! The device interfaces, and all their FFI. The layers above see only [`Stream`] and [`Spans`].
 
+pub(crate) mod custom;
 pub(crate) mod devices;
 pub(crate) mod events;
 mod fault;

@@ -27,7 +27,9 @@ pub struct Stream(pub(super) Kind);
 
 #[derive(Clone)]
 pub(super) enum Kind {
-    Host,
+    Host {
+        is_of_data: bool,
+    },
     /// Held in place, since a function's argument becomes one anew in each call.
     Gpu(gpu::Stream),
     Shared(Arc<dyn Target>),
@@ -38,7 +40,7 @@ pub(super) enum Kind {
 impl Stream {
     /// The host's clock.
     pub const fn host() -> Self {
-        Self(Kind::Host)
+        Self(Kind::Host { is_of_data: false })
     }
 
     /// A raw `CUstream` or `cudaStream_t`. The default streams (0, 1 and 2) are those of the
@@ -97,12 +99,24 @@ impl Stream {
     /// The kind of clock behind this stream.
     pub fn backend(&self) -> Backend {
         match &self.0 {
-            Kind::Host => Backend::Host,
+            Kind::Host { .. } => Backend::Host,
             Kind::Gpu(stream) => stream.backend(),
             Kind::Shared(target) => target.backend(),
             Kind::Measured(measurement) => measurement.key().device.backend,
             Kind::Unusable(backend, _) => *backend,
         }
+    }
+
+    /// The host's clock as a tensor in the host's memory names it. A function that also takes
+    /// something on a device does its work there, so any other argument's stream wins over this one.
+    #[cfg(feature = "candle-0_11")]
+    pub(crate) fn of_host_data() -> Self {
+        Self(Kind::Host { is_of_data: true })
+    }
+
+    #[inline]
+    pub(crate) fn is_of_host_data(&self) -> bool {
+        matches!(self.0, Kind::Host { is_of_data: true })
     }
 
     pub(crate) fn new(target: Arc<dyn Target>) -> Self {
@@ -139,14 +153,14 @@ impl Stream {
 
     #[inline]
     pub(crate) fn is_host(&self) -> bool {
-        matches!(self.0, Kind::Host)
+        matches!(self.0, Kind::Host { .. })
     }
 
     /// Which stream this is on this thread, now.
     #[inline]
     pub(crate) fn key(&self) -> Result<StreamKey, Fault> {
         match &self.0 {
-            Kind::Host => Ok(StreamKey::HOST),
+            Kind::Host { .. } => Ok(StreamKey::HOST),
             Kind::Gpu(stream) => stream.key(),
             Kind::Shared(target) => target.key(),
             Kind::Measured(measurement) => Ok(measurement.key()),
@@ -174,7 +188,7 @@ impl Stream {
         match &self.0 {
             Kind::Shared(target) => target.abilities(),
             Kind::Measured(_) => Abilities::MEASURED,
-            Kind::Host | Kind::Gpu(_) | Kind::Unusable(..) => Abilities::QUEUE,
+            Kind::Host { .. } | Kind::Gpu(_) | Kind::Unusable(..) => Abilities::QUEUE,
         }
     }
 
@@ -193,7 +207,9 @@ impl Stream {
             Kind::Gpu(stream) => Ok(stream.context(key)?),
             Kind::Shared(target) => target.clone().context(),
             Kind::Unusable(_, fault) => Err(*fault),
-            Kind::Host | Kind::Measured(_) => Err(Fault::Unsupported("this stream has no events")),
+            Kind::Host { .. } | Kind::Measured(_) => {
+                Err(Fault::Unsupported("this stream has no events"))
+            }
         }
     }
 
@@ -239,7 +255,9 @@ impl fmt::Debug for Stream {
     label = "not a stream",
     note = "use cudarc's `Arc<CudaStream>`, opencl3's `CommandQueue`, a `gpu_timed::Stream`, a mock \
             stream, your own type with `gpu_timed::AsStream`, or a reference, `Arc`, `Rc`, `Box`, \
-            `Pin` or `Option` of one"
+            `Pin` or `Option` of one",
+    note = "a crate's types need gpu-timed's feature for it: `opencl` (opencl3 0.12), `ocl` (0.19), \
+            `candle-0_11` or `cudarc` (0.19)"
 )]
 pub trait AsStream {
     /// The stream, or `None` if this value has none at the moment.

@@ -5,6 +5,8 @@
 pub(crate) enum Cause {
     /// The driver failed with this error.
     Driver(&'static str),
+    /// A clock of the program's own failed. The text says which, and how.
+    Source(&'static str),
     /// The stream cannot be timed. The text has the remedy.
     Unsupported(&'static str),
     Capture,

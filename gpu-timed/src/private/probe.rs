@@ -53,11 +53,15 @@ impl<S: AsStream + ?Sized> StreamArgument for &&&Argument<'_, S> {
 }
 
 pub trait OtherArgument {
-    #[inline(always)]
-    fn __gpu_timed_offer(&self, _: &mut Call, _: &Loan<'_>) {}
+    fn __gpu_timed_offer(&self, call: &mut Call, loan: &Loan<'_>);
 }
 
-impl<T: ?Sized> OtherArgument for Argument<'_, T> {}
+impl<T: ?Sized> OtherArgument for Argument<'_, T> {
+    #[inline(always)]
+    fn __gpu_timed_offer(&self, call: &mut Call, _: &Loan<'_>) {
+        call.other_argument(std::any::type_name::<T>());
+    }
+}
 
 /// Picked for every `stream` option but a bare `&CudaStream`, so that a wrong type fails at a
 /// bound with our message and not in method lookup.

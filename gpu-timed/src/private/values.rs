@@ -11,6 +11,8 @@ use crate::scope::Call;
     note = "accepted: cudarc's `Arc<CudaStream>`, an opencl3 `CommandQueue`, `gpu_timed::Stream`, \
             `mock::Stream`, a type of yours that implements `gpu_timed::AsStream`, and references, \
             `Arc`, `Rc`, `Box`, `Pin` and `Option` of these",
+    note = "a crate's types need gpu-timed's feature for it: `opencl` (opencl3 0.12), `ocl` (0.19), \
+            `candle-0_11` or `cudarc` (0.19)",
     note = "`#[gpu_timed]` also takes a `&CudaStream`; `scope!` needs the `Arc`"
 )]
 pub trait StreamOption {

@@ -10,7 +10,7 @@ use crate::base::caps::*;
 use crate::base::clock::MILLISECOND;
 use crate::base::lock::lock_unless_stuck;
 use crate::report::units::{count, counted, duration, percent};
-use crate::report::{Note, NoteKind, Report, Row, first_call};
+use crate::report::{Note, NoteKind, Report, Row, StreamSource, first_call};
 
 const NAMES_PER_NOTE: usize = 4;
 const HOST_BOUND_SHARE: f64 = 0.5;
@@ -45,6 +45,7 @@ pub(super) fn write(
     if let Some(added) = lock_unless_stuck(&registry.notes) {
         notes.written.extend(added.iter().cloned());
     }
+    notes.fallbacks();
     notes.rows_to_doubt();
     notes
         .written
@@ -100,6 +101,26 @@ impl Notes<'_> {
                 kind,
                 format!("{}: {} {text}", names(rows), counted(calls, "call")),
             );
+        }
+    }
+
+    /// A call whose stream the program chose, also if that is the host's clock, gets no note.
+    fn fallbacks(&mut self) {
+        let mut by_type = BTreeMap::<_, Vec<&str>>::new();
+        for Summary { row, key, .. } in &self.rows {
+            let clock = match row.stream_source {
+                StreamSource::None => "the host clock",
+                StreamSource::Assumed => "a guessed stream",
+                _ => continue,
+            };
+            if let Some(found) = key.step.site.foreign.found() {
+                by_type.entry((found, clock)).or_default().push(name(row));
+            }
+        }
+        for (((type_name, remedy), clock), rows) in by_type {
+            let cause = format!("the argument of type `{type_name}` gives no stream");
+            let text = format!("{}: on {clock}, because {cause}. {remedy}", names(rows));
+            self.add(NoteKind::Fallback, text);
         }
     }
 
@@ -180,6 +201,7 @@ fn explain(cause: Cause) -> (NoteKind, String) {
     let cap = |cap: usize| count(cap as u64);
     match cause {
         Cause::Driver(error) => (NoteKind::DriverError, format!("in flight or begun when the driver failed: {error}.")),
+        Cause::Source(failure) => (NoteKind::DriverError, format!("not timed: {failure}.")),
         Cause::Unsupported(remedy) => (NoteKind::Unsupported, format!("not timed: {remedy}.")),
         Cause::Capture => (
             NoteKind::Capture,

@@ -93,7 +93,7 @@ pub(super) fn reason(cause: Cause) -> Reason {
         Capture => Reason::Capture,
         Unsupported(_) => Reason::Unsupported,
         Unsubmitted => Reason::Unsubmitted,
-        Driver(_) | Panicked | NotLaunched => Reason::Error,
+        Driver(_) | Source(_) | Panicked | NotLaunched => Reason::Error,
         OutOfOrder | StreamChanged | Impossible => Reason::Invalid,
         StreamFull | Overwritten | StreamCap | RowCap | DepthCap => Reason::Backlog,
     }

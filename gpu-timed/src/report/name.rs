@@ -7,7 +7,6 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const MAX_NAMES: usize = 256;
-const MAX_BYTES: usize = 128;
 
 static NAMES: [OnceLock<Box<str>>; MAX_NAMES] = [const { OnceLock::new() }; MAX_NAMES];
 
@@ -24,10 +23,12 @@ static NAMES: [OnceLock<Box<str>>; MAX_NAMES] = [const { OnceLock::new() }; MAX_
 pub struct Name(u8);
 
 impl Name {
+    pub(crate) const MAX_BYTES: usize = 128;
+
     /// Names last as long as the process, so there is a limit on their number and length.
     pub(crate) fn new(text: &str) -> Option<Self> {
         let holds = |slot: &OnceLock<Box<str>>| **slot.get_or_init(|| text.into()) == *text;
-        let index = (text.len() <= MAX_BYTES).then(|| NAMES.iter().position(holds))??;
+        let index = (text.len() <= Self::MAX_BYTES).then(|| NAMES.iter().position(holds))??;
         u8::try_from(index).ok().map(Self)
     }
 
@@ -65,7 +66,8 @@ impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::new(&String::deserialize(deserializer)?).ok_or_else(|| {
             de::Error::custom(format_args!(
-                "over {MAX_NAMES} unknown backends and reasons, or a name of over {MAX_BYTES} bytes"
+                "over {MAX_NAMES} unknown backends and reasons, or a name of over {} bytes",
+                Self::MAX_BYTES
             ))
         })
     }

@@ -28,6 +28,7 @@ pub(crate) enum NoteKind {
     DepthCap,
     DriverError,
     Excerpt,
+    Fallback,
     FewSamples,
     Filter,
     FirstCall,

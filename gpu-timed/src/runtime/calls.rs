@@ -72,7 +72,6 @@ pub(crate) fn enter_named(named: Named<'_>, mut describe: impl FnMut(&mut Call<'
 }
 
 /// Counts a call whose time is measured elsewhere. `stream` runs only if timing is on.
-#[allow(dead_code, reason = "only some features have such calls")]
 pub(crate) fn record(name: &str, stream: impl Fn() -> Stream) {
     let named = Named {
         name,

@@ -18,7 +18,6 @@ use crate::registry::{self, Circumstances, Registry, RowId};
 use crate::report::{Reason, Report};
 use crate::{collect, export, scope};
 pub use calls::enter;
-#[allow(unused_imports, reason = "only some features record times")]
 pub(crate) use calls::{enter_named, ranges_wanted, record};
 use config::{Mode, Settings};
 

@@ -212,7 +212,7 @@ impl CallTime {
         outcome
             .map(|ns| ns.map(Duration::from_nanos))
             .map_err(|cause| match cause {
-                Cause::Driver(text) => Error::new(ErrorKind::Driver, text),
+                Cause::Driver(text) | Cause::Source(text) => Error::new(ErrorKind::Driver, text),
                 Cause::Unsupported(text) => Error::new(ErrorKind::Unsupported, text),
                 _ => Error::new(
                     ErrorKind::Unsupported,

@@ -71,6 +71,11 @@ impl<'a> Call<'a> {
             .add_note(Note::new(NoteKind::OptionPanicked, text));
     }
 
+    #[inline]
+    fn has_only_host_data(&self) -> bool {
+        self.stream.as_ref().is_some_and(Stream::is_of_host_data)
+    }
+
     /// Whether the call names its stream, rather than inheriting or guessing one.
     #[inline]
     pub(super) fn is_named(&self) -> bool {
@@ -111,19 +116,27 @@ impl Call<'_> {
     #[inline]
     pub fn wants_argument(&self) -> bool {
         matches!(self.source, StreamSource::None | StreamSource::Buffer)
+            || self.has_only_host_data()
     }
 
     #[inline]
     pub fn argument(&mut self, stream: Option<Stream>) {
-        if stream.is_some() {
+        let is_better = |it: &Stream| !it.is_of_host_data() || self.source == StreamSource::None;
+        if stream.as_ref().is_some_and(is_better) {
             (self.stream, self.source) = (stream, StreamSource::Argument);
         }
+    }
+
+    /// An argument whose type gives no stream.
+    #[inline(always)]
+    pub fn other_argument(&mut self, type_name: &'static str) {
+        self.site.foreign.see(type_name);
     }
 
     #[cfg(feature = "cudarc")]
     #[inline]
     pub fn buffer(&mut self, allocated_on: &Arc<CudaStream>) {
-        if self.source == StreamSource::None {
+        if self.source == StreamSource::None || self.has_only_host_data() {
             self.stream = crate::backend::AsStream::as_stream(allocated_on);
             self.source = StreamSource::Buffer;
         }

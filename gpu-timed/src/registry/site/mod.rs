@@ -1,5 +1,6 @@
 //! One static per annotation, and the sites that are made at run time for named things.
 
+mod foreign;
 mod listing;
 mod named;
 mod type_name;
@@ -8,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::backend::nvtx::{self, Color};
 use crate::base::state::State;
+use foreign::Foreign;
 pub use listing::Listed;
 pub(super) use listing::{Identity, identify, never_called};
 pub(crate) use named::Named;
@@ -29,6 +31,7 @@ pub struct Site {
     pub(crate) root: bool,
     /// The function returns a future, of which only the making is timed.
     pub(crate) makes_future: bool,
+    pub(crate) foreign: Foreign,
     /// The settings' generation plus one, doubled, plus one if the filter then kept this site.
     verdict: AtomicU32,
     called: AtomicBool,
@@ -102,6 +105,7 @@ impl Site {
             host: false,
             root: false,
             makes_future: false,
+            foreign: Foreign::new(),
             verdict: AtomicU32::new(0),
             called: AtomicBool::new(false),
         }
