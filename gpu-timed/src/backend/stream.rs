@@ -145,6 +145,12 @@ impl Stream {
         Self(Kind::Gpu(gpu::Stream::lent(stream)))
     }
 
+    /// A quick test that is false if [`Stream::assumed`] would give none.
+    #[inline]
+    pub(crate) fn may_assume() -> bool {
+        gpu::has_current_context()
+    }
+
     /// The stream that work most likely runs on if this thread names none.
     #[inline]
     pub(crate) fn assumed() -> Option<Self> {
@@ -165,6 +171,16 @@ impl Stream {
             Kind::Shared(target) => target.key(),
             Kind::Measured(measurement) => Ok(measurement.key()),
             Kind::Unusable(_, fault) => Err(*fault),
+        }
+    }
+
+    /// The digest of a device stream's key, if it has one.
+    #[inline]
+    pub(crate) fn digest(&self) -> Option<u64> {
+        match &self.0 {
+            Kind::Gpu(stream) => stream.key().ok().map(|key| key.digest()),
+            Kind::Shared(target) => target.key().ok().map(|key| key.digest()),
+            Kind::Host { .. } | Kind::Measured(_) | Kind::Unusable(..) => None,
         }
     }
 

@@ -71,7 +71,6 @@ impl<T> Table<T> {
         (0..self.len() as u16).filter_map(|number| self.get(number))
     }
 
-    #[inline(always)]
     pub fn find(&self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<(u16, &T)> {
         self.search(hash, is_it).ok()
     }
@@ -104,7 +103,6 @@ impl<T> Table<T> {
     }
 
     /// The item and its number, or the empty slot where it belongs.
-    #[inline(always)]
     fn search(&self, hash: u64, is_it: impl Fn(&T) -> bool) -> Result<(u16, &T), &AtomicU16> {
         let mut at = (hash.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOTS.ilog2())) as usize;
         loop {

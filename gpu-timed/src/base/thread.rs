@@ -17,9 +17,47 @@ pub(crate) fn thread_number() -> u64 {
     NUMBER.get()
 }
 
-/// Runs `work` and puts `errno` back, which the program may be about to read. The driver, the
-/// loader, the allocator and a contended lock all change it.
-#[inline(always)]
+/// One thread's `errno`. The program may be about to read it, and the driver, the loader, the
+/// allocator and a contended lock all change it.
+#[derive(Clone, Copy)]
+pub(crate) struct Errno {
+    /// Looking it up for each call would add a tenth to a warm one.
+    #[cfg(target_os = "linux")]
+    address: *mut libc::c_int,
+}
+
+// SAFETY: the address is used only by `keep`, whose caller vouches for the thread.
+unsafe impl Send for Errno {}
+
+impl Errno {
+    pub fn of_this_thread() -> Self {
+        Self {
+            // SAFETY: it takes no arguments.
+            #[cfg(target_os = "linux")]
+            address: unsafe { libc::__errno_location() },
+        }
+    }
+
+    /// Runs `work` and puts `errno` back.
+    ///
+    /// # Safety
+    ///
+    /// This value must have been made on this thread.
+    #[inline(always)]
+    pub unsafe fn keep<R>(self, work: impl FnOnce() -> R) -> R {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the address is valid for as long as its thread runs.
+        unsafe {
+            let (before, result) = (*self.address, work());
+            *self.address = before;
+            result
+        }
+        #[cfg(not(target_os = "linux"))]
+        keeping_errno(work)
+    }
+}
+
+/// Runs `work` and puts `errno` back.
 pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     let before = errno::errno();
     let result = work();

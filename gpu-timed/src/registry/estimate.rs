@@ -24,6 +24,11 @@ impl Sums {
         self.calls += u64::from(weight);
         self.ns += u128::from(measured.ns) * u128::from(weight);
         self.host_ns += u128::from(measured.host_ns.unwrap_or(0)) * u128::from(weight);
+        self.add_work(call, weight);
+    }
+
+    #[inline]
+    pub fn add_work(&mut self, call: &Call, weight: u32) {
         for (sum, amount) in self.work.iter_mut().zip(call.work.0) {
             // An amount that was not given is NaN, which `max` passes over.
             *sum += amount.max(0.0) * f64::from(weight);
@@ -87,6 +92,10 @@ impl Estimator {
                 self.moments = [0, 1, 2].map(|power| self.moments[power] + terms[power]);
             }
         }
+    }
+
+    pub fn add_certain(&mut self, sums: Sums) {
+        self.certain = self.certain.plus(sums);
     }
 
     pub fn add_backlog(&mut self, weight: u32) {

@@ -132,8 +132,8 @@ impl Unread {
             return;
         };
         for samples in <[_; 2]>::from(chunk.as_slices()) {
-            for run in samples.chunk_by(|a, b| a.call.row == b.call.row) {
-                registry.with_stats(run[0].call.row, |stats| stats.add_host_samples(run));
+            for run in samples.chunk_by(HostSample::is_like) {
+                registry.with_stats(run[0].call.row, |stats| stats.add_run(run));
             }
         }
         chunk.commit_all();

@@ -13,6 +13,11 @@ impl Work {
     pub const NONE: Self = Self([f64::NAN; 3]);
 
     #[inline]
+    pub fn is_given(&self) -> bool {
+        self.0.iter().any(|amount| !amount.is_nan())
+    }
+
+    #[inline]
     pub fn amounts(self) -> [Option<f64>; 3] {
         self.0
             .map(|amount| Some(amount).filter(|amount| !amount.is_nan()))
@@ -77,6 +82,13 @@ pub(crate) struct HostSample {
 }
 
 impl HostSample {
+    /// Whether the two count in the same way towards the same row.
+    #[inline]
+    pub fn is_like(&self, other: &Self) -> bool {
+        let kind = |call: &Call| (call.row, call.within, call.weight, call.caller_reports);
+        kind(&self.call) == kind(&other.call)
+    }
+
     #[inline]
     pub fn measured(&self) -> Measured {
         Measured {

@@ -21,22 +21,36 @@ pub(super) struct Series {
 }
 
 impl Series {
-    #[inline]
-    pub fn add(&mut self, ns: u64, weight: u32) {
+    /// Adds times of one weight, and gives their sum.
+    #[inline(always)]
+    pub fn add(&mut self, times: impl Iterator<Item = u64> + Clone, weight: u32) -> u128 {
         let weight = u64::from(weight);
         if self.weight == 0 {
-            (self.origin, self.min) = (ns, ns);
-            self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
+            self.begin(times.clone().next().unwrap_or(0));
         }
-        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
-        self.weight += weight;
-        self.sum += u128::from(ns) * u128::from(weight);
-        self.squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2) * weight as i64 as f64;
-        if let Some(histogram) = &mut self.histogram
-            && histogram.record_n(ns, weight).is_err()
-        {
-            histogram.saturating_record_n(ns, weight);
+        let (mut min, mut max, mut count, mut sum, mut squares) = (self.min, self.max, 0, 0, 0.0);
+        for ns in times.clone() {
+            (min, max, count, sum) = (min.min(ns), max.max(ns), count + 1, sum + u128::from(ns));
+            squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2);
         }
+        (self.min, self.max) = (min, max);
+        self.weight += count * weight;
+        self.sum += sum * u128::from(weight);
+        self.squares += squares * weight as f64;
+        if let Some(histogram) = &mut self.histogram {
+            for ns in times {
+                if histogram.record_n(ns, weight).is_err() {
+                    histogram.saturating_record_n(ns, weight);
+                }
+            }
+        }
+        sum
+    }
+
+    #[cold]
+    fn begin(&mut self, ns: u64) {
+        (self.origin, self.min) = (ns, ns);
+        self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
     }
 
     pub fn mean(&self) -> Option<u64> {

@@ -1,6 +1,7 @@
 //! What one row has gathered.
 
 use std::collections::BTreeMap;
+use std::iter::once;
 
 use rustc_hash::FxHashMap;
 
@@ -136,11 +137,65 @@ impl Stats {
         }
     }
 
-    pub fn add_host_samples(&mut self, samples: &[HostSample]) {
-        for sample in samples {
-            self.stood_for += u64::from(sample.call.weight) - 1;
+    /// [`Stats::add`] for each of one thread's successive samples that are alike, at a third of the cost.
+    pub fn add_run(&mut self, run: &[HostSample]) {
+        let call = &run[0].call;
+        if call.weight > 1
+            || self
+                .first
+                .as_ref()
+                .is_none_or(|first| call.began < first.0.began)
+        {
+            return run
+                .iter()
+                .for_each(|it| self.add(&it.call, Outcome::Timed(it.measured())));
+        }
+        let ns = self.time.add(run.iter().map(|sample| sample.ns), 1);
+        let mut sums = Sums {
+            calls: run.len() as u64,
+            ns,
+            ..Sums::default()
+        };
+        for sample in run {
             self.callees_ns += u128::from(sample.callees_ns);
-            self.add_timed(&sample.call, &sample.measured());
+            self.callees_host_ns += u128::from(sample.callees_host_ns);
+            if sample.call.work.is_given() {
+                self.note_work(&sample.call);
+                if sample.call.is_outlier {
+                    self.estimator.add(&sample.call, &sample.measured());
+                    (sums.calls, sums.ns) = (sums.calls - 1, sums.ns - u128::from(sample.ns));
+                } else {
+                    sums.add_work(&sample.call, 1);
+                }
+            }
+        }
+        self.timed += run.len() as u64;
+        self.add_within(call, ns);
+        self.estimator.add_certain(sums);
+    }
+
+    fn note_work(&mut self, call: &Call) {
+        for (has, amount) in self.has_work.iter_mut().zip(call.work.0) {
+            *has |= !amount.is_nan();
+        }
+    }
+
+    fn add_within(&mut self, call: &Call, weighted_ns: u128) {
+        let at = self
+            .within
+            .iter()
+            .position(|part| part.caller == call.within);
+        let at = at.unwrap_or_else(|| {
+            self.within.push(Within {
+                caller: call.within,
+                ns: 0,
+                unreported_ns: 0,
+            });
+            self.within.len() - 1
+        });
+        self.within[at].ns += weighted_ns;
+        if !call.caller_reports {
+            self.within[at].unreported_ns += weighted_ns;
         }
     }
 
@@ -158,31 +213,12 @@ impl Stats {
         Some((whole.1, whole.2))
     }
 
-    #[inline(always)]
     fn add_timed(&mut self, call: &Call, measured: &Measured) {
         let weight = u128::from(call.weight);
         self.timed += 1;
         self.callees_host_ns += u128::from(measured.callees_host_ns) * weight;
-        let at = self
-            .within
-            .iter()
-            .position(|part| part.caller == call.within);
-        let at = at.unwrap_or_else(|| {
-            self.within.push(Within {
-                caller: call.within,
-                ns: 0,
-                unreported_ns: 0,
-            });
-            self.within.len() - 1
-        });
-        let (within, ns) = (&mut self.within[at], u128::from(measured.ns) * weight);
-        within.ns += ns;
-        if !call.caller_reports {
-            within.unreported_ns += ns;
-        }
-        for (has, amount) in self.has_work.iter_mut().zip(call.work.0) {
-            *has |= !amount.is_nan();
-        }
+        self.add_within(call, u128::from(measured.ns) * weight);
+        self.note_work(call);
         match &self.first {
             Some(first) if first.0.began <= call.began => self.add_later(call, measured),
             _ => self.replace_first(*call, *measured),
@@ -196,12 +232,11 @@ impl Stats {
         }
     }
 
-    #[inline(always)]
     fn add_later(&mut self, call: &Call, measured: &Measured) {
         self.estimator.add(call, measured);
-        self.time.add(measured.ns, call.weight);
+        self.time.add(once(measured.ns), call.weight);
         if let Some(ns) = measured.host_ns {
-            self.host.add(ns, call.weight);
+            self.host.add(once(ns), call.weight);
         }
     }
 

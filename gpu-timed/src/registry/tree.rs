@@ -26,6 +26,11 @@ impl LabelId {
     pub const NONE: Self = Self(u16::MAX);
     /// Stands for the labels past a cap.
     const OTHER: Self = Self(u16::MAX - 1);
+
+    #[inline]
+    pub fn bits(self) -> u64 {
+        self.0.into()
+    }
 }
 
 impl PathId {
@@ -33,6 +38,11 @@ impl PathId {
     pub const ROOT: Self = Self(u16::MAX);
     /// Where calls are counted that a cap keeps from a path of their own.
     pub const OVERFLOW: Self = Self(0);
+
+    #[inline]
+    pub fn bits(self) -> u64 {
+        self.0.into()
+    }
 
     pub(super) fn index(self) -> usize {
         self.0.into()
@@ -85,7 +95,7 @@ pub(crate) struct Tree {
 impl Step {
     #[inline]
     fn hash(&self) -> u64 {
-        self.site.id() as u64 ^ u64::from(self.caller.0) << 20 ^ u64::from(self.label.0) << 36
+        self.site.id() as u64 ^ self.caller.bits() << 20 ^ self.label.bits() << 36
     }
 }
 
@@ -171,7 +181,6 @@ impl Tree {
     }
 
     /// The row of `key` and its path, or the cap that leaves no room for them.
-    #[inline(always)]
     pub fn row(&self, key: &RowKey) -> Result<(RowId, PathId), Cause> {
         match self.rows.find(key.hash(), |row| row.0 == *key) {
             Some((row, &(_, path))) if row != RowId::OVERFLOW.0 => Ok((RowId(row), path)),

@@ -55,18 +55,18 @@ fn first_call() {
 
 /// Begins a call. `describe` evaluates its options, and runs only if they are needed.
 #[inline(always)]
-pub fn enter(site: &'static Site, mut describe: impl FnMut(&mut Call<'_>)) -> Guard {
+pub fn enter(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Guard {
     if is_on() {
-        Guard::open(site, &mut describe)
+        Guard::open(site, describe)
     } else {
         Guard::inert()
     }
 }
 
 /// Begins a call that has a name and no annotation.
-pub(crate) fn enter_named(named: Named<'_>, mut describe: impl FnMut(&mut Call<'_>)) -> Guard {
+pub(crate) fn enter_named(named: Named<'_>, describe: impl FnMut(&mut Call<'_>)) -> Guard {
     match is_on() && !scope::is_busy() {
-        true => Guard::open(scope::muted(|| named.site()), &mut describe),
+        true => Guard::open(scope::muted(|| named.site()), describe),
         false => Guard::inert(),
     }
 }

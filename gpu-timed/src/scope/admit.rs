@@ -4,9 +4,11 @@
 use super::frame::{Credit, Frame, Timing, Total, chain};
 use super::sampling::Pick;
 use super::thread::Local;
+use super::warm::{Key, Slot};
 use crate::backend::DeviceId;
 use crate::base::Cause;
 use crate::base::clock::Tick;
+use crate::base::state::State;
 use crate::registry::site::Site;
 use crate::registry::{Call, LabelId, Outcome, PathId, RowId, RowKey, Step, Work};
 use crate::report::StreamSource;
@@ -25,12 +27,13 @@ pub(super) struct Opening {
     pub caller: Option<usize>,
     /// Whether it is timed. Unless that is settled beforehand, its first stream decides.
     pub pick: Option<Pick>,
+    /// Its callees inherit its stream.
+    pub hands_down: bool,
 }
 
 impl Local {
     /// Admits a call on one of its streams, whose digest is `stream`. Gives a timing, with no time
     /// of beginning yet, if it is to be timed there.
-    #[inline(always)]
     pub fn admit(&mut self, call: &mut Opening, device: DeviceId, stream: u64) -> Option<Timing> {
         let is_first = self.frames.len() == call.first_frame;
         if is_first && !call.site.root {
@@ -62,51 +65,61 @@ impl Local {
                 return None;
             }
         };
-        let pick = match call.pick {
-            Some(pick) => pick,
-            None => {
-                *call.pick.insert(
-                    self.sampling
-                        .pick(row, &key, &call.work, &self.log.registry),
-                )
+        let is_beside = call
+            .caller
+            .is_some_and(|caller| self.frames[caller].is_beside)
+            || !call.site.root && call.caller != call.first_frame.checked_sub(1);
+        let pick = *call.pick.get_or_insert_with(|| {
+            self.sampling
+                .add_row(row, call.site, device != DeviceId::HOST);
+            let is_plain = !(is_beside || call.is_async || call.site.root);
+            if is_plain && !self.seen.has(State::RANGES | State::TRACE) {
+                let key = Key::new(call.site, stream, caller, call.label, call.source);
+                self.slots.remember(
+                    key,
+                    Slot {
+                        label: call.label,
+                        row,
+                        path,
+                        hands_down: call.hands_down,
+                    },
+                );
             }
-        };
+            self.sampling
+                .pick(row, call.site, &call.work, &self.log.registry)
+        });
         // The streams of one device share a row, in which the call counts once.
-        if is_first
-            || self.frames[call.first_frame..]
-                .iter()
-                .all(|frame| frame.row != row)
+        if self.frames[call.first_frame..]
+            .iter()
+            .all(|frame| frame.row != row)
         {
-            let counts = self.log.counts(row);
-            if pick.is_timed() {
-                &counts.started
-            } else {
-                &counts.skipped
-            }
-            .add(1);
+            self.count(row, pick);
         }
         self.frames.push(Frame {
-            site: Some(call.site),
             stream,
-            row,
-            label: call.label,
-            total: if pick.is_timed() {
-                Total::Timed
-            } else {
-                Total::Sampled
-            },
             is_root: is_first && call.site.root,
-            ..Frame::at(call.serial, path)
+            is_beside,
+            ..Frame::of_call(call.serial, call.site, call.label, row, path, pick)
         });
         pick.is_timed()
             .then(|| self.timing(call, row, stream, pick))
+    }
+
+    #[inline(always)]
+    pub fn count(&self, row: RowId, pick: Pick) {
+        let counts = self.log.counts(row);
+        let counter = if pick.is_timed() {
+            &counts.started
+        } else {
+            &counts.skipped
+        };
+        counter.add(1);
     }
 
     /// The last frame of the call's caller, or the row of the running call that it is a recursion of.
     ///
     /// Recursion needs the same site, label and stream. On another stream the function is at work
     /// twice, as when a pool runs one job inside another, so the call goes beside the running one.
-    #[inline(always)]
     fn find_caller(&self, call: &Opening, stream: u64) -> Result<Option<usize>, RowId> {
         let (mut outermost, mut shares_stream) = (None, false);
         for (index, frame) in chain(&self.frames).filter(|(_, frame)| frame.site == Some(call.site))
@@ -128,7 +141,7 @@ impl Local {
     /// Counts a call that a cap keeps from having a row.
     #[cold]
     fn overflow(&mut self, call: &Opening, needs_frame: bool, cause: Cause) {
-        self.log.counts(RowId::OVERFLOW).started.add(1);
+        self.count(RowId::OVERFLOW, Pick::CERTAIN);
         let counted = new_call(RowId::OVERFLOW, Pick::CERTAIN, Work::NONE);
         self.log.registry.add(&counted, Outcome::Untimed(cause));
         // Without a frame its callees would be taken for its caller's. Too deep, they are so too.
@@ -137,7 +150,6 @@ impl Local {
         }
     }
 
-    #[inline(always)]
     fn timing(&mut self, call: &Opening, row: RowId, stream: u64, pick: Pick) -> Timing {
         let mut timing = Timing {
             serial: call.serial,
@@ -176,7 +188,7 @@ impl Local {
 }
 
 #[inline]
-fn new_call(row: RowId, pick: Pick, work: Work) -> Call {
+pub(super) fn new_call(row: RowId, pick: Pick, work: Work) -> Call {
     Call {
         row,
         within: RowId::NONE,

@@ -90,7 +90,6 @@ impl DeviceTiming {
 
 impl Local {
     /// Ends the call, and any that were opened after it. If a caller ended first, nothing is left.
-    #[inline(always)]
     pub fn close(&mut self, ending: &Ending<'_>) {
         let serial = ending.serial;
         self.close_above(serial);
@@ -126,7 +125,6 @@ impl Local {
     }
 
     /// Counts the calls that were opened after `serial` and are still open as invalid.
-    #[inline(always)]
     pub fn close_above(&mut self, serial: u64) {
         if self
             .frames
@@ -157,7 +155,6 @@ impl Local {
         }
     }
 
-    #[inline(always)]
     fn end_on_host(&mut self, timing: Timing, ending: &Ending<'_>) {
         let Some(frame) = self.frames.last().filter(|_| !timing.is_unwinding()) else {
             ending.sign(Err(Cause::Panicked));
@@ -176,10 +173,7 @@ impl Local {
             .caller_frame
             .and_then(|at| self.frames.get_mut(at as usize))
         {
-            caller.callees_host_ns = caller.callees_host_ns.saturating_add(weighted_ns);
-            if let Credit::Frame = timing.credit {
-                caller.callees_ns = caller.callees_ns.saturating_add(weighted_ns);
-            }
+            caller.add_callee(weighted_ns, matches!(timing.credit, Credit::Frame));
         }
         match timing.credit {
             Credit::None | Credit::Frame => {}
@@ -192,7 +186,7 @@ impl Local {
                     host_ns: Some(polls_ns),
                     ..sample.measured()
                 };
-                self.log.registry.add(&{ call }, Outcome::Timed(measured));
+                self.log.registry.add(&call, Outcome::Timed(measured));
             }
             None if ending.is_tentative => self.log.push_tentative(sample),
             None => self.log.push(sample),
@@ -201,7 +195,7 @@ impl Local {
         self.sampling.charge(None);
         if ending.state.has(State::TRACE) {
             let slice = self.slice(ending.trace_id(), ns);
-            self.log.registry.timeline.add(&{ call }, slice, None);
+            self.log.registry.timeline.add(&call, slice, None);
         }
     }
 
@@ -227,7 +221,7 @@ impl Local {
             self.end_on_stream(timing, &ending);
         }
         if let Some(caller) = caller_frame.and_then(|at| self.frames.get_mut(at as usize)) {
-            caller.callees_host_ns = caller.callees_host_ns.saturating_add(host_ns);
+            caller.add_callee(host_ns, false);
         }
         let driver_ns = begin_ns + ending.at.elapsed();
         self.log.add_driver_time(driver_ns);

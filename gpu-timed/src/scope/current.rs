@@ -27,6 +27,11 @@ impl Local {
         self.currents.last()?.stream.as_ref()
     }
 
+    #[inline]
+    pub fn pop_current(&mut self) {
+        self.currents.truncate(self.currents.len() - 1);
+    }
+
     /// A `use_stream` guard may drop in any order, so the one to remove need not be the last.
     #[inline]
     pub fn remove_current(&mut self, serial: u64) {
@@ -37,15 +42,20 @@ impl Local {
             .take_while(|current| current.serial >= serial);
         match later.position(|current| current.serial == serial) {
             None => {}
-            Some(0) => self.currents.truncate(self.currents.len() - 1),
+            Some(0) => self.pop_current(),
             Some(back) => drop(self.currents.remove(self.currents.len() - 1 - back)),
         }
     }
 }
 
+/// False if this thread is sure to have no stream to guess.
+#[inline(always)]
+pub(super) fn may_assume() -> bool {
+    Stream::may_assume() && ASSUMED_FOR.load(Ordering::Relaxed) != NOBODY_AGAIN
+}
+
 impl Call<'_> {
     /// Applies the rules that follow the options and the arguments.
-    #[inline(always)]
     pub(super) fn choose_stream(&mut self) {
         if self.is_named() || self.site.host || self.began.is_some() {
             return;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::graph::Graph;
+use super::sampling::Pick;
 use crate::backend::{Stream, StreamKey};
 use crate::base::clock::Tick;
 use crate::collect::{Callees, Span};
@@ -24,6 +25,8 @@ pub(super) struct Frame {
     pub total: Total,
     /// The frames below this one are not its callers.
     pub is_root: bool,
+    /// It or a caller went beside a running call, so its path does not name all that is running.
+    pub is_beside: bool,
     /// A `Parent` has been made of it, so callees may come from several threads at once.
     pub is_shared: bool,
     /// It keeps a span open on its stream, and is not async.
@@ -101,11 +104,45 @@ impl Frame {
             label: LabelId::NONE,
             total: Total::Absent,
             is_root: false,
+            is_beside: false,
             is_shared: false,
             has_span: false,
             callees_ns: 0,
             callees_host_ns: 0,
             callees: None,
+        }
+    }
+
+    /// The frame of a call on the host's clock.
+    #[inline]
+    pub fn of_call(
+        serial: u64,
+        site: &'static Site,
+        label: LabelId,
+        row: RowId,
+        path: PathId,
+        pick: Pick,
+    ) -> Self {
+        let total = if pick.is_timed() {
+            Total::Timed
+        } else {
+            Total::Sampled
+        };
+        Self {
+            site: Some(site),
+            row,
+            label,
+            total,
+            ..Self::at(serial, path)
+        }
+    }
+
+    /// Adds a callee's weighted host time, which `is_within` says is also part of the call's own.
+    #[inline]
+    pub fn add_callee(&mut self, weighted_ns: u64, is_within: bool) {
+        self.callees_host_ns = self.callees_host_ns.saturating_add(weighted_ns);
+        if is_within {
+            self.callees_ns = self.callees_ns.saturating_add(weighted_ns);
         }
     }
 

@@ -185,14 +185,14 @@ impl Local {
         for streams in nodes.chunk_by(|a, b| a.call == b.call) {
             let node = &streams[0];
             self.close_replayed(&mut open, node.caller);
-            let mut describe = |call: &mut Call<'_>| {
+            let describe = |call: &mut Call<'_>| {
                 for (index, node) in (index..).zip(streams) {
                     call.option(Some(replay.stream(index, key_now(node.span.key))));
                 }
                 node.label.as_ref().inspect(|label| call.label(label));
                 (call.source, call.work, call.began) = (node.source, node.work, Some(began));
             };
-            let opened = self.open(node.site, &mut describe, None);
+            let opened = self.open(node.site, describe, None);
             open.extend(opened.map(|opened| (node.call, opened.serial())));
             index += streams.len();
         }

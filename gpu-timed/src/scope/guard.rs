@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::close::Ending;
 use super::frame::Start;
-use super::{Call, thread};
+use super::{Call, thread, warm};
 use crate::backend::{self, SpanId, nvtx};
 use crate::base::clock::Tick;
 use crate::base::state::State;
@@ -32,55 +33,84 @@ pub struct Guard {
     thread: PhantomData<*const ()>,
 }
 
-/// A call's serial number, and in the two bits below it what its end has to do first. One word, so
-/// that a guard lives in a register.
+/// A call's serial number, and in the bits below it what its end has to do. One word, so that a
+/// guard lives in a register.
 #[derive(Clone, Copy)]
 pub(super) struct Opened(NonZeroU64);
 
 impl Opened {
+    const TIMED: u64 = 1;
+    const RANGE: u64 = 1 << 1;
+    const WARM: u64 = 1 << 2;
+    const OPEN: NonZeroU64 = NonZeroU64::new(1 << 3).unwrap();
+    const FLAGS: u32 = 4;
+
     #[inline]
-    pub fn new(serial: u64, is_timed: bool, has_range: bool) -> Option<Self> {
-        NonZeroU64::new(serial << 2 | u64::from(is_timed) << 1 | u64::from(has_range)).map(Self)
+    pub fn new(serial: u64, is_timed: bool, has_range: bool) -> Self {
+        let flags = (u64::from(is_timed) * Self::TIMED) | (u64::from(has_range) * Self::RANGE);
+        Self(Self::OPEN | serial << Self::FLAGS | flags)
+    }
+
+    /// A call that was opened the short way.
+    #[inline]
+    pub fn warm(serial: u64, is_timed: bool) -> Self {
+        Self(Self::new(serial, is_timed, false).0 | Self::WARM)
     }
 
     #[inline]
     pub fn serial(self) -> u64 {
-        self.0.get() >> 2
+        self.0.get() >> Self::FLAGS
     }
 
     #[inline]
-    pub fn is_timed(self) -> bool {
-        self.0.get() & 2 != 0
+    fn has(self, flag: u64) -> bool {
+        self.0.get() & flag != 0
     }
 
     /// Reads the clock before anything else, and has `close` end the call.
-    #[inline(always)]
     pub fn end<R>(self, close: impl FnOnce(&mut thread::Local, Ending<'_>) -> R) -> Option<R> {
-        let at = if self.is_timed() {
-            Tick::now()
-        } else {
-            Tick::ZERO
-        };
+        self.end_at(Tick::now(), close)
+    }
+
+    fn end_at<R>(
+        self,
+        at: Tick,
+        close: impl FnOnce(&mut thread::Local, Ending<'_>) -> R,
+    ) -> Option<R> {
         let state = State::load();
         if state.has(State::FINAL) {
             return None;
         }
-        thread::with(
-            #[inline(always)]
-            |local| {
-                let result = close(local, Ending::new(self.serial(), at, state));
-                if self.0.get() & 1 != 0 {
-                    nvtx::pop();
-                }
-                result
-            },
-        )
+        thread::with(|local| {
+            let result = close(local, Ending::new(self.serial(), at, state));
+            if self.has(Self::RANGE) {
+                nvtx::pop();
+            }
+            result
+        })
     }
 
     #[inline(never)]
     #[cfg_attr(gpu_timed_off, allow(dead_code))]
     fn close(self) {
-        self.end(|local, ending| local.close(&ending));
+        if self.has(Self::TIMED) {
+            self.close_timed();
+        } else if !self.has(Self::WARM) || !warm::close_skipped(self.serial()) {
+            self.close_generally(Tick::ZERO);
+        }
+    }
+
+    #[inline(never)]
+    fn close_timed(self) {
+        let at = Tick::now();
+        if !self.has(Self::WARM) || !warm::close_timed(self.serial(), at) {
+            self.close_generally(at);
+        }
+    }
+
+    #[inline(never)]
+    fn close_generally(self, at: Tick) {
+        self.end_at(at, |local, ending| local.close(&ending));
     }
 }
 
@@ -99,16 +129,26 @@ impl Guard {
         }
     }
 
-    /// Begins a call. `describe` evaluates its options.
+    /// Begins a call. `describe` evaluates its options. This is generic, so that nothing is left of
+    /// the description for a function that has nothing to describe.
     #[inline(never)]
-    pub(crate) fn open(site: &'static Site, describe: &mut dyn FnMut(&mut Call<'_>)) -> Self {
-        Self::of(
-            thread::with(
-                #[inline(always)]
-                |local| local.open(site, describe, None),
-            )
-            .flatten(),
-        )
+    pub(crate) fn open(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Self {
+        let opened = thread::with(
+            #[inline(always)]
+            |local| {
+                if !local.is_on() {
+                    return None;
+                }
+                // It is dropped by hand, since the compiler cannot see that there is mostly nothing to drop.
+                let mut call = ManuallyDrop::new(Call::new(local, site));
+                call.describe(describe);
+                match call.is_bare() {
+                    true => call.local.open_bare(site),
+                    false => Call::open_described(&mut call),
+                }
+            },
+        );
+        Self::of(opened.flatten())
     }
 
     /// Ends the call now, and gives a handle to its own time, for a log line or a header. The call
@@ -146,14 +186,17 @@ impl Guard {
 
     /// The call's number in the timeline, if it is timed.
     pub(crate) fn trace_id(&self) -> Option<u64> {
-        let opened = self.opened.filter(|opened| opened.is_timed())?;
+        let opened = self.opened.filter(|opened| opened.has(Opened::TIMED))?;
         Some(thread::trace_id(opened.serial()))
     }
 
     /// The call's span on its first stream, for a backend whose marks only the caller can write.
     #[allow(dead_code, reason = "only some features have such a backend")]
     pub(crate) fn span(&self) -> Option<SpanId> {
-        let serial = self.opened.filter(|opened| opened.is_timed())?.serial();
+        let serial = self
+            .opened
+            .filter(|opened| opened.has(Opened::TIMED))?
+            .serial();
         thread::with(|local| {
             let first = local
                 .device_timings

@@ -16,6 +16,7 @@ mod task;
 #[cfg(feature = "tracing")]
 mod tentative;
 mod thread;
+mod warm;
 
 pub use current::{StreamGuard, use_stream};
 pub(crate) use graph::Graph;

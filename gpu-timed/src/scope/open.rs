@@ -16,36 +16,22 @@ use crate::registry::site::Site;
 use crate::registry::{Outcome, RowId};
 
 impl Local {
-    /// Opens a call, and its range if a tool listens. An async call gives a place for the range's id.
-    #[inline(always)]
+    /// Opens a call the general way. An async call gives a place for the id of its range.
     pub fn open(
         &mut self,
         site: &'static Site,
-        describe: &mut dyn FnMut(&mut Call<'_>),
+        describe: impl FnMut(&mut Call<'_>),
         async_range: Option<&mut Option<u64>>,
     ) -> Option<Opened> {
-        let state = self.state();
-        if !state.has(State::TIMING | State::RANGES) {
-            return None;
-        }
-        let mut call = Call::new(self, site);
+        let mut call = self.is_on().then(|| Call::new(self, site))?;
         call.describe(describe);
-        let (serial, is_async) = (call.local.next_serial(), async_range.is_some());
-        let is_kept = !state.has(State::FILTER) || call.local.passes_filter(site, state);
-        let has_range = is_kept && state.has(State::RANGES) && call.open_range(async_range);
-        let is_timed = is_kept && state.has(State::TIMING) && call.time(serial, is_async);
-        if site.root || call.is_named() {
-            call.hand_down(serial);
-        }
-        Opened::new(serial, is_timed, has_range)
+        call.open(async_range)
     }
 
-    #[inline(never)]
     fn passes_filter(&self, site: &Site, state: State) -> bool {
         (self.filter.as_ref()).is_none_or(|keeps| site.passes_filter(state, |path| keeps(path)))
     }
 
-    #[inline(always)]
     fn begin_on_host(&mut self, mut timing: Timing) {
         if let Credit::Cover(callees) = &timing.credit
             && !callees.join(None::<fn() -> _>)
@@ -58,7 +44,6 @@ impl Local {
     }
 
     /// Says whether the call is timed on any of its streams.
-    #[inline(never)]
     fn begin_on_streams(
         &mut self,
         call: &mut Opening,
@@ -102,7 +87,6 @@ impl Local {
         !timings.is_empty()
     }
 
-    #[inline(never)]
     fn begin_on_stream(
         &mut self,
         call: &Opening,
@@ -191,8 +175,30 @@ impl Timing {
 }
 
 impl Call<'_> {
-    /// Says whether a range was pushed that the call's end must pop.
+    /// Opens the call, and its range if a tool listens.
     #[inline(never)]
+    pub(super) fn open(&mut self, async_range: Option<&mut Option<u64>>) -> Option<Opened> {
+        let (site, state) = (self.site, self.local.seen);
+        let (serial, is_async) = (self.local.next_serial(), async_range.is_some());
+        let is_kept = !state.has(State::FILTER) || self.local.passes_filter(site, state);
+        let has_range = is_kept && state.has(State::RANGES) && self.open_range(async_range);
+        let is_timed = is_kept && state.has(State::TIMING) && self.time(serial, is_async);
+        if site.root || self.is_named() {
+            self.hand_down(serial);
+        }
+        Some(Opened::new(serial, is_timed, has_range))
+    }
+
+    /// Whether the call's callees inherit the stream that it names.
+    fn hands_down(&self) -> bool {
+        self.is_named()
+            && self
+                .stream
+                .as_ref()
+                .is_none_or(|it| it.abilities().is_queue)
+    }
+
+    /// Says whether a range was pushed that the call's end must pop.
     fn open_range(&self, async_range: Option<&mut Option<u64>>) -> bool {
         if self
             .stream
@@ -211,10 +217,9 @@ impl Call<'_> {
     }
 
     /// Counts the call, and says whether it is timed.
-    #[inline(always)]
     fn time(&mut self, serial: u64, is_async: bool) -> bool {
         self.choose_stream();
-        let local = &mut *self.local;
+        let (hands_down, local) = (self.hands_down(), &mut *self.local);
         let mut opening = Opening {
             serial,
             site: self.site,
@@ -224,12 +229,11 @@ impl Call<'_> {
             work: self.work,
             first_frame: local.frames.len(),
             caller: None,
-            pick: None,
+            pick: self.pick,
+            hands_down,
         };
         if let Some(stream) = self.stream.as_ref().filter(|stream| !stream.is_host()) {
-            // A copy, so that the host's path can keep its own in registers.
-            let opening = &mut Opening { ..opening };
-            return local.begin_on_streams(opening, stream, &self.others, self.began);
+            return local.begin_on_streams(&mut opening, stream, &self.others, self.began);
         }
         let Some(timing) = local.admit(&mut opening, DeviceId::HOST, 0) else {
             return false;
@@ -239,12 +243,11 @@ impl Call<'_> {
     }
 
     /// Sets what the call's callees inherit, also if the filter has left the call itself out.
-    #[inline(never)]
     fn hand_down(&mut self, serial: u64) {
-        let named = self
-            .is_named()
+        let inherited = self
+            .hands_down()
             .then(|| self.stream.take().unwrap_or(Stream::host()));
-        let (local, inherited) = (&mut *self.local, named.filter(|it| it.abilities().is_queue));
+        let local = &mut *self.local;
         if inherited.is_some() || self.site.root {
             local.currents.push(Current {
                 serial,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 #[cfg(feature = "cudarc")]
 use cudarc::driver::CudaStream;
 
+use super::sampling::Pick;
 use super::thread::Local;
 use crate::backend::Stream;
 use crate::base::caps::LABEL_BYTES;
@@ -28,8 +29,11 @@ pub struct Call<'a> {
     pub(super) others: Vec<Stream>,
     pub(super) label: LabelId,
     pub(super) work: Work,
+    pub(super) has_work: bool,
     /// When the work was queued, if it is measured elsewhere and that was before this call.
     pub(super) began: Option<Tick>,
+    /// Whether it is timed, if that has been decided.
+    pub(super) pick: Option<Pick>,
 }
 
 impl<'a> Call<'a> {
@@ -43,13 +47,15 @@ impl<'a> Call<'a> {
             others: Vec::new(),
             label: LabelId::NONE,
             work: Work::NONE,
+            has_work: false,
             began: None,
+            pick: None,
         }
     }
 
     /// Evaluates the options. If one panics, the call goes on with what came before it.
     #[inline]
-    pub(super) fn describe(&mut self, options: &mut dyn FnMut(&mut Call<'_>)) {
+    pub(super) fn describe(&mut self, mut options: impl FnMut(&mut Call<'_>)) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| options(self))) {
             self.note_panic(panic);
         }
@@ -74,6 +80,11 @@ impl<'a> Call<'a> {
     #[inline]
     fn has_only_host_data(&self) -> bool {
         self.stream.as_ref().is_some_and(Stream::is_of_host_data)
+    }
+
+    #[inline]
+    pub(super) fn is_bare(&self) -> bool {
+        self.source == StreamSource::None && self.label == LabelId::NONE && !self.has_work
     }
 
     /// Whether the call names its stream, rather than inheriting or guessing one.
@@ -170,7 +181,7 @@ impl Call<'_> {
     #[inline]
     fn work(&mut self, kind: usize, amount: f64) {
         if (0.0..f64::INFINITY).contains(&amount) {
-            self.work.0[kind] = amount;
+            (self.work.0[kind], self.has_work) = (amount, true);
         }
     }
 }

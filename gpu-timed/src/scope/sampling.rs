@@ -1,10 +1,10 @@
 //! Decides which of a thread's calls are timed.
 
 use super::budget::{Budget, Costs, Rate};
-use crate::backend::DeviceId;
 use crate::base::clock::{self, Tick};
 use crate::base::thread::thread_number;
-use crate::registry::{Registry, RowId, RowKey, Work};
+use crate::registry::site::Site;
+use crate::registry::{Registry, RowId, Work};
 use crate::report::units::percent;
 use crate::report::{Note, NoteKind};
 
@@ -26,7 +26,7 @@ impl Pick {
         weight: 1,
         is_outlier: false,
     };
-    const LEFT_OUT: Self = Self {
+    pub const LEFT_OUT: Self = Self {
         weight: 0,
         is_outlier: false,
     };
@@ -49,10 +49,10 @@ struct Sampler {
 }
 
 impl Sampler {
-    #[inline(always)]
+    #[inline]
     fn pick(&mut self, work: &Work, random: &mut fastrand::Rng) -> Pick {
         self.calls += 1;
-        if work.0.iter().any(|amount| !amount.is_nan()) && self.is_outlier(*work) {
+        if work.is_given() && self.is_outlier(*work) {
             return Pick {
                 weight: 1,
                 is_outlier: true,
@@ -120,31 +120,52 @@ impl Sampling {
         self.budget.as_ref().map(|budget| budget.0.share)
     }
 
+    #[inline]
+    pub fn may_skip(&self, site: &Site) -> bool {
+        site.sample > 1 || self.budget.is_some()
+    }
+
+    /// Leaves out a call with no amount of work if that takes no more than counting down. Otherwise
+    /// [`Sampling::pick`] decides.
     #[inline(always)]
-    pub fn pick(&mut self, row: RowId, key: &RowKey, work: &Work, registry: &Registry) -> Pick {
+    pub fn skips_at_once(&mut self, row: RowId) -> bool {
+        let sampler = self
+            .samplers
+            .get_mut(row.index())
+            .filter(|_| self.budget.is_none());
+        let sampler = sampler.filter(|sampler| sampler.gap > 0);
+        sampler
+            .map(|it| (it.gap, it.calls) = (it.gap - 1, it.calls + 1))
+            .is_some()
+    }
+
+    /// Decides about a call of a row that has been added.
+    #[inline]
+    pub fn pick(&mut self, row: RowId, site: &Site, work: &Work, registry: &Registry) -> Pick {
         if self.budget.is_some() {
             self.review_if_due(registry);
-        } else if key.step.site.sample == 1 {
+        } else if site.sample == 1 {
             return Pick::CERTAIN;
-        }
-        if self
-            .samplers
-            .get(row.index())
-            .is_none_or(|sampler| sampler.period == 0)
-        {
-            self.add_row(row, key.step.site.sample, key.device != DeviceId::HOST);
         }
         self.samplers[row.index()].pick(work, &mut self.random)
     }
 
-    #[cold]
-    fn add_row(&mut self, row: RowId, period: u32, is_on_device: bool) {
+    /// Gives a row its sampler, if it needs one and has none.
+    pub fn add_row(&mut self, row: RowId, site: &Site, is_on_device: bool) {
+        if !self.may_skip(site)
+            || self
+                .samplers
+                .get(row.index())
+                .is_some_and(|it| it.period != 0)
+        {
+            return;
+        }
         if self.samplers.len() <= row.index() {
             self.samplers.resize(row.index() + 1, Sampler::default());
         }
-        self.samplers[row.index()].period = period;
+        self.samplers[row.index()].period = site.sample;
         if let Some((budget, rows)) = self.budget.as_deref_mut() {
-            budget.rates.push(Rate::new(period, is_on_device));
+            budget.rates.push(Rate::new(site.sample, is_on_device));
             rows.push(row);
         }
     }
@@ -171,7 +192,9 @@ impl Sampling {
         for (rate, row) in budget.rates.iter().zip(&*rows) {
             let sampler = &mut self.samplers[row.index()];
             // Tosses have no memory, so a gap can be drawn again at any time.
-            if std::mem::replace(&mut sampler.period, rate.period) != rate.period {
+            if std::mem::replace(&mut sampler.period, rate.period) != rate.period
+                && sampler.calls > 0
+            {
                 sampler.draw_gap(&mut self.random);
             }
         }

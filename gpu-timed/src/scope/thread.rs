@@ -1,7 +1,7 @@
 //! One thread's state. When the thread ends, the next new thread takes it over, so that memory
 //! follows the number of live threads and a short thread starts with what others have learnt.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 
@@ -9,11 +9,12 @@ use super::current::Current;
 use super::frame::{DeviceTiming, Frame, Timing};
 use super::graph::Graph;
 use super::sampling::Sampling;
+use super::warm::Slots;
 use crate::backend::Stream;
 use crate::base::lock::lock;
 use crate::base::process::Unforkable;
 use crate::base::state::State;
-use crate::base::thread::{at_thread_exit, keeping_errno, thread_number};
+use crate::base::thread::{Errno, at_thread_exit, keeping_errno, thread_number};
 use crate::collect::{Lanes, Spares};
 use crate::registry::{self, HostSlice, Thread, Writer};
 
@@ -55,28 +56,40 @@ pub(crate) fn forget_ended_threads() {
 /// Runs `work` on the thread's state, unless that is in use: a timed call that is made on our own
 /// account, by an option or an allocator, is no part of the program's work.
 ///
-/// The whole timed path runs in here, and so leaves `errno` as it was.
+/// It leaves `errno` as it was.
 #[inline(always)]
 pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
+    let mut slot = borrow()?;
+    let local = match slot.as_deref_mut() {
+        Some(local) => local,
+        None => adopt(&mut slot)?,
+    };
+    // SAFETY: `for_this_thread` has set it.
+    let result = unsafe {
+        local.errno.keep(
+            #[inline(always)]
+            || work(local),
+        )
+    };
+    // Only there can a call come too late to have the thread's end seen to.
+    if cfg!(not(unix)) && local.is_ending && local.is_idle() {
+        keeping_errno(|| slot.take().map(Local::give_up));
+    }
+    Some(result)
+}
+
+#[cold]
+fn adopt(slot: &mut Option<Box<Local>>) -> Option<&mut Local> {
+    *slot = keeping_errno(Local::for_this_thread);
+    slot.as_deref_mut()
+}
+
+#[inline(always)]
+fn borrow() -> Option<RefMut<'static, Option<Box<Local>>>> {
     let local = LOCAL.with(|local| std::ptr::from_ref(&**local));
-    // SAFETY: it has no destructor, so it is valid for as long as this thread runs. Working outside
-    // the closure above lets the compiler inline the access.
-    let mut slot = unsafe { &*local }.try_borrow_mut().ok()?;
-    keeping_errno(
-        #[inline(always)]
-        || {
-            let local = match &mut *slot {
-                Some(local) => local,
-                None => slot.insert(Local::for_this_thread()?),
-            };
-            let result = work(local);
-            // Only there can a call come too late to have the thread's end seen to.
-            if cfg!(not(unix)) && local.is_ending && local.is_idle() {
-                slot.take().map(Local::give_up);
-            }
-            Some(result)
-        },
-    )
+    // SAFETY: it has no destructor, so it is valid for as long as this thread runs, and a `RefMut`
+    // cannot leave the thread. Working outside the closure above lets the compiler inline the access.
+    unsafe { &*local }.try_borrow_mut().ok()
 }
 
 /// Runs `work` with this thread's timed calls ignored, so that none can want a lock that it holds.
@@ -111,7 +124,7 @@ fn thread_ends() {
 
 pub(super) struct Local {
     /// The switches that the registry and the policy were read under.
-    seen: State,
+    pub seen: State,
     /// Numbers the thread's calls.
     pub serial: u64,
     /// Each of these four is in the order of its serial numbers.
@@ -120,6 +133,7 @@ pub(super) struct Local {
     pub device_timings: Vec<DeviceTiming>,
     pub currents: Vec<Current>,
     pub log: Writer,
+    pub slots: Slots,
     pub sampling: Sampling,
     pub filter: Option<Filter>,
     pub lanes: Lanes,
@@ -131,6 +145,7 @@ pub(super) struct Local {
     pub label_text: String,
     identity: Option<Arc<Thread>>,
     is_ending: bool,
+    errno: Errno,
 }
 
 impl Local {
@@ -142,7 +157,7 @@ impl Local {
         Unforkable::for_good();
         let unused = lock(&UNUSED).pop();
         let mut local = unused.unwrap_or_else(|| Box::new(Self::new()));
-        local.serial = LAST_SERIAL.get();
+        (local.serial, local.errno) = (LAST_SERIAL.get(), Errno::of_this_thread());
         local.sampling.resume();
         local.is_ending = !at_thread_exit(thread_ends);
         Some(local)
@@ -157,6 +172,7 @@ impl Local {
             device_timings: Vec::new(),
             currents: Vec::new(),
             log: Writer::new(registry::current()),
+            slots: Slots::EMPTY,
             sampling: Sampling::new(None),
             filter: None,
             lanes: Lanes::default(),
@@ -166,6 +182,7 @@ impl Local {
             label_text: String::new(),
             identity: None,
             is_ending: false,
+            errno: Errno::of_this_thread(),
         }
     }
 
@@ -201,9 +218,14 @@ impl Local {
         state
     }
 
+    #[inline]
+    pub fn is_on(&mut self) -> bool {
+        self.state().has(State::TIMING | State::RANGES)
+    }
+
     #[cold]
     fn catch_up(&mut self, state: State) {
-        self.seen = state;
+        (self.seen, self.slots) = (state, Slots::EMPTY);
         if state.has(State::FINAL) {
             return;
         }

@@ -100,7 +100,7 @@ impl Cuda {
     }
 
     #[inline]
-    fn current(&self) -> Option<Handle> {
+    pub fn current(&self) -> Option<Handle> {
         // SAFETY: the pointer is valid for the call.
         let (context, status) = answer(Handle::NULL, |out| unsafe { (self.calls.current)(out) });
         (status == SUCCESS && context != Handle::NULL).then_some(context)

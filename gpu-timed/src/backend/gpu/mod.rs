@@ -137,6 +137,11 @@ impl Stream {
     }
 }
 
+#[inline]
+pub(super) fn has_current_context() -> bool {
+    !cfg!(miri) && cuda::driver().is_ok_and(|cuda| cuda.current().is_some())
+}
+
 fn is_default(stream: Handle) -> bool {
     [Handle::NULL, STREAM_LEGACY, STREAM_PER_THREAD].contains(&stream)
 }
