@@ -24,7 +24,7 @@ impl<T: Default> Sparse<T> {
         Some(&self.0.get(index / CHUNK)?.get()?[index % CHUNK])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_or_default(&self, index: usize) -> &T {
         let chunk = || Box::new(std::array::from_fn(|_| T::default()));
         &self.0[index / CHUNK].get_or_init(chunk)[index % CHUNK]

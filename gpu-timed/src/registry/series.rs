@@ -21,36 +21,38 @@ pub(super) struct Series {
 }
 
 impl Series {
-    /// Adds times of one weight, and gives their sum.
-    #[inline(always)]
-    pub fn add(&mut self, times: impl Iterator<Item = u64> + Clone, weight: u32) -> u128 {
+    pub fn add(&mut self, ns: u64, weight: u32) {
         let weight = u64::from(weight);
         if self.weight == 0 {
-            self.begin(times.clone().next().unwrap_or(0));
+            (self.origin, self.min) = (ns, ns);
+            self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
         }
-        let (mut min, mut max, mut count, mut sum, mut squares) = (self.min, self.max, 0, 0, 0.0);
-        for ns in times.clone() {
-            (min, max, count, sum) = (min.min(ns), max.max(ns), count + 1, sum + u128::from(ns));
-            squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2);
+        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
+        self.weight += weight;
+        self.sum += u128::from(ns) * u128::from(weight);
+        self.squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2) * weight as f64;
+        if let Some(histogram) = &mut self.histogram
+            && histogram.record_n(ns, weight).is_err()
+        {
+            histogram.saturating_record_n(ns, weight);
         }
-        (self.min, self.max) = (min, max);
-        self.weight += count * weight;
-        self.sum += sum * u128::from(weight);
-        self.squares += squares * weight as f64;
-        if let Some(histogram) = &mut self.histogram {
-            for ns in times {
-                if histogram.record_n(ns, weight).is_err() {
-                    histogram.saturating_record_n(ns, weight);
-                }
-            }
-        }
-        sum
     }
 
-    #[cold]
-    fn begin(&mut self, ns: u64) {
-        (self.origin, self.min) = (ns, ns);
-        self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
+    /// Adds times of weight one, and gives their sum. The shortest calls, whose cost matters most,
+    /// have few different times, so equal ones are counted first and then added together.
+    #[inline]
+    pub fn add_all(&mut self, times: impl Iterator<Item = u64>) -> u128 {
+        let (before, mut repeats) = (self.sum, [(0, 0); 32]);
+        for ns in times {
+            let (same, count) = &mut repeats[ns as usize % 32];
+            if *same != ns && *count > 0 {
+                self.add(*same, std::mem::take(count));
+            }
+            (*same, *count) = (ns, *count + 1);
+        }
+        let repeats = repeats.into_iter().filter(|&(_, count)| count > 0);
+        repeats.for_each(|(ns, count)| self.add(ns, count));
+        self.sum - before
     }
 
     pub fn mean(&self) -> Option<u64> {

@@ -1,7 +1,6 @@
 //! What one row has gathered.
 
 use std::collections::BTreeMap;
-use std::iter::once;
 
 use rustc_hash::FxHashMap;
 
@@ -140,7 +139,8 @@ impl Stats {
     /// [`Stats::add`] for each of one thread's successive samples that are alike, at a third of the cost.
     pub fn add_run(&mut self, run: &[HostSample]) {
         let call = &run[0].call;
-        if call.weight > 1
+        if run.len() < 4
+            || call.weight > 1
             || self
                 .first
                 .as_ref()
@@ -150,15 +150,18 @@ impl Stats {
                 .iter()
                 .for_each(|it| self.add(&it.call, Outcome::Timed(it.measured())));
         }
-        let ns = self.time.add(run.iter().map(|sample| sample.ns), 1);
+        let ns = self.time.add_all(run.iter().map(|sample| sample.ns));
         let mut sums = Sums {
             calls: run.len() as u64,
             ns,
             ..Sums::default()
         };
         for sample in run {
-            self.callees_ns += u128::from(sample.callees_ns);
-            self.callees_host_ns += u128::from(sample.callees_host_ns);
+            // A call's callees on the host's clock are among those on any stream.
+            if sample.callees_host_ns > 0 {
+                self.callees_ns += u128::from(sample.callees_ns);
+                self.callees_host_ns += u128::from(sample.callees_host_ns);
+            }
             if sample.call.work.is_given() {
                 self.note_work(&sample.call);
                 if sample.call.is_outlier {
@@ -234,9 +237,9 @@ impl Stats {
 
     fn add_later(&mut self, call: &Call, measured: &Measured) {
         self.estimator.add(call, measured);
-        self.time.add(once(measured.ns), call.weight);
+        self.time.add(measured.ns, call.weight);
         if let Some(ns) = measured.host_ns {
-            self.host.add(once(ns), call.weight);
+            self.host.add(ns, call.weight);
         }
     }
 

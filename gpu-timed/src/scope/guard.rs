@@ -90,12 +90,19 @@ impl Opened {
         })
     }
 
-    #[inline(never)]
+    #[inline]
     #[cfg_attr(gpu_timed_off, allow(dead_code))]
     fn close(self) {
         if self.has(Self::TIMED) {
-            self.close_timed();
-        } else if !self.has(Self::WARM) || !warm::close_skipped(self.serial()) {
+            self.close_timed()
+        } else {
+            self.close_untimed()
+        }
+    }
+
+    #[inline(never)]
+    fn close_untimed(self) {
+        if !self.has(Self::WARM) || !warm::close_skipped(self.serial()) {
             self.close_generally(Tick::ZERO);
         }
     }

@@ -90,10 +90,11 @@ impl Local {
     /// Opens a call that has no options and no stream among its arguments.
     #[inline(never)]
     pub fn open_bare(&mut self, site: &'static Site) -> Option<Opened> {
-        if !self.is_on_host(site) {
-            return self.open_bare_elsewhere(site);
-        }
-        match self.host_slot(site, LabelId::NONE) {
+        match self
+            .is_on_host(site)
+            .then(|| self.host_slot(site, LabelId::NONE))
+            .flatten()
+        {
             Some(slot) if !self.sampling.may_skip(site) => {
                 Some(self.time_on_host(site, slot, Pick::CERTAIN, &Work::NONE))
             }
