@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::DeviceId;
+use crate::base::clock::MILLISECOND;
 use crate::base::lock::{lock, lock_unless_stuck};
 
 /// How many empty spans a device's floor is the median of.
@@ -30,7 +31,10 @@ pub(crate) struct Device {
 impl Device {
     /// The time of a span with no work in it.
     pub fn floor_ns(&self) -> Option<u64> {
-        self.floors.get(self.floors.len() / 2).copied()
+        // Only once all are in, so that it never changes.
+        let median = (self.floors.len() == FLOOR_SPANS).then(|| self.floors[FLOOR_SPANS / 2]);
+        // A longer one was interrupted.
+        median.filter(|&ns| ns < MILLISECOND)
     }
 }
 
@@ -38,6 +42,7 @@ pub(crate) fn all() -> BTreeMap<DeviceId, Device> {
     lock_unless_stuck(&DEVICES).map_or_else(BTreeMap::new, |devices| devices.clone())
 }
 
+#[cfg(feature = "tracing")]
 pub(crate) fn floor_ns(id: DeviceId) -> Option<u64> {
     lock(&DEVICES).get(&id)?.floor_ns()
 }
@@ -54,7 +59,7 @@ pub(crate) fn introduce(id: DeviceId, describe: impl FnOnce() -> DeviceInfo) {
 pub(super) fn start_measuring_floor(id: DeviceId) -> bool {
     let mut devices = lock(&DEVICES);
     let device = devices.entry(id).or_default();
-    device.floors.is_empty() && !std::mem::replace(&mut device.is_measuring_floor, true)
+    device.floors.len() < FLOOR_SPANS && !std::mem::replace(&mut device.is_measuring_floor, true)
 }
 
 pub(super) fn stop_measuring_floor(id: DeviceId) {

@@ -197,7 +197,7 @@ impl Target for Queue {
     }
 
     fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
-        devices::add_floor(key.device, 0);
+        (0..devices::FLOOR_SPANS).for_each(|_| devices::add_floor(key.device, 0));
         Ok(Box::new(MockSpans {
             queue: self,
             stamps: Mutex::default(),

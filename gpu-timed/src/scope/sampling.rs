@@ -210,11 +210,15 @@ impl Sampling {
 
     /// The time from here to [`Sampling::resume`] is no thread's, and earns no allowance.
     pub fn pause(&mut self) {
-        self.budget.as_mut().map(|budget| budget.0.pause(now_ns()));
+        if let Some(budget) = &mut self.budget {
+            budget.0.pause(now_ns());
+        }
     }
 
     pub fn resume(&mut self) {
-        self.budget.as_mut().map(|budget| budget.0.resume(now_ns()));
+        if let Some(budget) = &mut self.budget {
+            budget.0.resume(now_ns());
+        }
     }
 }
 

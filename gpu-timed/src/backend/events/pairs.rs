@@ -9,7 +9,7 @@ use crate::backend::devices::{self, FLOOR_SPANS};
 use crate::backend::{
     DeviceInfo, Effort, Fault, Finished, Handle, SpanId, SpanTime, Spans, Start, StreamKey, Waiting,
 };
-use crate::base::clock::{MILLISECOND, Tick};
+use crate::base::clock::Tick;
 use crate::base::lock::lock;
 
 /// How many times one reading asks how far the stream has got.
@@ -183,10 +183,7 @@ impl Pairs {
                 elapsed => elapsed,
             };
             let Some(id) = pair.id else {
-                if let Some(ns) = elapsed
-                    .ok()
-                    .filter(|ns| (0.0..MILLISECOND as f64).contains(ns))
-                {
+                if let Ok(ns @ 0.0..) = elapsed {
                     devices::add_floor(self.key.device, ns as u64);
                 }
                 continue;
