@@ -36,6 +36,7 @@
 //! |---|---|
 //! | `cudarc` (default) | cudarc's streams and buffers as arguments |
 //! | `opencl` | `opencl3` queues, and the `opencl` module |
+//! | `ocl` | The same for the `ocl` crate |
 //! | `candle-0_11` | candle's tensors and devices as arguments |
 //! | `tracing` | `Layer` |
 //! | `html` | The HTML report |

@@ -11,6 +11,8 @@ tests! {
     a_timer_gives_the_work_between_its_ends: with_times;
     an_adopted_event_has_the_commands_four_times: with_times;
     an_adopted_event_is_the_end_of_its_command: with_times;
+    only_a_fill_of_ours_is_left_out_of_the_time: fakes;
+    commands_on_devices_that_cannot_be_told_apart_are_not_compared: fake_amd;
     an_adopted_event_is_retained_and_released: pocl fakes;
     an_adopted_event_outlives_its_queue: with_times;
     an_event_without_profiling_can_be_waited_for_but_not_timed: concurrent rusticl;
@@ -169,4 +171,25 @@ fn an_event_on_an_out_of_order_queue_follows_all_the_work(rig: &Rig) {
     let kernel = rig.work(&queue, 50);
     Event::record(&queue).unwrap().wait().unwrap();
     assert_eq!(kernel.command_execution_status().unwrap().0, CL_COMPLETE);
+}
+
+fn only_a_fill_of_ours_is_left_out_of_the_time(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let gate = rig.gate(&queue);
+    let start = Event::record(&queue).unwrap();
+    let kernel = rig.work(&queue, 3);
+    let end = Event::record(&queue).unwrap();
+    // SAFETY: a cell holds one value, and the wait list is empty.
+    let fill = unsafe { queue.enqueue_fill_buffer(&mut rig.cell(0), &[1], 0, 4, &[]) }.unwrap();
+    let filled = Event::from_opencl(&fill).unwrap();
+    drop(gate);
+    assert_eq!(start.elapsed_to(&end).unwrap(), own_time(&kernel));
+    assert_eq!(end.elapsed_to(&filled).unwrap(), own_time(&fill));
+}
+
+fn commands_on_devices_that_cannot_be_told_apart_are_not_compared(rig: &Rig) {
+    let queues = rig.queues();
+    let [first, second] =
+        (queues.each_ref()).map(|queue| Event::from_opencl(&rig.work(queue, 1)).unwrap());
+    assert_refused(first.elapsed_to(&second), ErrorKind::Unsupported, "devices");
 }

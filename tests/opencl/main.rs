@@ -8,6 +8,8 @@ mod runtimes;
 mod common;
 mod events;
 mod exit;
+#[cfg(feature = "ocl")]
+mod ocl_crate;
 mod ops;
 mod quickstart;
 mod rig;

@@ -18,7 +18,11 @@ const PATH: &str = "timeline.trace.json";
 fn on_device(name: &str) -> Vec<(f64, f64)> {
     let trace: Value = serde_json::from_slice(&std::fs::read(PATH).unwrap()).unwrap();
     let events = trace["traceEvents"].as_array().unwrap().iter();
-    let slices = events.filter(|event| event["pid"] == 2 && event["name"] == name);
+    // A process has an odd `pid` for its threads and an even one for its devices.
+    let is_on_device = |event: &&Value| event["pid"].as_u64().is_some_and(|pid| pid % 2 == 0);
+    let slices = events
+        .filter(is_on_device)
+        .filter(|event| event["name"] == name);
     Vec::from_iter(slices.map(|slice| {
         let start = slice["ts"].as_f64().unwrap();
         let length = slice["args"]["measured_ns"].as_f64().unwrap() / 1e3;

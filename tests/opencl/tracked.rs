@@ -1,10 +1,13 @@
 //! `opencl::track`, which times a command by its own event.
 
+use std::sync::{Arc, Mutex};
+
 use gpu_timed::report::Reason;
 use gpu_timed::{AsStream, opencl};
 use opencl3::command_queue::{
     CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE as OUT_OF_ORDER, CL_QUEUE_PROFILING_ENABLE as PROFILING,
 };
+use opencl3::event::Event;
 
 use crate::common::{note, row, rows, time, untimed};
 use crate::rig::{Rig, Runtime, total_ns};
@@ -17,6 +20,7 @@ tests! {
     a_command_is_timed_after_its_queue_was_dropped: with_times;
     a_report_submits_a_command_whose_queue_it_can_reach: with_times;
     commands_of_two_devices_have_a_row_each: two_devices;
+    anything_that_dereferences_to_an_event_is_accepted: fake_intel_gpu;
 }
 
 fn tracked_commands_give_their_own_times_in_or_out_of_order(rig: &Rig) {
@@ -109,4 +113,21 @@ fn commands_of_two_devices_have_a_row_each(rig: &Rig) {
     let mut devices = Vec::from_iter(rows.map(|row| (row.device, row.timed)));
     devices.sort();
     assert_eq!(devices, [(Some(0), 1), (Some(1), 1)]);
+}
+
+fn anything_that_dereferences_to_an_event_is_accepted(rig: &Rig) {
+    let [queue, _] = rig.queues();
+    let work = || rig.work(&queue, 0);
+    let as_pointer: fn(&str, &Event) = opencl::track;
+    as_pointer("kernel", &work());
+    opencl::track("kernel", &Arc::new(Box::new(work())));
+    opencl::track("kernel", &Mutex::new(work()).lock().unwrap());
+    assert!(
+        [work()]
+            .iter()
+            .map(gpu_timed::Event::from_opencl)
+            .all(|event| event.is_ok())
+    );
+    queue.finish().unwrap();
+    assert_eq!(row(&gpu_timed::report(), "kernel").timed, 3);
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::event::Event;
-use crate::backend::opencl::{self, Command};
+use crate::backend::opencl::{self, Command, CommandEvent};
 use crate::backend::{Fault, Handle, Stream};
 use crate::base::{Error, ErrorKind};
 use crate::report::Backend;
 use crate::runtime;
 
 /// Counts a command as a call named `name`, timed by its own start and end. It does not wait.
+/// `command` is opencl3's `Event`, or ocl's with the `ocl` feature.
 ///
 /// The program must flush the command's queue as usual, and may drop it at any time. On a platform
 /// with several devices, keep a [`Stream`] of the queue, or the row may not say which device it is.
@@ -18,16 +19,16 @@ use crate::runtime;
 /// # let kernel_event: opencl3::event::Event = unimplemented!();
 /// gpu_timed::opencl::track("matmul", &kernel_event);
 /// ```
-pub fn track(name: &str, command: &opencl3::event::Event) {
+pub fn track<Route>(name: &str, command: &(impl CommandEvent<Route> + ?Sized)) {
     runtime::record(name, || match adopt(command) {
         Ok(command) => Stream::measured(Arc::new(command)),
         Err(fault) => Stream::unusable(Backend::OpenCl, fault),
     });
 }
 
-fn adopt(command: &opencl3::event::Event) -> Result<Command, Fault> {
+fn adopt<Route>(command: &(impl CommandEvent<Route> + ?Sized)) -> Result<Command, Fault> {
     // SAFETY: the borrow keeps the event valid.
-    unsafe { Command::new(Handle(command.get())) }
+    unsafe { Command::new(Handle(command.handle())) }
 }
 
 /// The moments in a command's life, on its device's clock.
@@ -52,12 +53,15 @@ pub struct CommandTimes {
 }
 
 impl Event {
-    /// The event at the end of an OpenCL command. `command` stays the caller's too.
+    /// The event at the end of an OpenCL command. `command` stays the caller's too. It is opencl3's
+    /// `Event`, or ocl's with the `ocl` feature.
     ///
     /// # Errors
     ///
-    /// For a user event, which belongs to no queue.
-    pub fn from_opencl(command: &opencl3::event::Event) -> Result<Self, Error> {
+    /// For a user event, which belongs to no queue, and for an empty one.
+    pub fn from_opencl<Route>(
+        command: &(impl CommandEvent<Route> + ?Sized),
+    ) -> Result<Self, Error> {
         let (key, event) = adopt(command)?.into_event()?;
         Ok(Self::adopted(key, event))
     }

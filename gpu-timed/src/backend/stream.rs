@@ -295,14 +295,6 @@ impl AsStream for Arc<cudarc::driver::CudaStream> {
     }
 }
 
-#[cfg(feature = "opencl")]
-impl AsStream for opencl3::command_queue::CommandQueue {
-    fn as_stream(&self) -> Option<Stream> {
-        // SAFETY: the borrow keeps the queue valid.
-        Some(unsafe { opencl::stream(Handle(self.get())) })
-    }
-}
-
 impl<T: AsStream> AsStream for Option<T> {
     fn as_stream(&self) -> Option<Stream> {
         self.as_ref()?.as_stream()

@@ -82,6 +82,12 @@ fn wait(event: Id) {
     }
 }
 
+fn finish(queue: Id) {
+    let last = runtime().enqueue(queue, Kind::Marker, Vec::new());
+    wait(last);
+    runtime().release(last);
+}
+
 macro_rules! export {
     ($(fn $name:ident($($argument:tt: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[unsafe(no_mangle)]
@@ -280,7 +286,7 @@ export! {
         queue: Id, buffer: Id, _: u32, _: usize, _: usize, to: *mut u32, _: u32, _: Id,
         event: *mut Id
     ) -> i32 {
-        clFinish(queue);
+        finish(queue);
         put(to, *runtime().cell(buffer));
         enqueue(queue, Kind::Marker, Vec::new(), event)
     }
@@ -291,9 +297,8 @@ export! {
     }
 
     fn clFinish(queue: Id) -> i32 {
-        let last = runtime().enqueue(queue, Kind::Marker, Vec::new());
-        wait(last);
-        clReleaseEvent(last)
+        finish(queue);
+        SUCCESS
     }
 
     fn clWaitForEvents(n: u32, events: *const Id) -> i32 {

@@ -2,6 +2,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
+//! | `bindings` | The types of opencl3 and ocl that stand for a queue or an event |
 //! | `device` | The devices, and what is known of each one's runtime |
 //! | `queue` | Our reference to a queue |
 //! | `marks` | The commands that mark a point in a queue, and the spans between them |
@@ -9,6 +10,7 @@
 //! | `command` | The program's own commands |
 //! | `times` | Reading an event's times, and refusing those that cannot be right |
 
+mod bindings;
 mod command;
 mod device;
 mod events;
@@ -20,6 +22,7 @@ use opencl3::error_codes::error_text;
 
 use super::{Fault, Handle, Stream};
 use crate::report::Backend;
+pub(crate) use bindings::CommandEvent;
 pub(crate) use command::Command;
 pub(crate) use times::command_times;
 
