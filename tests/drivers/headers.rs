@@ -50,7 +50,7 @@ const NOT_IN_THE_HEADER: [&str; 1] = ["hipStreamGetDevice"];
 
 /// Each of gpu-timed's constants, and its names in the headers that have it.
 #[rustfmt::skip]
-const CONSTANTS: [(&str, [&str; 2]); 20] = [
+const CONSTANTS: [(&str, [&str; 2]); 23] = [
     ("SUCCESS", ["CUDA_SUCCESS", "hipSuccess"]),
     ("INVALID_VALUE", ["CUDA_ERROR_INVALID_VALUE", "hipErrorInvalidValue"]),
     ("OUT_OF_MEMORY", ["CUDA_ERROR_OUT_OF_MEMORY", "hipErrorOutOfMemory"]),
@@ -66,6 +66,9 @@ const CONSTANTS: [(&str, [&str; 2]); 20] = [
     // Newer than HIP 5.2.
     ("EVENT_DISABLE_SYSTEM_FENCE", ["", ""]),
     ("STREAM_NON_BLOCKING", ["CU_STREAM_NON_BLOCKING", "hipStreamNonBlocking"]),
+    ("EVENT_DEFAULT", ["CU_EVENT_DEFAULT", "hipEventDefault"]),
+    ("HOST_ALLOC_DEVICE_MAP", ["CU_MEMHOSTALLOC_DEVICEMAP", ""]),
+    ("CAPTURE_MODE_GLOBAL", ["CU_STREAM_CAPTURE_MODE_GLOBAL", "hipStreamCaptureModeGlobal"]),
     ("CAPTURE_MODE_RELAXED", ["CU_STREAM_CAPTURE_MODE_RELAXED", "hipStreamCaptureModeRelaxed"]),
     ("CAPTURE_STATUS_NONE", ["CU_STREAM_CAPTURE_STATUS_NONE", "hipStreamCaptureStatusNone"]),
     ("CAPTURE_STATUS_ACTIVE", ["CU_STREAM_CAPTURE_STATUS_ACTIVE", "hipStreamCaptureStatusActive"]),
@@ -147,8 +150,9 @@ fn find<const N: usize>(sources: &[String], pattern: &str) -> Vec<[String; N]> {
 }
 
 fn of_gpu_timed(api: &Api) -> Vec<String> {
-    let folder = fs::read_dir(format!("{ROOT}/gpu-timed/src/backend/gpu")).unwrap();
-    let sources: Vec<_> = folder
+    let files = |folder| fs::read_dir(format!("{ROOT}/gpu-timed/src/backend/{folder}")).unwrap();
+    let sources: Vec<_> = files("gpu")
+        .chain(files("workload"))
         .map(|file| file.unwrap().path().display().to_string())
         .collect();
     let entry = format!(

@@ -166,7 +166,7 @@ fn one_device_of_the_oldest_driver_is_tested_whatever_the_users_settings() {
 
 #[test]
 fn hip_is_tested_against_the_hosts_clock() {
-    for rocm in [5, 7] {
+    for rocm in [5, 6, 7] {
         let checked = Machine::hip(Install::hip(rocm).devices(1))
             .check("")
             .exits(0);
@@ -277,5 +277,6 @@ fn rusticl_cannot_be_timed() {
         .env("LP_CL", "1");
     let checked = machine.check("").exits(1);
     checked.says("## opencl:0 llvmpipe");
+    checked.measured("first call", "no time (unsupported)");
     checked.says("**Do not trust times on opencl:0.**");
 }

@@ -11,6 +11,7 @@ use crate::backend::gpu::api::{Common, STREAM_NON_BLOCKING, SUCCESS, Status, ent
 use crate::backend::{Fault, Handle};
 use crate::base::{Error, ErrorKind};
 
+const EVENT_DEFAULT: c_uint = 0;
 const CAPTURE_MODE_GLOBAL: c_int = 0;
 
 entry_points! {
@@ -123,14 +124,13 @@ pub(super) struct Gpu<W> {
 impl<W: Work> Gpu<W> {
     /// The device must be current on this thread, and stay so.
     pub fn new(driver: Driver, work: W) -> Result<Self, Error> {
-        const TIMING: c_uint = 0;
         let common = &driver.common;
         // SAFETY: the pointer is valid for the call.
         let create = |out| unsafe { (common.stream_create)(out, STREAM_NON_BLOCKING) };
         let stream = driver.make("create a stream", create)?;
         let event = || -> Result<Handle, Error> {
             // SAFETY: the pointer is valid for the call.
-            let create = |out| unsafe { (common.event_create)(out, TIMING) };
+            let create = |out| unsafe { (common.event_create)(out, EVENT_DEFAULT) };
             let event = driver.make("create an event", create)?;
             // SAFETY: both handles are live, and of the current device.
             let status = unsafe { (common.event_record)(event, stream) };

@@ -4,6 +4,8 @@
 //! two agree shows that the times are right, and one in which the inner is the longer shows that
 //! they are wrong.
 
+use std::time::Duration;
+
 use crate::report::units::duration;
 
 /// Two clocks may differ by this share.
@@ -118,6 +120,16 @@ impl Comparison {
     }
 }
 
+/// Judges timed calls that were made behind long work, by the host's time for the launch of that
+/// work, for the calls, and for the `rest` of the work. A call that waited would have left no rest.
+pub(super) fn waiting(launch: Duration, calls: Duration, rest: Duration) -> Verdict {
+    let driver_waits_in_launch = launch > 4 * (calls + rest);
+    match calls < rest || driver_waits_in_launch {
+        true => Verdict::Right,
+        false => Verdict::Doubtful,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -157,6 +169,17 @@ mod tests {
             verdict(Truth::Host, &[(9990, 10_000), (10_200, 10_000)]),
             Verdict::Wrong
         );
+    }
+
+    #[test]
+    fn calls_that_leave_nothing_to_wait_for_have_waited_unless_the_launch_did() {
+        let judge = |times: [u64; 3]| {
+            let [launch, calls, rest] = times.map(Duration::from_millis);
+            waiting(launch, calls, rest)
+        };
+        assert_eq!(judge([1, 2, 97]), Verdict::Right);
+        assert_eq!(judge([1, 99, 0]), Verdict::Doubtful);
+        assert_eq!(judge([100, 2, 0]), Verdict::Right);
     }
 
     #[test]

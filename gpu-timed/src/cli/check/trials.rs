@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Line;
 use super::bench::{self, Bench};
-use super::comparison::{Comparison, Sample, Truth, Verdict};
+use super::comparison::{self, Comparison, Sample, Truth, Verdict};
 use crate::backend::workload::{Family, PAIRS};
 use crate::base::Error;
 use crate::report::Reason;
@@ -87,15 +87,22 @@ fn first_call(bench: &mut Bench) -> Outcome {
 fn repeat(
     rounds: usize,
     mut round: impl FnMut() -> Result<Verdict, Error>,
-) -> Result<Option<bool>, Error> {
+) -> Result<Verdict, Error> {
     let (started, mut done) = (Instant::now(), 0);
     loop {
         let verdict = round()?;
         done += 1;
         if done >= rounds && (verdict != Verdict::Doubtful || started.elapsed() > PATIENCE) {
-            return Ok(Some(verdict == Verdict::Right));
+            return Ok(verdict);
         }
     }
+}
+
+fn outcome(verdict: Verdict, mut text: String) -> Outcome {
+    if verdict == Verdict::Doubtful {
+        text += "; if the machine is busy, check again when it is idle";
+    }
+    Ok((Some(verdict == Verdict::Right), text))
 }
 
 fn nanos(time: Duration) -> u64 {
@@ -122,37 +129,46 @@ fn back_to_back(bench: &mut Bench, amounts: &[u64]) -> Result<(Vec<u64>, Vec<u64
     Ok((bench.reported(amounts.len())?, own))
 }
 
-fn accuracy(bench: &mut Bench, truth: Truth, length: Duration, rounds: usize) -> Outcome {
-    let amount = bench.amount(length);
+/// Calls that are each waited for, with the host's time round each. Reading the results is kept
+/// until after the last, because a thread that has just worked hard is slow to be woken.
+fn one_by_one(bench: &mut Bench, amounts: &[u64]) -> Result<(Vec<u64>, Vec<u64>), Error> {
+    bench.warm_up()?;
+    let mut host = Vec::new();
+    for (label, &amount) in amounts.iter().enumerate() {
+        let started = Instant::now();
+        bench.call(label, amount)?;
+        bench.device.wait()?;
+        host.push(nanos(started.elapsed()));
+    }
+    Ok((bench.reported(amounts.len())?, host))
+}
+
+fn accuracy(bench: &mut Bench, truth: Truth, length: Duration, calls: usize) -> Outcome {
+    let amounts = vec![bench.amount(length); calls];
     let mut comparison = Comparison::new(truth, nanos(bench.device.latency()));
-    let passed = repeat(rounds, || {
-        let (reported_ns, true_ns) = if truth == Truth::Own {
-            let (reported, own) = back_to_back(bench, &[amount])?;
-            (reported[0], own[0])
-        } else {
-            bench.warm_up()?;
-            let started = Instant::now();
-            bench.call(0, amount)?;
-            bench.device.wait()?;
-            let host = nanos(started.elapsed());
-            (bench.reported(1)?[0], host)
+    let verdict = repeat(1, || {
+        let (reported, true_times) = match truth {
+            Truth::Own => back_to_back(bench, &amounts)?,
+            _ => one_by_one(bench, &amounts)?,
         };
-        comparison.samples.push(Sample {
-            reported_ns,
-            true_ns,
-        });
+        for (reported_ns, true_ns) in reported.into_iter().zip(true_times) {
+            comparison.samples.push(Sample {
+                reported_ns,
+                true_ns,
+            });
+        }
         Ok(comparison.verdict())
     })?;
     let (calmest, median) = (comparison.calmest(), comparison.median());
     let text = format!(
-        "{} on {} by {}; median of {} rounds {}",
+        "{} on {} by {}; median of {} calls {}",
         calmest.error(),
         duration(calmest.true_ns),
         source(truth),
         comparison.samples.len(),
         median.error(),
     );
-    Ok((passed, text))
+    outcome(verdict, text)
 }
 
 fn source(truth: Truth) -> &'static str {
@@ -171,7 +187,7 @@ fn neighbours(bench: &mut Bench, short: Duration) -> Outcome {
         false => Truth::Rerun,
     };
     let mut calls = amounts.map(|_| Comparison::new(truth, nanos(bench.device.latency())));
-    let passed = repeat(5, || {
+    let verdict = repeat(5, || {
         let (reported, own) = back_to_back(bench, &amounts)?;
         for (at, call) in calls.iter_mut().enumerate() {
             let true_ns = match truth {
@@ -196,14 +212,13 @@ fn neighbours(bench: &mut Bench, short: Duration) -> Outcome {
         list(|sample| sample.true_ns),
         source(truth)
     );
-    Ok((passed, text))
+    outcome(verdict, text)
 }
 
-/// A call that waited would leave the host nothing to wait for afterwards.
 fn no_call_waits(bench: &mut Bench) -> Outcome {
     const CALLS: usize = 100;
     let mut text = String::new();
-    let passed = repeat(1, || {
+    let verdict = repeat(1, || {
         bench.warm_up()?;
         let started = Instant::now();
         bench.device.launch(bench.amount(LONG))?;
@@ -217,16 +232,9 @@ fn no_call_waits(bench: &mut Bench) -> Outcome {
         let (calls_text, rest_text) = (duration(nanos(calls)), duration(nanos(rest)));
         text =
             format!("{CALLS} calls took {calls_text}, and the work ahead of them {rest_text} more");
-        if calls < rest {
-            return Ok(Verdict::Right);
-        }
-        if 4 * (calls + rest) < launch {
-            text = format!("{CALLS} calls took {calls_text}; the driver itself waits in a launch");
-            return Ok(Verdict::Right);
-        }
-        Ok(Verdict::Doubtful)
+        Ok(comparison::waiting(launch, calls, rest))
     })?;
-    Ok((passed, text))
+    outcome(verdict, text)
 }
 
 fn floor(bench: &Bench) -> String {
