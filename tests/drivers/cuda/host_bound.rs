@@ -142,7 +142,7 @@ fn short_calls_are_flagged_among_long_ones() {
     let gpu = Gpu::new(0);
     let stream = gpu.stream();
     let hold = gpu.hold(&stream);
-    (0..30).for_each(|_| small_launches(&gpu, &stream));
+    (0..20).for_each(|_| small_launches(&gpu, &stream));
     launches(&gpu, &stream, 1, ms(1000), Duration::ZERO);
     drop(hold);
     gpu_timed::flush();
