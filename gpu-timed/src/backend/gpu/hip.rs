@@ -130,8 +130,8 @@ impl Hip {
     /// By default an event also writes back and invalidates the device's caches, which slows the
     /// kernels after it. One that `only_measures` does not.
     pub fn create_event(&self, flags: c_uint, only_measures: bool) -> Result<Handle, Fault> {
-        // SAFETY: the pointer is valid for the call.
         let create = |flags| {
+            // SAFETY: the pointer is valid for the call.
             answer(Handle::NULL, |out| unsafe {
                 (self.common.event_create)(out, flags)
             })
