@@ -25,6 +25,10 @@ pub(super) enum Column {
 /// A figure as it is shown, and as it is sorted.
 pub(super) struct Cell {
     pub text: String,
+    #[cfg_attr(
+        not(feature = "html"),
+        expect(dead_code, reason = "only the page sorts cells")
+    )]
     pub value: f64,
 }
 

@@ -152,9 +152,15 @@ fn names_stay_text() {
 #[ignore = "needs Chromium"]
 fn reports_of_any_shape_and_size_are_drawn() {
     let open_all = r##"
+        const faulty = () => /NaN|undefined|Infinity/.test(["#tree", "#flame", "#matches"].map((it) => all(it)[0].outerHTML).join());
+        all('[data-key="more"]')[0]?.click();
         for (let index = 0; index < Math.min(30, all(".name").length); index++) all(".name")[index].click();
+        const [drawn, faults] = [all(".name:enabled").length, [faulty()]];
         all("#clocks button").forEach((button) => button.click());
-        return [all(".name:enabled").length, /NaN|undefined|Infinity/.test(all("#tree")[0].outerHTML + all("#flame")[0].outerHTML)];"##;
+        all("#flame button")[1]?.click();
+        choose("#search", "e");
+        for (const mode of all("#modes button")) faults.push((mode.click(), faulty()));
+        return [drawn, faults.includes(true)];"##;
     let random = (0..3).map(|seed| random::report(&mut Rng::with_seed(seed)).read());
     let merged = Report::merge(random).unwrap();
     assert_eq!(
