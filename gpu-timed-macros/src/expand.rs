@@ -11,6 +11,7 @@ use crate::item::{self, Block, Function};
 use crate::lints;
 use crate::options::{Entry, Key, Options};
 use crate::parameters::{self, Binding};
+use crate::recorder::{self, Recorder};
 use crate::returns::{self, Returns};
 use crate::tokens::{braces, is_invisible, keep_precedence, mentions, refill, ungroup};
 
@@ -48,7 +49,11 @@ pub(crate) fn function(options: &Options, mut function: Function) -> Result<Toke
         match returns {
             Returns::OpaqueFuture => writer.wrap(quote!(opaque), &bindings, &bindings, &body),
             Returns::BoxedFuture => writer.wrap(quote!(boxed), &bindings, &bindings, &body),
-            Returns::OtherFuture | Returns::Value => writer.call(&bindings, &body),
+            Returns::OtherFuture => writer.call(&bindings, &body),
+            Returns::Value => match recorder::take(options, &mut function.signature, &statements) {
+                Some(recorder) => writer.recording(recorder, &bindings, &body),
+                None => writer.call(&bindings, &body),
+            },
         }
     };
     function.body = refill(&function.body, quote!(#(#inner_attributes)* #timed));
@@ -68,6 +73,9 @@ pub(crate) fn block(options: &Options, block: &Block) -> Result<TokenStream> {
 
 pub(crate) fn scope(options: &Options) -> TokenStream {
     let writer = Writer::new(options, false);
+    if let Some(recorder) = options.value(Key::Encoder) {
+        return writer.recording_scope(recorder);
+    }
     let (private, site, describe) = (&writer.private, writer.site(), writer.describe(&[]));
     quote!(#private::timed!(guard [#site] [#describe]))
 }
@@ -118,6 +126,10 @@ struct Writer<'a> {
     loan: Option<Ident>,
     /// The function returns a future that cannot be timed, which the report must say.
     makes_future: bool,
+    /// The variable with a `&mut` to the call's wgpu encoder or pass, if it has one.
+    recorder: Option<Ident>,
+    /// What the options and arguments find out for that recorder, before the call begins.
+    plan: Ident,
 }
 
 impl<'a> Writer<'a> {
@@ -129,6 +141,8 @@ impl<'a> Writer<'a> {
             call: hidden("__gpu_timed_call"),
             loan: lends.then(|| hidden("__gpu_timed_loan")),
             makes_future: false,
+            recorder: None,
+            plan: hidden("__gpu_timed_plan"),
         }
     }
 
@@ -139,6 +153,52 @@ impl<'a> Writer<'a> {
             #private::timed!(call #loan [#site] [#describe]);
             #body
         }
+    }
+
+    /// The call keeps the recorder, and lends it to the body under the same name. The body is a
+    /// match arm so that, in every edition, its last temporaries end before the call does.
+    fn recording(&mut self, recorder: Recorder, probed: &[Binding], body: &Group) -> TokenStream {
+        let Recorder {
+            name,
+            mutability,
+            output,
+        } = recorder;
+        self.recorder = Some(name.clone());
+        let Self {
+            private,
+            loan,
+            plan,
+            ..
+        } = &*self;
+        let (site, describe) = (self.site(), self.describe(probed));
+        let [guard, rest] = ["__gpu_timed_guard", "__gpu_timed_rest"].map(hidden);
+        let output = output.iter();
+        quote! {
+            let mut #plan = #private::recorder!(plan [#name] [#(-> #output)*]);
+            let #loan = #private::Loan::new();
+            let #guard = #private::timed!(guard [#site] [#describe]);
+            let (mut #guard, #rest) = #plan.begin(#guard, &mut *#name);
+            match #guard.lend(#rest) {
+                #mutability #name => {
+                    let _ = #private::hold(&#name);
+                    #body
+                }
+            }
+        }
+    }
+
+    fn recording_scope(mut self, value: &Expr) -> TokenStream {
+        let [recorder, guard] = ["__gpu_timed_recorder", "__gpu_timed_guard"].map(hidden);
+        self.recorder = Some(recorder.clone());
+        let Self { private, plan, .. } = &self;
+        let (site, describe) = (self.site(), self.describe(&[]));
+        // A bare block would be coerced too early, and `&mut scope!(...)` not pass for an encoder.
+        let block = quote!({
+            let (#recorder, mut #plan) = #private::recorder!(borrow [#value]);
+            let #guard = #private::timed!(guard [#site] [#describe]);
+            (#plan.scope(#guard, #recorder),)
+        });
+        quote!((#block).0)
     }
 
     /// Hands the body to the `rule` of `timed!` that moves it into an async block or a closure.
@@ -186,12 +246,22 @@ impl<'a> Writer<'a> {
     /// The closure that evaluates the options and, unless one of them chose the clock, looks for
     /// a stream among the arguments.
     fn describe(&self, probed: &[Binding]) -> TokenStream {
-        let Self { private, call, .. } = self;
+        let Self {
+            private,
+            call,
+            plan,
+            ..
+        } = self;
         let mut statements = TokenStream::new();
-        let chosen = [Key::Stream, Key::Streams, Key::Host];
+        // A recorder takes its turn among the arguments, or comes after an option's stream.
+        let mut recorder = self.recorder.as_ref();
+        let choose = |recorder| quote!(#plan.choose(#call, &*#recorder););
+        let chosen = [Key::Stream, Key::Streams, Key::Encoder, Key::Host];
         if chosen.iter().all(|key| self.options.get(*key).is_none()) {
-            let used = probed.iter().filter(|binding| !binding.is_unused());
-            statements.extend(used.map(|binding| self.probe(binding)));
+            for binding in probed.iter().filter(|binding| !binding.is_unused()) {
+                statements.extend(recorder.take_if(|name| **name == binding.name).map(choose));
+                statements.extend(self.probe(binding));
+            }
         }
         for Entry { key, word, value } in &self.options.entries {
             let Some(value) = value else { continue };
@@ -206,6 +276,8 @@ impl<'a> Writer<'a> {
                 _ => continue,
             });
         }
+        statements.extend(recorder.map(choose));
+        statements.extend(self.recorder.as_ref().map(|_| quote!(#plan.name(#call);)));
         quote!(|#call| { #statements })
     }
 

@@ -10,6 +10,7 @@ mod item;
 mod lints;
 mod options;
 mod parameters;
+mod recorder;
 mod returns;
 mod tokens;
 mod validate;
@@ -41,7 +42,7 @@ pub fn gpu_timed(options: TokenStream, item: TokenStream) -> TokenStream {
                 if options.is_skipped() {
                     return Ok(function.into_token_stream());
                 }
-                validate::function(&function)?;
+                validate::function(&options, &function)?;
                 expand::function(&options, *function)
             }
         }

@@ -13,6 +13,7 @@ pub(crate) enum Key {
     Name,
     Stream,
     Streams,
+    Encoder,
     Label,
     Bytes,
     Flops,
@@ -27,10 +28,11 @@ pub(crate) enum Key {
 }
 
 /// Each option's spelling, and an example of its value if it takes one.
-const KEYS: [(Key, &str, Option<&str>); 14] = [
+const KEYS: [(Key, &str, Option<&str>); 15] = [
     (Key::Name, "name", Some("\"attention\"")),
     (Key::Stream, "stream", Some("self.stream")),
     (Key::Streams, "streams", Some("[source, target]")),
+    (Key::Encoder, "encoder", Some("commands")),
     (Key::Label, "label", Some("phase")),
     (Key::Bytes, "bytes", Some("4 * len")),
     (Key::Flops, "flops", Some("2 * m * n * k")),
@@ -102,13 +104,17 @@ impl Options {
         self.entries.iter().find(|entry| entry.key == key)
     }
 
+    pub(crate) fn value(&self, key: Key) -> Option<&Expr> {
+        self.get(key)?.value.as_ref()
+    }
+
     pub(crate) fn is_skipped(&self) -> bool {
         self.get(Key::Skip).is_some()
     }
 
     /// The path of the `gpu-timed` crate, as the user's code can name it.
     pub(crate) fn krate(&self) -> TokenStream {
-        let path = self.get(Key::Crate).and_then(|entry| entry.value.as_ref());
+        let path = self.value(Key::Crate);
         path.map_or_else(|| quote!(::gpu_timed), ToTokens::to_token_stream)
     }
 

@@ -64,7 +64,7 @@ pub(crate) fn attributes(signature: &mut Signature) -> impl Iterator<Item = &mut
         })
 }
 
-fn conditions(attributes: &[Attribute]) -> Vec<Attribute> {
+pub(crate) fn conditions(attributes: &[Attribute]) -> Vec<Attribute> {
     let is_condition = |attribute: &&Attribute| {
         let path = attribute.path();
         path.is_ident("cfg") || path.is_ident("cfg_attr")

@@ -11,7 +11,7 @@ use syn::{Type, TypeParamBound};
 
 use crate::item::Function;
 use crate::options::{Key, Options};
-use crate::tokens::{mentions, ungroup};
+use crate::tokens::{bare, mentions, ungroup};
 
 /// The traits that a timed future has whenever the future inside it does.
 const KEPT_TRAITS: [&str; 6] = [
@@ -218,14 +218,5 @@ fn first_argument<'a>(of_type: &'a Type, name: &str) -> Option<&'a GenericArgume
     match &named.path.segments.last()?.arguments {
         PathArguments::AngleBracketed(list) if ends_in(&named.path, name) => list.args.first(),
         _ => None,
-    }
-}
-
-/// A type without parentheses, or the invisible group that a `$output:ty` puts round it.
-fn bare(of_type: &Type) -> &Type {
-    match of_type {
-        Type::Group(group) => bare(&group.elem),
-        Type::Paren(inner) => bare(&inner.elem),
-        other => other,
     }
 }

@@ -1,7 +1,7 @@
 //! Questions about tokens that are not parsed.
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
-use syn::Expr;
+use syn::{Expr, Type};
 
 /// Whether `name` occurs anywhere in `tokens`, other than as the module in a path.
 pub(crate) fn mentions(tokens: TokenStream, name: &str) -> bool {
@@ -88,4 +88,13 @@ fn is_operation(group: &Group) -> bool {
         )
     };
     is_invisible(group.delimiter()) && syn::parse2(group.stream()).is_ok_and(has_operator)
+}
+
+/// A type without parentheses, or the invisible group that a `$output:ty` puts round it.
+pub(crate) fn bare(of_type: &Type) -> &Type {
+    match of_type {
+        Type::Group(group) => bare(&group.elem),
+        Type::Paren(inner) => bare(&inner.elem),
+        other => other,
+    }
 }

@@ -6,6 +6,7 @@ use syn::{Error, Expr, ExprLit, Lit, Result};
 
 use crate::item::Function;
 use crate::options::{Entry, Key, Options};
+use crate::recorder;
 use crate::tokens::ungroup;
 
 pub(crate) fn options(options: &Options) -> Result<()> {
@@ -25,7 +26,13 @@ pub(crate) fn options(options: &Options) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn function(function: &Function) -> Result<()> {
+pub(crate) fn function(options: &Options, function: &Function) -> Result<()> {
+    if let Some(value) = options.value(Key::Encoder) {
+        let message = "`encoder` names an argument of the form `name: &mut Type`; for an encoder in \
+                       a field, use `gpu_timed::scope!(\"name\", encoder = ...)` in the body";
+        let is_argument = recorder::position(&function.signature, value).is_some();
+        require(is_argument, value, message)?;
+    }
     match function.signature.constness {
         Some(constness) => Err(Error::new_spanned(
             constness,
@@ -38,6 +45,8 @@ pub(crate) fn function(function: &Function) -> Result<()> {
 pub(crate) fn block(options: &Options) -> Result<()> {
     let same_name = "`name` would give every method the same name; move it to a method";
     refuse(options, Key::Name, same_name)?;
+    let one_argument = "`encoder` names an argument of one method; move it there";
+    refuse(options, Key::Encoder, one_argument)?;
     let not_a_block = "`skip` leaves out one method; move it there, or remove the attribute";
     refuse(options, Key::Skip, not_a_block)
 }
@@ -59,6 +68,7 @@ fn compatible(earlier: &Entry, later: &Entry) -> Result<()> {
     let why = match (earlier.key, later.key) {
         (Key::Crate, _) | (_, Key::Crate) => return Ok(()),
         (Key::Skip, _) | (_, Key::Skip) => "a skipped method is not timed",
+        (Key::Encoder, Key::Host) | (Key::Host, Key::Encoder) => "each chooses the clock",
         _ if picks_clock(earlier) && picks_clock(later) => "each chooses the clock",
         _ => return Ok(()),
     };

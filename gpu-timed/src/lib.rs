@@ -38,6 +38,7 @@
 //! | `opencl` | `opencl3` queues, and the `opencl` module |
 //! | `ocl` | The same for the `ocl` crate |
 //! | `candle-0_11` | candle's tensors and devices as arguments |
+//! | `wgpu-30`, `wgpu-31` | That release's encoders and passes as arguments, and the `wgpu` module |
 //! | `tracing` | `Layer` |
 //! | `html` | The HTML report |
 //! | `cli` | The `gpu-timed` command |
@@ -69,6 +70,8 @@ pub use api::op::Op;
 pub use api::opencl;
 pub use api::record::record;
 pub use api::timer::Timer;
+#[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
+pub use api::wgpu;
 pub use api::{cuda, mock, nvtx};
 pub use backend::custom::{Source, SourceError};
 pub use backend::events::EventFlags;

@@ -6,6 +6,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod lookalikes;
 mod returned;
 mod signatures;
 mod unchanged;

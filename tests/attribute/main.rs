@@ -11,6 +11,7 @@ mod blocks;
 mod devices;
 mod footprint;
 mod futures;
+mod lookalikes;
 mod names;
 mod options;
 mod returned;

@@ -26,6 +26,7 @@
 /// | `name = "..."` | The row's name, in place of `function` or `Type::method` |
 /// | `stream = expr` | The stream to time on. `None` means the host clock |
 /// | `streams = expr` | Several streams, with a row per device. Callees inherit the first |
+/// | `encoder = name` | The argument that is a wgpu encoder or pass, if its type has another name |
 /// | `label = expr` | Any [`Display`](std::fmt::Display) value. It splits this row and its callees |
 /// | `bytes`, `flops`, `items = expr` | Work per call, as any primitive number. Reported as a rate |
 /// | `transfer` | The function moves data between devices, and is totalled apart from compute |
@@ -109,6 +110,9 @@ pub use gpu_timed_macros::gpu_timed;
 /// let report = gpu_timed::report();
 /// assert!(report.rows.iter().any(|row| row.path == ["layer [1]"]));
 /// ```
+///
+/// With `encoder = expr` and a `wgpu` feature, the scope times that encoder or pass, and the result
+/// is a `wgpu::Scope` to record through.
 ///
 /// Bind the guard to a name. `let _ = scope!(...)` drops it at once and times nothing.
 #[macro_export]

@@ -14,3 +14,5 @@ pub(crate) mod op;
 pub mod opencl;
 pub(crate) mod record;
 pub(crate) mod timer;
+#[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
+pub mod wgpu;

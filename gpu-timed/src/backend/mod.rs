@@ -13,6 +13,8 @@ pub(crate) mod opencl;
 mod polled;
 mod span;
 mod stream;
+#[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
+pub(crate) mod wgpu;
 #[cfg(feature = "cli")]
 pub(crate) mod workload;
 
@@ -21,7 +23,7 @@ pub(crate) use fault::{Fault, usable};
 pub(crate) use key::{DeviceId, Handle, StreamKey};
 pub(crate) use polled::Measurement;
 pub(crate) use span::{
-    Abilities, Effort, Finished, SpanId, SpanTime, Spans, Start, Target, Waiting,
+    Abilities, Effort, Finished, Prompt, SpanId, SpanTime, Spans, Start, Target, Waiting,
 };
 pub use stream::{AsStream, Stream};
 

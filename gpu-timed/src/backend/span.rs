@@ -73,6 +73,12 @@ pub(crate) trait Spans: Send + Sync {
     /// the use of this value. After any other error they stay in flight.
     fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault>;
 
+    /// For a device that gives up its last spans only when it is made to. Each report gets one of
+    /// these, and calls it before every `take_finished`.
+    fn prompt(&self) -> Option<Prompt> {
+        None
+    }
+
     fn describe(&self) -> DeviceInfo;
 
     /// The innermost ended span that the device has started and not finished.
@@ -123,6 +129,9 @@ pub(crate) enum Waiting {
     Helps,
     IsUseless,
 }
+
+/// It is called under no lock, so it may do what runs the program's own callbacks.
+pub(crate) type Prompt = Box<dyn FnMut() -> Waiting>;
 
 pub(crate) type Finished = (SpanId, Result<SpanTime, Fault>);
 

@@ -11,10 +11,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::state::State;
 
 static HOOK: OnceLock<fn()> = OnceLock::new();
+static AFTER_IT: OnceLock<fn()> = OnceLock::new();
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn set(hook: fn()) {
     HOOK.get_or_init(|| hook);
+}
+
+/// Adds a second step, for a backend that has something to finish whether or not timing is on.
+#[allow(dead_code, reason = "only some features have such a backend")]
+pub(crate) fn then(hook: fn()) {
+    AFTER_IT.get_or_init(|| hook);
 }
 
 /// Makes the hook run if this thread or the main thread ends the process. Each thread that calls
@@ -44,11 +51,10 @@ impl Drop for Watch {
 }
 
 extern "C" fn run() {
-    if IS_WANTED.swap(false, Relaxed)
-        && !State::load().has(State::FINAL)
-        && let Some(hook) = HOOK.get()
-    {
-        let _ = std::panic::catch_unwind(hook);
+    if IS_WANTED.swap(false, Relaxed) && !State::load().has(State::FINAL) {
+        for hook in [&HOOK, &AFTER_IT].into_iter().filter_map(OnceLock::get) {
+            let _ = std::panic::catch_unwind(hook);
+        }
     }
 }
 

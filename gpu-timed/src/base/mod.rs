@@ -5,7 +5,7 @@ mod cause;
 pub(crate) mod clock;
 mod error;
 pub(crate) mod file_size;
-mod first_hook;
+pub(crate) mod first_hook;
 pub(crate) mod lock;
 pub(crate) mod process;
 pub(crate) mod state;

@@ -23,7 +23,9 @@ impl State {
     pub const FORKED: u32 = 1 << 6;
     /// The next call may be the process's first, and must go through the runtime before it begins.
     pub const FIRST_CALL: u32 = 1 << 7;
-    const CHANGE: u32 = 1 << 8;
+    /// A call on an encoder is also a debug group.
+    pub const GROUPS: u32 = 1 << 8;
+    const CHANGE: u32 = 1 << 9;
     pub const FINAL: u32 = Self::EXITING | Self::FORKED;
 
     /// Never the word's value once a call has got past [`State::is_idle`].

@@ -6,7 +6,7 @@ use slab::Slab;
 
 use super::result::Destination;
 use crate::backend::{
-    Abilities, Effort, Fault, Finished, SpanId, Spans, Start, StreamKey, Waiting, usable,
+    Abilities, Effort, Fault, Finished, Prompt, SpanId, Spans, Start, StreamKey, Waiting, usable,
 };
 use crate::base::Cause;
 use crate::base::caps::MAX_IN_FLIGHT;
@@ -231,6 +231,10 @@ impl Lane {
 
     pub fn len(&self) -> usize {
         lock(&self.calls).slots.len()
+    }
+
+    pub fn prompt(&self) -> Option<Prompt> {
+        self.spans.prompt()
     }
 
     pub fn calls_ended(&self) -> u64 {

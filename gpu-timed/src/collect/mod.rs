@@ -34,16 +34,20 @@ pub(crate) fn poll() {
 pub(crate) fn flush(timeout: Duration, registry: &Registry) -> Vec<Option<RowId>> {
     let started = Instant::now();
     let lanes = table::all().into_iter();
-    let mut lanes: Vec<_> = lanes.map(|lane| (lane.calls_ended(), lane)).collect();
+    let mut lanes: Vec<_> = lanes
+        .map(|lane| (lane.calls_ended(), lane.prompt(), lane))
+        .collect();
     let mut pause = FIRST_PAUSE;
     loop {
-        lanes.retain(|(goal, lane)| {
-            table::read(lane, Effort::Report) == Waiting::Helps && !lane.has_read(*goal)
+        lanes.retain_mut(|(goal, prompt, lane)| {
+            let prompted = prompt.as_mut().map_or(Waiting::Helps, |prompt| prompt());
+            let read = table::read(lane, Effort::Report);
+            [prompted, read] == [Waiting::Helps; 2] && !lane.has_read(*goal)
         });
         if lanes.is_empty() || started.elapsed() >= timeout {
             return lanes
                 .iter()
-                .map(|(_, lane)| lane.running_row(registry))
+                .map(|(.., lane)| lane.running_row(registry))
                 .collect();
         }
         std::thread::sleep(pause);

@@ -5,18 +5,21 @@
 mod future;
 mod glue;
 mod probe;
+mod recorder;
 mod values;
 
 pub use gpu_timed_macros::{__gpu_timed_method as instrument, scope};
 pub use inventory::submit;
 
 pub use crate::__gpu_timed as timed;
+pub use crate::__gpu_timed_recorder as recorder;
 pub use crate::backend::nvtx::Color;
 pub use crate::registry::site::{Listed, Site};
 pub use crate::runtime::enter;
 pub use crate::scope::{Call, Guard, Task};
 pub use future::{Output, Timed};
 pub use probe::{Argument, Loan, methods};
+pub use recorder::{Candidate, plans};
 pub use values::{amount, hold, label, stream};
 
 /// Holds the options to `FnMut`, so that one which would move an argument does not compile.

@@ -11,6 +11,8 @@ mod guard;
 mod open;
 mod options;
 mod parent;
+#[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
+mod recorded;
 mod sampling;
 mod task;
 #[cfg(feature = "tracing")]

@@ -28,7 +28,7 @@ impl Local {
         call.open(async_range)
     }
 
-    fn passes_filter(&self, site: &Site, state: State) -> bool {
+    pub fn passes_filter(&self, site: &Site, state: State) -> bool {
         (self.filter.as_ref()).is_none_or(|keeps| site.passes_filter(state, |path| keeps(path)))
     }
 

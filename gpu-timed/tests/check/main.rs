@@ -31,6 +31,8 @@ impl Machine {
         let mut variables = cuda.write(folder.path()).unwrap();
         variables.extend(hip.write(folder.path()).unwrap());
         variables.push(("OCL_ICD_VENDORS", vendors.into()));
+        // A backend that is not built in, so wgpu finds no adapter.
+        variables.push(("WGPU_BACKEND", "noop".into()));
         Self { folder, variables }
     }
 

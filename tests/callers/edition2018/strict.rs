@@ -25,6 +25,13 @@ fn kernel(call: u8, _: Option) -> u8 {
     call
 }
 
+struct CommandEncoder(u8);
+
+#[::gpu_timed::gpu_timed]
+fn record(encoder: &mut CommandEncoder) -> u8 {
+    encoder.0
+}
+
 #[::gpu_timed::gpu_timed]
 async fn task(value: u8) -> u8 {
     made(value).await
@@ -47,4 +54,5 @@ fn annotations_need_nothing_from_the_callers_scope() {
         ::gpu_timed::report().rows[3].path,
         ["task", "made", "kernel [3]", "inner"]
     );
+    ::core::assert_eq!(record(&mut CommandEncoder(1)), 1);
 }

@@ -4,6 +4,8 @@ mod cuda;
 mod gpu;
 mod hip;
 mod opencl;
+#[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
+mod wgpu;
 
 use std::time::Duration;
 
@@ -22,7 +24,25 @@ pub(crate) struct Family {
     pub open: fn(u32) -> Result<Box<dyn Workload>, Error>,
 }
 
-pub(crate) const FAMILIES: &[Family] = &[cuda::FAMILY, hip::FAMILY, opencl::FAMILY];
+pub(crate) const FAMILIES: &[Family] = &[cuda::FAMILY, hip::FAMILY, opencl::FAMILY, wgpu::FAMILY];
+
+/// wgpu takes long to build, so the command has it only on request.
+#[cfg(not(any(feature = "wgpu-30", feature = "wgpu-31")))]
+mod wgpu {
+    use super::{Backend, Error, Family};
+    use crate::base::ErrorKind;
+
+    pub(super) const FAMILY: Family = Family {
+        backend: Backend::Wgpu,
+        devices: || Err(left_out()),
+        open: |_| Err(left_out()),
+    };
+
+    fn left_out() -> Error {
+        let text = "this build has no wgpu; install it with --features cli,wgpu-31";
+        Error::new(ErrorKind::Unsupported, text)
+    }
+}
 
 /// One stream of one device. It is made for a process that ends soon, and need not free anything.
 pub(crate) trait Workload {

@@ -170,6 +170,6 @@ impl PartialEq for Site {
 impl Eq for Site {}
 
 /// `name`, or `name [label]`.
-pub(super) fn with_label(name: &str, label: Option<&str>) -> String {
+pub(crate) fn with_label(name: &str, label: Option<&str>) -> String {
     label.map_or_else(|| name.to_owned(), |label| format!("{name} [{label}]"))
 }

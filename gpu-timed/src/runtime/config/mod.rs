@@ -56,6 +56,7 @@ pub struct Config {
     mode: Option<Mode>,
     out: Option<Vec<PathBuf>>,
     quiet: Option<bool>,
+    debug_groups: Option<bool>,
     budget: Option<f64>,
     filter: Option<Filter>,
     timeout: Option<Duration>,
@@ -85,6 +86,13 @@ impl Config {
     /// `GPU_TIMED_QUIET`: whether to leave the table off standard error.
     pub fn quiet(mut self, quiet: bool) -> Self {
         self.quiet = Some(quiet);
+        self
+    }
+
+    /// `GPU_TIMED_DEBUG_GROUPS`: whether each call on a wgpu encoder or pass is also a debug
+    /// group, for tools such as RenderDoc.
+    pub fn debug_groups(mut self, debug_groups: bool) -> Self {
+        self.debug_groups = Some(debug_groups);
         self
     }
 
@@ -140,6 +148,7 @@ impl Config {
             mode: self.mode.or(other.mode),
             out: self.out.as_ref().or(other.out.as_ref()).cloned(),
             quiet: self.quiet.or(other.quiet),
+            debug_groups: self.debug_groups.or(other.debug_groups),
             budget: self.budget.or(other.budget),
             filter: self.filter.as_ref().or(other.filter.as_ref()).cloned(),
             timeout: self.timeout.or(other.timeout),
@@ -210,6 +219,7 @@ pub(crate) struct Settings {
     pub mode: Mode,
     pub out: Vec<PathBuf>,
     pub quiet: bool,
+    pub debug_groups: bool,
     pub budget: Option<f64>,
     pub filter: Filter,
     pub timeout: Duration,
@@ -224,6 +234,7 @@ impl Sources {
             mode: config.mode.unwrap_or_default(),
             out: config.out.unwrap_or_default(),
             quiet: config.quiet.unwrap_or(false),
+            debug_groups: config.debug_groups.unwrap_or(false),
             budget: config.budget.filter(|&share| share > 0.0),
             filter: config.filter.unwrap_or_default(),
             timeout: config.timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -261,6 +272,7 @@ impl Sources {
         let flags = [
             (State::TIMING, mode == Mode::On),
             (State::RANGES, mode != Mode::Off && nvtx::attached()),
+            (State::GROUPS, settings.debug_groups),
             (State::FILTER, !settings.filter.is_empty()),
             (
                 State::TRACE,

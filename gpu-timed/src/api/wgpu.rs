@@ -1,0 +1,207 @@
+//! Device time of wgpu's encoders and passes, with the feature `wgpu-30` or `wgpu-31`.
+//!
+//! Request [`features`] with the device and [`attach`] it. After that, `#[gpu_timed]` times any
+//! function that takes a `&mut CommandEncoder`, `&mut ComputePass` or `&mut RenderPass`. There is
+//! no call to resolve queries or to end a frame.
+//!
+//! ```no_run
+//! # #[cfg(feature = "wgpu-31")] use wgpu_31 as wgpu;
+//! # #[cfg(not(feature = "wgpu-31"))] use wgpu_30 as wgpu;
+//! #[gpu_timed::gpu_timed]
+//! fn blur(encoder: &mut wgpu::CommandEncoder) { /* record passes */ }
+//!
+//! # async fn run(adapter: wgpu::Adapter) -> Result<(), wgpu::RequestDeviceError> {
+//! let descriptor = wgpu::DeviceDescriptor {
+//!     required_features: gpu_timed::wgpu::features(&adapter),
+//!     ..Default::default()
+//! };
+//! let (device, queue) = adapter.request_device(&descriptor).await?;
+//! gpu_timed::wgpu::attach(&device, &queue);
+//!
+//! let mut encoder = device.create_command_encoder(&Default::default());
+//! blur(&mut encoder);
+//! queue.submit([encoder.finish()]);
+//! # Ok(()) }
+//! # fn main() {}
+//! ```
+//!
+//! The functions here are generic only so that they serve both releases of wgpu.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use crate::backend::Stream;
+use crate::backend::wgpu::{Adapter, Begun, Device, Encoder, Recorder};
+use crate::registry::site::Named;
+use crate::report::Backend;
+use crate::runtime;
+use crate::scope::{self, Call, Guard};
+
+/// The timestamp features that `adapter` has. Add them to the device's `required_features`.
+pub fn features<A: Adapter>(adapter: &A) -> A::Features {
+    adapter.timestamp_features()
+}
+
+/// Lets calls on the encoders and passes of `device` be timed. It keeps the device alive, so that
+/// the exit report can read the last calls. Attaching a device again changes nothing.
+///
+/// The result is the queue's stream. Name it to time a function that has no encoder, at the price
+/// of two submits for each call, or to say which of several devices a pass belongs to.
+///
+/// Attach every device on which timed functions record. wgpu does not say which device a pass is
+/// from, and a timestamp for the wrong one is a validation error.
+pub fn attach<D: Device>(device: &D, queue: &D::Queue) -> Stream {
+    if cfg!(gpu_timed_off) {
+        return Stream::host();
+    }
+    scope::muted(|| device.attach(queue))
+}
+
+/// A timed call on an encoder or pass, which ends when this drops.
+/// [`scope!`](crate::scope!) returns one for the option `encoder`. It dereferences to the encoder
+/// or pass, and follows the rules of a [`Guard`].
+///
+/// ```no_run
+/// # #[cfg(feature = "wgpu-31")] use wgpu_31 as wgpu;
+/// # #[cfg(not(feature = "wgpu-31"))] use wgpu_30 as wgpu;
+/// struct Renderer {
+///     encoder: wgpu::CommandEncoder,
+/// }
+///
+/// impl Renderer {
+///     fn clear(&mut self, buffer: &wgpu::Buffer) {
+///         let mut encoder = gpu_timed::scope!("clear", encoder = &mut self.encoder);
+///         encoder.clear_buffer(buffer, 0, None);
+///     }
+/// }
+/// ```
+#[must_use = "the call ends when the scope drops; bind it, and record through it"]
+pub struct Scope<'a, R: Recorder> {
+    recorder: &'a mut R,
+    marks: R::Marks,
+    /// Dropped after the last timestamp has been written.
+    _guard: Guard,
+}
+
+impl<R: Recorder> Deref for Scope<'_, R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        self.recorder
+    }
+}
+
+impl<R: Recorder> DerefMut for Scope<'_, R> {
+    fn deref_mut(&mut self) -> &mut R {
+        self.recorder
+    }
+}
+
+impl<R: Recorder> Drop for Scope<'_, R> {
+    #[inline]
+    fn drop(&mut self) {
+        if !cfg!(gpu_timed_off) {
+            self.recorder.end(&mut self.marks);
+        }
+    }
+}
+
+impl<R: Recorder> fmt::Debug for Scope<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+/// What is found out for a [`Scope`] while its options are evaluated. That happens only if timing
+/// is on.
+pub(crate) struct Plan<R: Recorder> {
+    marks: R::Marks,
+    group: Option<String>,
+    is_on: bool,
+}
+
+impl<R: Recorder> Plan<R> {
+    #[inline]
+    pub fn new() -> Self {
+        Self {
+            marks: R::Marks::default(),
+            group: None,
+            is_on: false,
+        }
+    }
+
+    /// Puts the call on the recorder's stream, unless the program has named another clock.
+    pub fn choose(&mut self, call: &mut Call<'_>, recorder: &R) {
+        let named = call.named_stream();
+        if named.is_none_or(|named| named.backend() == Backend::Wgpu) {
+            call.move_to(recorder.choose(&mut self.marks, named));
+        }
+        self.is_on = true;
+    }
+
+    pub fn name(&mut self, call: &mut Call<'_>) {
+        self.group = call.debug_group();
+    }
+
+    #[inline]
+    pub fn begin(mut self, guard: Guard, recorder: &mut R) -> Scope<'_, R> {
+        if self.is_on {
+            let (span, group) = (guard.span(), self.group.as_deref());
+            recorder.begin(&mut self.marks, Begun { span, group });
+        }
+        Scope {
+            recorder,
+            marks: self.marks,
+            _guard: guard,
+        }
+    }
+}
+
+/// Times one whole pass of `encoder` as a call named `name`. It needs only `TIMESTAMP_QUERY`, so it
+/// also serves where there are no timestamps inside encoders, as on Apple's GPUs.
+///
+/// ```no_run
+/// # #[cfg(feature = "wgpu-31")] use wgpu_31 as wgpu;
+/// # #[cfg(not(feature = "wgpu-31"))] use wgpu_30 as wgpu;
+/// # let mut encoder: wgpu::CommandEncoder = unimplemented!();
+/// let timed = gpu_timed::wgpu::timestamp_writes("blur", &mut encoder);
+/// let pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+///     label: None,
+///     timestamp_writes: timed.compute(),
+/// });
+/// ```
+pub fn timestamp_writes<E: Encoder>(name: &str, encoder: &mut E) -> TimestampWrites<E> {
+    let mut marks = E::Marks::default();
+    let named = Named {
+        name,
+        ..Named::default()
+    };
+    let guard = runtime::enter_named(named, |call| {
+        call.move_to(encoder.choose_for_pass(&mut marks));
+    });
+    let (span, group) = (guard.span(), None);
+    encoder.reserve_for_pass(&mut marks, Begun { span, group });
+    TimestampWrites(marks)
+}
+
+/// What [`timestamp_writes`] returns. Give it to one pass of the same encoder.
+#[must_use = "put `.compute()` or `.render()` in the descriptor of a pass"]
+pub struct TimestampWrites<E: Encoder>(E::Marks);
+
+impl<E: Encoder> TimestampWrites<E> {
+    /// The value for a `ComputePassDescriptor`. It is `None` if the pass is not timed.
+    pub fn compute(&self) -> Option<E::ComputeWrites<'_>> {
+        E::compute_writes(&self.0)
+    }
+
+    /// The value for a `RenderPassDescriptor`. It is `None` if the pass is not timed.
+    pub fn render(&self) -> Option<E::RenderWrites<'_>> {
+        E::render_writes(&self.0)
+    }
+}
+
+impl<E: Encoder> fmt::Debug for TimestampWrites<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TimestampWrites").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! An attached device. This folder is compiled once for each release of wgpu, which its parent
+//! module names `wgpu`.
+//!
+//! wgpu runs callbacks inside several of its calls, so none is made under a lock of ours.
+
+mod attached;
+mod marks;
+mod readback;
+mod spans;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::task::{Context, Poll, Waker};
+
+use super::{belongs_to, hold_identity, is_last_handle, own_handle, wgpu};
+use crate::backend::Fault;
+use crate::backend::wgpu::next_ordinal;
+use crate::backend::wgpu::slots::{Lease, MAX_SETS, SLOTS_PER_SET, Slots};
+use crate::base::lock::lock;
+pub(in crate::backend::wgpu) use attached::wait_for_all;
+use readback::Readbacks;
+
+/// Keeps an encoder's hash from being used again.
+pub(super) type Held = Weak<dyn Send + Sync>;
+
+const UNAVAILABLE: Fault = Fault::Failed("the wgpu device is lost or out of memory");
+
+struct Device {
+    ordinal: u32,
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    features: wgpu::Features,
+    /// Each is made when it is first needed, and is `None` if that failed.
+    sets: [OnceLock<Option<wgpu::QuerySet>>; MAX_SETS],
+    slots: Mutex<Slots>,
+    readbacks: Readbacks,
+}
+
+impl Device {
+    fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
+        Self {
+            ordinal: next_ordinal(),
+            device: device.clone(),
+            queue: own_handle(queue),
+            features: device.features(),
+            sets: Default::default(),
+            slots: Mutex::new(Slots::new(queue.get_timestamp_period())),
+            readbacks: Readbacks::default(),
+        }
+    }
+
+    fn slots(&self) -> MutexGuard<'_, Slots> {
+        lock(&self.slots)
+    }
+
+    /// A slot's query set, and the first of its two queries there.
+    fn queries(&self, Lease { index, .. }: Lease) -> Option<(&wgpu::QuerySet, u32)> {
+        let set = self.sets[index / SLOTS_PER_SET].get_or_init(|| {
+            self.create(|device| {
+                device.create_query_set(&wgpu::QuerySetDescriptor {
+                    label: Some("gpu-timed"),
+                    ty: wgpu::QueryType::Timestamp,
+                    count: 2 * SLOTS_PER_SET as u32,
+                })
+            })
+        });
+        Some((set.as_ref()?, 2 * (index % SLOTS_PER_SET) as u32))
+    }
+
+    /// Makes a resource. An invalid one would spoil the encoder that it is used in, and a lost
+    /// device makes those without raising an error.
+    fn create<T>(&self, create: impl FnOnce(&wgpu::Device) -> T) -> Option<T> {
+        let resource = quietly(&self.device, || create(&self.device))?;
+        (!is_lost(&self.device)).then_some(resource)
+    }
+
+    /// Submits an encoder of our own. This runs the program's callbacks, whose errors must reach
+    /// the program, so only the recording is done quietly.
+    fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<(), Fault> {
+        let commands = quietly(&self.device, || {
+            let label = Some("gpu-timed");
+            let descriptor = wgpu::CommandEncoderDescriptor { label };
+            let mut encoder = self.device.create_command_encoder(&descriptor);
+            record(&mut encoder);
+            encoder.finish()
+        });
+        let commands = commands.ok_or(UNAVAILABLE)?;
+        let submitted = unless_it_panics(|| self.queue.submit([commands]));
+        submitted.map(drop).ok_or(UNAVAILABLE)
+    }
+}
+
+fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// Gives `None` if `work` raises an error, which would otherwise reach the program's handler.
+fn quietly<T>(device: &wgpu::Device, work: impl FnOnce() -> T) -> Option<T> {
+    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+    let scopes = [Internal, OutOfMemory, Validation].map(|kind| device.push_error_scope(kind));
+    let result = unless_it_panics(work);
+    let mut has_failed = false;
+    for scope in scopes.into_iter().rev() {
+        has_failed |= caught(scope);
+    }
+    result.filter(|_| !has_failed)
+}
+
+/// Ends an error scope. wgpu's native backends answer at once.
+fn caught(scope: wgpu::ErrorScopeGuard) -> bool {
+    let answer = pin!(scope.pop()).poll(&mut Context::from_waker(Waker::noop()));
+    matches!(answer, Poll::Ready(Some(_)))
+}
+
+/// wgpu tells only the device's one callback, which is the program's. But a lost device refuses at
+/// once to map a buffer.
+fn is_lost(device: &wgpu::Device) -> bool {
+    let refused = Arc::new(AtomicBool::new(false));
+    let answer = refused.clone();
+    let probe = quietly(device, || {
+        let buffer = buffer(device, wgpu::MAP_ALIGNMENT, wgpu::BufferUsages::MAP_READ);
+        buffer.map_async(wgpu::MapMode::Read, .., move |result| {
+            answer.store(result.is_err(), Ordering::Relaxed);
+        });
+        buffer
+    });
+    probe.is_none() || refused.load(Ordering::Relaxed)
+}
+
+fn buffer(device: &wgpu::Device, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+    device.create_buffer(&wgpu::BufferDescriptor {
+        label: Some("gpu-timed"),
+        size,
+        usage,
+        mapped_at_creation: false,
+    })
+}

@@ -1,0 +1,26 @@
+//! What is particular to wgpu 30.
+
+#[path = "device/mod.rs"]
+mod device;
+
+pub(super) use device::wait_for_all;
+use wgpu_30 as wgpu;
+
+/// wgpu 30 does not say which device an encoder belongs to.
+fn belongs_to(_: &wgpu::CommandEncoder, _: &wgpu::Device) -> Option<bool> {
+    None
+}
+
+/// An encoder hashes as its id, which is not used twice, so there is nothing to hold.
+fn hold_identity(_: &wgpu::CommandEncoder) -> Option<device::Held> {
+    None
+}
+
+fn own_handle(queue: &wgpu::Queue) -> wgpu::Queue {
+    queue.clone()
+}
+
+/// wgpu 30 does not say whether a queue has other handles.
+fn is_last_handle(_: &wgpu::Queue) -> bool {
+    false
+}

@@ -1,0 +1,301 @@
+//! wgpu's work is a compute pass, timed by its own `timestamp_writes`.
+//!
+//! A program's calls write their timestamps into the encoder that they are given. The check's calls
+//! name a stream, so the stream here has an encoder and does the same on their behalf.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+#[cfg(not(feature = "wgpu-31"))]
+use wgpu_30 as wgpu;
+#[cfg(feature = "wgpu-31")]
+use wgpu_31 as wgpu;
+
+use super::{Family, PAIRS, Workload};
+use crate::backend::wgpu::{Adapter, Begun, Device, Recorder};
+use crate::backend::{
+    Abilities, DeviceInfo, Effort, Fault, Finished, Prompt, SpanId, Spans, Start, Stream,
+    StreamKey, Target, Waiting,
+};
+use crate::base::lock::lock;
+use crate::base::{Error, ErrorKind};
+use crate::report::Backend;
+
+pub(super) const FAMILY: Family = Family {
+    backend: Backend::Wgpu,
+    devices: || {
+        let name = |adapter: wgpu::Adapter| {
+            let info = adapter.get_info();
+            format!("{} ({})", info.name, info.backend)
+        };
+        Ok(adapters()?.into_iter().map(name).collect())
+    },
+    open,
+};
+
+/// Each step needs the one before, and the result decides a write, so no compiler can drop any.
+const SHADER: &str = "
+    @group(0) @binding(0) var<storage, read_write> result: u32;
+
+    @compute @workgroup_size(64)
+    fn chain(@builtin(global_invocation_id) id: vec3u) {
+        var x = id.x + id.y;
+        for (var i = 0u; i < 200u; i++) {
+            x = (x ^ (x >> 7u)) * 2654435761u + i;
+        }
+        if x == 7u {
+            result = id.x;
+        }
+    }";
+
+/// The most workgroups that wgpu allows along one side of a dispatch.
+const MOST_GROUPS: u64 = 65_535;
+/// A pair of queries for each launch, or each call timed by hand, between two waits.
+const QUERIES: u32 = 2 * PAIRS as u32;
+const QUERY_BYTES: u64 = QUERIES as u64 * wgpu::QUERY_SIZE as u64;
+
+fn cannot<Cause: std::fmt::Display>(action: &str) -> impl Fn(Cause) -> Error {
+    move |cause| Error::new(ErrorKind::Driver, format!("cannot {action}: {cause}"))
+}
+
+/// wgpu's native backends have each answer ready.
+fn at_once<T>(answer: impl Future<Output = T>) -> Result<T, Error> {
+    match pin!(answer).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(answer) => Ok(answer),
+        Poll::Pending => Err(Error::new(ErrorKind::Driver, "wgpu did not answer")),
+    }
+}
+
+fn adapters() -> Result<Vec<wgpu::Adapter>, Error> {
+    let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    at_once(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::all()))
+}
+
+fn open(ordinal: u32) -> Result<Box<dyn Workload>, Error> {
+    let gone = || Error::new(ErrorKind::Driver, "the adapter is no longer listed");
+    let adapter = adapters()?.into_iter().nth(ordinal as usize);
+    let adapter = adapter.ok_or_else(gone)?;
+    let required_features = adapter.timestamp_features();
+    if !required_features.contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS) {
+        let text = "the adapter has no timestamps inside encoders, so calls on it cannot be timed; \
+                    `gpu_timed::wgpu::timestamp_writes` may still time whole passes";
+        return Err(Error::new(ErrorKind::Unsupported, text));
+    }
+    let device = adapter.request_device(&wgpu::DeviceDescriptor {
+        required_features,
+        required_limits: adapter.limits(),
+        ..Default::default()
+    });
+    let (device, queue) = at_once(device)?.map_err(cannot("create a device"))?;
+    device.attach(&queue);
+
+    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module: &device.create_shader_module(wgpu::ShaderModuleDescriptor {
+            label: None,
+            source: wgpu::ShaderSource::Wgsl(SHADER.into()),
+        }),
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    });
+    let buffer = |usage| {
+        device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: QUERY_BYTES,
+            usage,
+            mapped_at_creation: false,
+        })
+    };
+    let encoder = device.create_command_encoder(&Default::default());
+    Ok(Box::new(Chain {
+        commands: Arc::new(Commands {
+            stream: encoder.choose(&mut Marks::default(), None),
+            recording: Mutex::new((encoder, None)),
+        }),
+        result: device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipeline.get_bind_group_layout(0),
+            entries: &[wgpu::BindGroupEntry {
+                binding: 0,
+                resource: buffer(wgpu::BufferUsages::STORAGE).as_entire_binding(),
+            }],
+        }),
+        queries: device.create_query_set(&wgpu::QuerySetDescriptor {
+            label: None,
+            ty: wgpu::QueryType::Timestamp,
+            count: QUERIES,
+        }),
+        used_queries: 0,
+        resolved: buffer(wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC),
+        mapped: buffer(wgpu::BufferUsages::COPY_DST | wgpu::BufferUsages::MAP_READ),
+        pipeline,
+        device,
+        queue,
+    }))
+}
+
+type Marks = <wgpu::CommandEncoder as Recorder>::Marks;
+
+struct Commands {
+    /// The stream of the device's encoders.
+    stream: Stream,
+    /// The encoder, and the marks of the call that is open on it.
+    recording: Mutex<(wgpu::CommandEncoder, Option<Marks>)>,
+}
+
+impl Target for Commands {
+    fn backend(&self) -> Backend {
+        Backend::Wgpu
+    }
+
+    fn key(&self) -> Result<StreamKey, Fault> {
+        self.stream.key()
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.stream.abilities()
+    }
+
+    fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
+        Ok(Box::new(Marking(self.stream.open(key)?, self)))
+    }
+}
+
+struct Marking(Box<dyn Spans>, Arc<Commands>);
+
+impl Spans for Marking {
+    fn begin(&self, id: SpanId, start: Start<'_>) -> Result<(), Fault> {
+        self.0.begin(id, start)?;
+        let (encoder, marks) = &mut *lock(&self.1.recording);
+        let marks = marks.insert(Marks::default());
+        encoder.choose(marks, None);
+        let (span, group) = (Some(id), None);
+        encoder.begin(marks, Begun { span, group });
+        Ok(())
+    }
+
+    fn end(&self, id: SpanId, ask_if_started: bool) -> Result<(), Fault> {
+        let (encoder, marks) = &mut *lock(&self.1.recording);
+        encoder.end(&mut marks.take().unwrap_or_default());
+        self.0.end(id, ask_if_started)
+    }
+
+    fn cancel(&self, id: SpanId) {
+        self.0.cancel(id);
+    }
+
+    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
+        self.0.take_finished(effort, into)
+    }
+
+    fn prompt(&self) -> Option<Prompt> {
+        self.0.prompt()
+    }
+
+    fn describe(&self) -> DeviceInfo {
+        self.0.describe()
+    }
+}
+
+struct Chain {
+    commands: Arc<Commands>,
+    pipeline: wgpu::ComputePipeline,
+    result: wgpu::BindGroup,
+    queries: wgpu::QuerySet,
+    used_queries: u32,
+    resolved: wgpu::Buffer,
+    mapped: wgpu::Buffer,
+    queue: wgpu::Queue,
+    device: wgpu::Device,
+}
+
+impl Chain {
+    fn next_pair(&mut self) -> [u32; 2] {
+        self.used_queries += 2;
+        [self.used_queries - 2, self.used_queries - 1]
+    }
+
+    fn submit(&self) {
+        let next = self.device.create_command_encoder(&Default::default());
+        let encoder = std::mem::replace(&mut lock(&self.commands.recording).0, next);
+        self.queue.submit([encoder.finish()]);
+    }
+}
+
+impl Workload for Chain {
+    fn stream(&self) -> Stream {
+        Stream::new(self.commands.clone())
+    }
+
+    /// A driver for CPUs hands each command to other threads.
+    fn latency(&self) -> Duration {
+        Duration::from_micros(250)
+    }
+
+    /// Work outside a call starts at once. That inside one waits for the next submit.
+    fn launch(&mut self, mut amount: u64) -> Result<(), Error> {
+        let [start, end] = self.next_pair();
+        let mut recording = lock(&self.commands.recording);
+        let is_in_call = recording.1.is_some();
+        let mut pass = (recording.0).begin_compute_pass(&wgpu::ComputePassDescriptor {
+            label: None,
+            timestamp_writes: Some(wgpu::ComputePassTimestampWrites {
+                query_set: &self.queries,
+                beginning_of_pass_write_index: Some(start),
+                end_of_pass_write_index: Some(end),
+            }),
+        });
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.result, &[]);
+        while amount > 0 {
+            let width = amount.min(MOST_GROUPS);
+            let height = (amount / width).min(MOST_GROUPS);
+            pass.dispatch_workgroups(width as u32, height as u32, 1);
+            amount -= width * height;
+        }
+        drop(pass);
+        drop(recording);
+        if !is_in_call {
+            self.submit();
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<Vec<u64>, Error> {
+        let used = std::mem::take(&mut self.used_queries);
+        let mut recording = lock(&self.commands.recording);
+        let encoder = &mut recording.0;
+        if used > 0 {
+            encoder.resolve_query_set(&self.queries, 0..used, &self.resolved, 0);
+        }
+        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.mapped, 0, QUERY_BYTES);
+        encoder.map_buffer_on_submit(&self.mapped, wgpu::MapMode::Read, .., drop);
+        drop(recording);
+        self.submit();
+        let done = self.device.poll(wgpu::PollType::wait_indefinitely());
+        done.map_err(cannot("wait for the queue"))?;
+
+        let view = self.mapped.get_mapped_range(..);
+        let bytes = view.map_err(cannot("read the timestamps"))?.to_vec();
+        self.mapped.unmap();
+        let period = f64::from(self.queue.get_timestamp_period());
+        let length = |pair: &[[u8; 8]]| {
+            let [start, end] = [pair[0], pair[1]].map(u64::from_le_bytes);
+            (end.saturating_sub(start) as f64 * period) as u64
+        };
+        let (timestamps, _) = bytes.as_chunks();
+        Ok(timestamps[..used as usize].chunks(2).map(length).collect())
+    }
+
+    fn pair_by_hand(&mut self) -> Result<(), Error> {
+        for query in self.next_pair() {
+            let (encoder, _) = &mut *lock(&self.commands.recording);
+            encoder.write_timestamp(&self.queries, query);
+        }
+        Ok(())
+    }
+}
