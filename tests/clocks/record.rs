@@ -119,3 +119,25 @@ fn past_the_limit_on_names_calls_are_counted() {
     );
     assert!(note(&report, "unsupported").contains("too many names"));
 }
+
+#[test]
+fn a_name_stays_text_in_every_format() {
+    let files = "r.txt,r.md,r.csv,r.prom,r.html,r.trace.json";
+    let ended = program::succeed(&[("GPU_TIMED_OUT", files)], || {
+        let _step = scope!("step");
+        record("remote", "a|b,\"c\"<img>\x1b[2J\nd", micros(1));
+    });
+    let read = |file| std::fs::read_to_string(ended.folder.path().join(file)).unwrap();
+    for text in [ended.stderr.clone(), read("r.txt"), read("r.md")] {
+        assert!(!text.contains('\x1b') && !text.contains("\nd"), "{text}");
+    }
+    let markdown = read("r.md");
+    assert!(
+        !markdown.contains("a|b") && !markdown.contains("\"<img>"),
+        "{markdown}"
+    );
+    assert!(!read("r.html").contains("<img>"));
+    assert!(read("r.csv").contains("\"a|b,\"\"c\"\"<img>"));
+    assert!(read("r.prom").contains("a|b,\\\"c\\\"<img>"));
+    serde_json::from_str::<serde_json::Value>(&read("r.trace.json")).unwrap();
+}

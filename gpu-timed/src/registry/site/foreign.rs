@@ -134,7 +134,11 @@ fn remedy(type_name: &str) -> Option<Remedy> {
                 )
             }
             ("ocl", "Queue" | "ProQue") | ("ocl_core", "CommandQueue") => {
-                Remedy::Text("Turn on gpu-timed's feature `ocl`, which is for ocl 0.19.")
+                feature!(
+                    "ocl",
+                    "ocl 0.19",
+                    "pass the queue's `as_ptr()` to `Stream::from_opencl`"
+                )
             }
             ("wgpu", "CommandEncoder" | "ComputePass" | "RenderPass") => Remedy::Text(
                 "Turn on gpu-timed's feature for your version of wgpu, `wgpu-30` or `wgpu-31`, and take the value \
