@@ -10,7 +10,6 @@ use opencl3::event::{
 use super::device::{Device, Submits};
 use super::failed;
 use crate::backend::{Fault, Handle};
-use crate::base::clock::MILLISECOND;
 
 pub(super) const NO_PROFILING: Fault =
     Fault::Unsupported("the queue has no profiling: create it with CL_QUEUE_PROFILING_ENABLE");
@@ -24,6 +23,9 @@ const LEFT_BEHIND: Fault = Fault::Unsupported(
 const EARLIEST_END_NS: u64 = 100;
 /// The most by which a fill may end after the one before it, and still overlap that one.
 const MAX_OVERLAP_NS: u64 = 100_000;
+/// How late a marker may run without spoiling a time: by so much, or by this share of the time.
+const MAX_LATE_NS: f64 = 20_000.0;
+const MAX_LATE_SHARE: f64 = 0.03;
 
 pub(super) fn is_complete(event: Handle) -> Result<bool, Fault> {
     let status = get_event_info(event.0, CL_EVENT_COMMAND_EXECUTION_STATUS).map_err(failed)?;
@@ -117,7 +119,7 @@ pub(super) fn to_marker(
         // If the program waited between the two, the marker stayed behind until its next wait.
         let queued = queued(marker)?;
         let lateness = difference(queued, time(marker, END)?);
-        if time(first, END)? < queued && lateness > (ns * 0.03).max(MILLISECOND as f64) {
+        if time(first, END)? < queued && lateness > MAX_LATE_NS.max(ns * MAX_LATE_SHARE) {
             return Err(LEFT_BEHIND);
         }
     }
