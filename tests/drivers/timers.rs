@@ -111,7 +111,7 @@ struct OpenCl(CommandQueue, rig::Rig);
 
 impl OpenCl {
     fn new() -> Self {
-        let pocl = rig::Rig::new(rig::Runtime::Pocl);
+        let pocl = rig::Rig::new(rig::Runtime::PoclAmongOthers);
         let [queue, _] = pocl.queues();
         Self(queue, pocl)
     }

@@ -25,6 +25,8 @@ const KERNEL: &str = "
 pub enum Runtime {
     /// Set up as two devices.
     Pocl,
+    /// The same, with the platforms that are installed beside it.
+    PoclAmongOthers,
     IntelCpu,
     Rusticl,
     Oclgrind,
@@ -44,9 +46,9 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(runtime: Runtime) -> Self {
-        // The tests of `Timer` use PoCL without hiding the other platforms.
         let is_wanted = |platform: &Platform| {
-            runtime != Runtime::Pocl || platform.name().unwrap() == "Portable Computing Language"
+            runtime != Runtime::PoclAmongOthers
+                || platform.name().unwrap() == "Portable Computing Language"
         };
         let platform = get_platforms().into_iter().flatten().find(is_wanted);
         let platform = platform.unwrap_or_else(|| panic!("{runtime:?} is not installed"));

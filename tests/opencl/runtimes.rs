@@ -37,6 +37,7 @@ macro_rules! on {
     (fakes) => { on!(fake_amd); on!(fake_intel_gpu); };
     (two_devices) => { on!(pocl); on!(fake_amd); };
     (pocl) => { on!(pocl, Pocl, "needs PoCL"); };
+    (pocl_among_others) => { on!(pocl_among_others, PoclAmongOthers, "needs PoCL and rusticl"); };
     (intel_cpu) => { on!(intel_cpu, IntelCpu, "needs Intel's CPU runtime in INTEL_OPENCL"); };
     (rusticl) => { on!(rusticl, Rusticl, "needs Mesa 22's rusticl"); };
     (oclgrind) => { on!(oclgrind, Oclgrind, "needs Oclgrind"); };
@@ -110,6 +111,7 @@ impl Runtime {
         };
         match self {
             Self::Pocl => vec![only("pocl.icd"), ("POCL_DEVICES", "pthread pthread".into())],
+            Self::PoclAmongOthers => vec![("POCL_DEVICES", "pthread pthread".into())],
             Self::IntelCpu => vec![only(&env::var("INTEL_OPENCL").expect("INTEL_OPENCL"))],
             Self::Rusticl => vec![
                 only("rusticl.icd"),

@@ -20,6 +20,7 @@ tests! {
     a_command_is_timed_after_its_queue_was_dropped: with_times;
     a_report_submits_a_command_whose_queue_it_can_reach: with_times;
     commands_of_two_devices_have_a_row_each: two_devices;
+    an_event_alone_tells_its_platform: pocl_among_others;
     anything_that_dereferences_to_an_event_is_accepted: fake_intel_gpu;
 }
 
@@ -130,4 +131,13 @@ fn anything_that_dereferences_to_an_event_is_accepted(rig: &Rig) {
     );
     queue.finish().unwrap();
     assert_eq!(row(&gpu_timed::report(), "kernel").timed, 3);
+}
+
+fn an_event_alone_tells_its_platform(rig: &Rig) {
+    assert!(opencl3::platform::get_platforms().unwrap().len() > 1);
+    let [queue, _] = rig.queues();
+    opencl::track("kernel", &rig.work(&queue, 1));
+    let report = gpu_timed::report();
+    let row = row(&report, "kernel");
+    assert!(row.timed == 1 && row.device.is_some(), "{row:?}");
 }
