@@ -26,6 +26,8 @@ const MAX_DRIFT: f64 = 1e-3;
 pub(super) struct Anchor {
     event: OwnedEvent,
     at: Tick,
+    /// How far off `at` may be, in nanoseconds.
+    doubt: u64,
 }
 
 /// A stream's newest anchor. The driver is never called under the lock.
@@ -45,6 +47,8 @@ pub(super) struct Drift {
     latest: Option<Arc<Anchor>>,
     host_ns: f64,
     device_ns: f64,
+    /// The most doubt in any of the anchors.
+    doubt: u64,
 }
 
 /// Matches the clocks by events that know when they were queued. That is some time after their call
@@ -114,7 +118,7 @@ impl Anchors {
             };
             match watch(context, handle, before) {
                 Some((at, doubt)) if doubt < least_doubt => {
-                    (anchor, least_doubt) = (Some(Arc::new(Anchor { event, at })), doubt);
+                    (anchor, least_doubt) = (Some(Arc::new(Anchor { event, at, doubt })), doubt);
                 }
                 Some(_) => {}
                 None => stuck = Some(Arc::new(event)),
@@ -162,7 +166,8 @@ impl Drift {
         event: Handle,
     ) -> Option<u64> {
         self.learn(context, anchor);
-        let rate = if self.device_ns > 0.0 {
+        // A difference that the anchors' own error explains would grow with the wait in the queue.
+        let rate = if (self.host_ns - self.device_ns).abs() > self.doubt as f64 {
             self.host_ns / self.device_ns
         } else {
             1.0
@@ -189,6 +194,7 @@ impl Drift {
         {
             self.host_ns += host_ns;
             self.device_ns += device_ns;
+            self.doubt = self.doubt.max(previous.doubt).max(anchor.doubt);
         }
     }
 }
