@@ -81,6 +81,11 @@ fn slices_follow_a_drifting_clock() {
 fn slices_are_as_far_apart_as_their_kernels() {
     let gpu = Gpu::new(0);
     let stream = gpu.stream();
+    // Valgrind is slow the first time that it runs any code, which would blur the first anchors.
+    for _ in 0..2 {
+        work(&gpu, &stream, ms(0));
+        thread::sleep(ms(150));
+    }
     let hold = gpu.hold(&stream);
     let kernels = [10, 20, 5].map(|length| {
         gpu.work(&stream, ms(7));
