@@ -124,13 +124,15 @@ impl Model {
                 current,
             };
         }
-        // On another stream, the call goes beside the outermost running one.
-        let mut path = match running().next() {
-            Some(beside) => beside.path[..beside.path.len() - 1].to_vec(),
-            None => open()
-                .next_back()
-                .map_or(Vec::new(), |caller| caller.path.clone()),
-        };
+        // On another stream, the call goes beside a caller that is the same function.
+        let mut path = open()
+            .next_back()
+            .map_or(Vec::new(), |caller| caller.path.clone());
+        path.truncate(
+            path.iter()
+                .take_while(|name| **name != site.to_string())
+                .count(),
+        );
         path.push(site.to_string());
         let fate = if self.has_failed(stream) {
             Fate::Untimed(Reason::Error)

@@ -410,3 +410,79 @@ fn errno_survives_timed_calls_beside_snapshots() {
         }
     });
 }
+
+#[test]
+fn the_callees_of_a_stolen_call_are_its_own() {
+    fn request(stream: &mock::Stream, label: &str, stolen: Option<&mock::Stream>) {
+        let _request = scope!("request", stream = stream, label = label);
+        stream.launch(micros(1));
+        let _layer = scope!("layer");
+        stream.launch(micros(10));
+        stolen.inspect(|other| request(other, "b", None));
+    }
+    let (_registry, clock) = (exclusive(), mock::Clock::new());
+    request(&clock.stream(0), "a", Some(&clock.stream(0)));
+    let report = report();
+    for label in ["a", "b"] {
+        assert_eq!(time(&report, &format!("request [{label}]")).self_ns, 1000);
+        assert_eq!(
+            time(&report, &format!("request [{label}]/layer")).total_ns,
+            10_000
+        );
+    }
+}
+
+#[test]
+fn a_parent_that_is_taken_before_any_timed_call_keeps_the_current_stream() {
+    crate::program::succeed(&[("GPU_TIMED_QUIET", "1")], || {
+        let _current = gpu_timed::use_stream(&stream());
+        let parent = Parent::current();
+        let work = move || {
+            let _parent = parent.enter();
+            drop(scope!("step"));
+        };
+        thread::spawn(work).join().unwrap();
+        assert_eq!(row(&report(), "step").backend, Backend::Mock);
+    });
+}
+
+#[test]
+fn a_callee_that_is_running_when_its_caller_returns_counts_up_to_there() {
+    let (_registry, stream, step) = (exclusive(), stream(), Barrier::new(2));
+    let frame = scope!("frame", stream = stream);
+    stream.launch(micros(100));
+    let parent = Parent::current();
+    thread::scope(|threads| {
+        threads.spawn(|| {
+            let (_parent, _call) = (parent.enter(), scope!("straggler"));
+            step.wait();
+            step.wait();
+            stream.launch(micros(5000));
+        });
+        step.wait();
+        work(&stream, 1000);
+        drop(frame);
+        step.wait();
+    });
+    let report = report();
+    assert_eq!(
+        (
+            time(&report, "frame").total_ns,
+            time(&report, "frame").self_ns
+        ),
+        (1_100_000, 100_000)
+    );
+}
+
+#[test]
+fn self_time_on_several_streams_of_one_device_is_that_of_the_longest() {
+    let (_registry, clock) = (exclusive(), mock::Clock::new());
+    let streams = [clock.stream(0), clock.stream(0)];
+    {
+        let _outer = scope!("outer", streams = streams);
+        streams.iter().for_each(|stream| stream.launch(micros(6)));
+        let _inner = scope!("inner", streams = streams);
+        streams.iter().for_each(|stream| stream.launch(micros(4)));
+    }
+    assert_eq!(time(&report(), "outer").self_ns, 6000);
+}

@@ -76,8 +76,19 @@ impl Callees {
     pub fn leave(self: &Arc<Self>, registry: &Arc<Registry>, row: RowId, may_mark: bool) {
         let mut parallel = lock(&self.parallel);
         parallel.running -= 1;
-        let is_last = parallel.running == 0;
-        match parallel.cover.take_if(|_| is_last) {
+        if parallel.running == 0 {
+            self.end_cover(parallel.cover.take(), registry, row, may_mark);
+        }
+    }
+
+    fn end_cover(
+        self: &Arc<Self>,
+        cover: Option<Cover>,
+        registry: &Arc<Registry>,
+        row: RowId,
+        may_mark: bool,
+    ) {
+        match cover {
             Some(Cover::Host(began)) => self.add(began.elapsed(), registry, row),
             Some(Cover::Device(span)) if may_mark => {
                 span.end(
@@ -89,11 +100,16 @@ impl Callees {
         }
     }
 
-    /// The caller returns. Callees that are still running are not within its time.
-    pub fn end_caller(&self) {
+    /// The caller returns. Callees that are still running count up to here.
+    pub fn end_caller(self: &Arc<Self>, registry: &Arc<Registry>, row: RowId) {
         let mut parallel = lock(&self.parallel);
         parallel.caller_has_ended = true;
-        parallel.cover = None;
+        // A callee cannot leave while this lock is held, and so keeps the stream alive.
+        self.end_cover(parallel.cover.take(), registry, row, true);
+    }
+
+    pub fn caller_has_ended(&self) -> bool {
+        lock(&self.parallel).caller_has_ended
     }
 }
 

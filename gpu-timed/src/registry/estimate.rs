@@ -158,6 +158,7 @@ mod tests {
             caller_reports: false,
             is_outlier: false,
             parts: 1,
+            serial: 0,
             weight: period,
             began: Tick::ZERO,
             work: Work::NONE,

@@ -18,13 +18,9 @@ pub(super) struct Log {
     counts: Sparse<Counts>,
     /// Host time spent in drivers.
     driver_ns: Counter,
-    unread: Mutex<Unread>,
-}
-
-struct Unread {
-    ring: Consumer<HostSample>,
+    unread: Mutex<Consumer<HostSample>>,
     /// A sample that its thread may still take back.
-    tentative: Option<HostSample>,
+    tentative: Mutex<Option<HostSample>>,
 }
 
 /// One thread's calls in one row. A call is counted when it begins, so that none can be lost.
@@ -67,10 +63,8 @@ impl Writer {
         let log = Arc::new(Log {
             counts: Sparse::new(),
             driver_ns: Counter::default(),
-            unread: Mutex::new(Unread {
-                ring: consumer,
-                tentative: None,
-            }),
+            unread: Mutex::new(consumer),
+            tentative: Mutex::default(),
         });
         let mut logs = lock(&registry.logs);
         logs.push(log.clone());
@@ -109,43 +103,41 @@ impl Writer {
         let must = self.ring.slots() < EMPTY_EVERY;
         let unread = &self.log.unread;
         if let Some(mut unread) = try_lock(unread).or_else(|| must.then(|| lock(unread))) {
-            unread.read_ring(&self.registry);
+            read_ring(&mut unread, &self.registry);
         }
     }
 
     /// Adds a sample that [`Writer::withdraw`] can take back until a report or another such sample comes.
     pub fn push_tentative(&mut self, sample: HostSample) {
-        let earlier = lock(&self.log.unread).tentative.replace(sample);
+        let earlier = lock(&self.log.tentative).replace(sample);
         earlier.into_iter().for_each(|sample| self.push(sample));
     }
 
     #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
     pub fn withdraw(&self) {
-        let sample = lock(&self.log.unread).tentative.take();
+        let sample = lock(&self.log.tentative).take();
         sample.inspect(|sample| self.registry.add(&sample.call, Outcome::Withdrawn));
     }
 }
 
-impl Unread {
-    fn read_ring(&mut self, registry: &Registry) {
-        let Ok(chunk) = self.ring.read_chunk(self.ring.slots()) else {
-            return;
-        };
-        for samples in <[_; 2]>::from(chunk.as_slices()) {
-            for run in samples.chunk_by(HostSample::is_like) {
-                registry.with_stats(run[0].call.row, |stats| stats.add_run(run));
-            }
+fn read_ring(ring: &mut Consumer<HostSample>, registry: &Registry) {
+    let Ok(chunk) = ring.read_chunk(ring.slots()) else {
+        return;
+    };
+    for samples in <[_; 2]>::from(chunk.as_slices()) {
+        for run in samples.chunk_by(HostSample::is_like) {
+            registry.with_stats(run[0].call.row, |stats| stats.add_run(run));
         }
-        chunk.commit_all();
     }
+    chunk.commit_all();
 }
 
 impl Log {
     /// Moves all the samples to their rows.
     pub fn read(&self, registry: &Registry) {
         if let Some(mut unread) = lock_unless_stuck(&self.unread) {
-            unread.read_ring(registry);
-            if let Some(sample) = unread.tentative.take() {
+            read_ring(&mut unread, registry);
+            if let Some(sample) = lock_unless_stuck(&self.tentative).and_then(|mut it| it.take()) {
                 registry.add(&sample.call, Outcome::Timed(sample.measured()));
             }
         }

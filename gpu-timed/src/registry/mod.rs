@@ -15,7 +15,7 @@ mod timeline;
 mod tree;
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use crate::base::clock::Tick;
@@ -57,6 +57,8 @@ struct Row {
     stats: Mutex<Stats>,
     /// The mean call's time plus one, or zero if none is known, for readers that take no lock.
     mean_ns: AtomicU64,
+    /// The exit report has given up on the lock, and need not wait for it again.
+    is_stuck: AtomicBool,
 }
 
 /// The registry that calls go into now.
@@ -112,7 +114,13 @@ impl Registry {
     #[inline]
     fn with_stats<R>(&self, row: RowId, work: impl FnOnce(&mut Stats) -> R) -> Option<R> {
         let row = self.rows.get_or_default(row.index());
-        let mut stats = lock_unless_stuck(&row.stats)?;
+        if row.is_stuck.load(Ordering::Relaxed) {
+            return None;
+        }
+        let Some(mut stats) = lock_unless_stuck(&row.stats) else {
+            row.is_stuck.store(true, Ordering::Relaxed);
+            return None;
+        };
         let result = work(&mut stats);
         let mean = stats.mean_ns().map_or(0, |ns| ns.saturating_add(1));
         row.mean_ns.store(mean, Ordering::Relaxed);

@@ -37,6 +37,8 @@ pub(crate) struct Call {
     pub is_outlier: bool,
     /// How many streams of this row's device the call is on. The slowest gives the row its time.
     pub parts: u16,
+    /// With `began`, tells the parts of one call from those of another.
+    pub serial: u32,
     /// The inverse of the call's chance to be timed.
     pub weight: u32,
     pub began: Tick,

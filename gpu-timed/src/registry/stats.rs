@@ -40,7 +40,7 @@ pub(super) struct Stats {
     /// How many timed calls had marks on the device.
     pub marked: u64,
     /// Calls on several streams of one device: how many parts are in, and the one that decides.
-    partial: FxHashMap<Tick, (u16, Call, Outcome)>,
+    partial: FxHashMap<(Tick, u32), (u16, Call, Outcome)>,
 }
 
 /// Weighted time that lies within one caller's row.
@@ -102,9 +102,6 @@ pub(super) fn reason(cause: Cause) -> Reason {
 impl Stats {
     pub fn add(&mut self, call: &Call, outcome: Outcome) {
         let (mut call, mut outcome) = (*call, outcome);
-        if let Outcome::Timed(measured) = &mut outcome {
-            self.callees_ns += u128::from(std::mem::take(&mut measured.callees_ns));
-        }
         if call.parts > 1 {
             let Some(whole) = self.add_part(call, outcome) else {
                 return;
@@ -115,6 +112,7 @@ impl Stats {
         self.stood_for += stands_for;
         match outcome {
             Outcome::Timed(measured) => {
+                self.callees_ns += u128::from(measured.callees_ns);
                 self.host_bound.add(&measured, call.weight.into());
                 self.marked += u64::from(measured.has_floor);
                 if measured.overlapped {
@@ -204,15 +202,16 @@ impl Stats {
 
     /// Gives the whole call once all its parts are in: the longest, or one that has no time.
     fn add_part(&mut self, call: Call, outcome: Outcome) -> Option<(Call, Outcome)> {
+        let key = (call.began, call.serial);
         let (parts, deciding_call, deciding) =
-            self.partial.entry(call.began).or_insert((0, call, outcome));
+            self.partial.entry(key).or_insert((0, call, outcome));
         *parts += 1;
         match (&*deciding, &outcome) {
             (Outcome::Timed(longest), Outcome::Timed(this)) if this.ns <= longest.ns => {}
             (Outcome::Timed(_), _) => (*deciding_call, *deciding) = (call, outcome),
             _ => {}
         }
-        let whole = (*parts == call.parts).then(|| self.partial.remove(&call.began))??;
+        let whole = (*parts == call.parts).then(|| self.partial.remove(&key))??;
         Some((whole.1, whole.2))
     }
 

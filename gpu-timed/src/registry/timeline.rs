@@ -119,6 +119,10 @@ impl Registry {
             device,
         } in &kept.calls
         {
+            // A row that is being added just now may be found before it is listed.
+            let Some(path) = paths.get(row.index()) else {
+                continue;
+            };
             let (start_ns, Thread { number, name }) = (began.since(origin), &*host.thread);
             (timeline.threads.entry(*number))
                 .or_insert_with(|| name.clone().unwrap_or_else(|| format!("thread {number}")));
@@ -142,7 +146,7 @@ impl Registry {
             });
             timeline.calls.push(timeline::Call {
                 id: host.id,
-                name: names[paths[row.index()].index()].clone(),
+                name: names[path.index()].clone(),
                 thread: *number,
                 host: Slice {
                     start_ns,

@@ -9,7 +9,7 @@ use super::{PUBLISHED, config};
 use crate::base::lock::lock;
 use crate::base::state::State;
 use crate::base::thread;
-use crate::{export, registry, scope};
+use crate::{export, scope};
 
 static INTERVAL: Mutex<Option<Duration>> = Mutex::new(None);
 static CHANGED: Condvar = Condvar::new();
@@ -47,7 +47,7 @@ fn run() {
         if State::load().has(State::FINAL) {
             return;
         }
-        let (registry, settings) = (registry::current(), config::settings());
+        let (settings, (_no_reset, registry)) = (config::settings(), super::registry_to_read());
         let report = super::look(&registry, &settings);
         if report.rows.is_empty() && !State::load().has(State::TIMING) {
             continue;

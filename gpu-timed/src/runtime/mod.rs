@@ -7,7 +7,7 @@ mod interval;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::UNIX_EPOCH;
 
 use crate::base::Error;
@@ -23,6 +23,9 @@ use config::{Mode, Settings};
 
 /// What the last report had, and the right to write the outputs.
 static PUBLISHED: Mutex<Option<Progress>> = Mutex::new(None);
+
+/// Shared by the reports that are being made, and taken alone by a reset.
+static READING: RwLock<()> = RwLock::new(());
 
 /// The resets, the calls and the pending calls so far. Each new result changes one of them.
 #[derive(PartialEq)]
@@ -44,12 +47,16 @@ pub fn report() -> Report {
     }
     undisturbed(|| {
         let settings = started();
-        let registry = registry::current();
-        let unfinished = collect::flush(settings.timeout, &registry);
+        let flushed = registry::current();
+        let mut unfinished = collect::flush(settings.timeout, &flushed);
         if !State::load().has(State::EXITING) {
             collect::release();
         }
         let mut published = lock(&PUBLISHED);
+        let (_no_reset, registry) = registry_to_read();
+        if registry.resets != flushed.resets {
+            unfinished.clear();
+        }
         let (report, progress) = read(&registry, &settings, &unfinished);
         if settings.mode == Mode::On || !report.rows.is_empty() {
             publish(&registry, &report, &settings);
@@ -94,7 +101,10 @@ pub fn snapshot() -> Report {
     if state::is_forked() {
         return Report::default();
     }
-    undisturbed(|| look(&registry::current(), &started()))
+    undisturbed(|| {
+        let (settings, (_no_reset, registry)) = (started(), registry_to_read());
+        look(&registry, &settings)
+    })
 }
 
 /// Forgets every call begun so far, finished or not, with its row and label. Call it after warm-up.
@@ -107,11 +117,18 @@ pub fn snapshot() -> Report {
 pub fn reset() {
     if !State::load().has(State::FINAL) {
         undisturbed(|| {
+            let _no_report = READING.write().unwrap_or_else(PoisonError::into_inner);
             registry::reset();
             scope::forget_ended_threads();
             state::touch();
         });
     }
+}
+
+/// The current registry, which no reset empties while the guard lives.
+fn registry_to_read() -> (RwLockReadGuard<'static, ()>, Arc<Registry>) {
+    let reading = READING.read().unwrap_or_else(PoisonError::into_inner);
+    (reading, registry::current())
 }
 
 /// Runs `work` where neither a timed call nor a forked child can meet a lock that it holds.

@@ -23,8 +23,9 @@ pub(super) struct Opening {
     pub work: Work,
     /// Where the call's own frames start.
     pub first_frame: usize,
-    /// The last frame of its caller. Its first stream decides.
+    /// The last frame of its caller, and that caller's path. Its first stream decides.
     pub caller: Option<usize>,
+    pub caller_path: PathId,
     /// Whether it is timed. Unless that is settled beforehand, its first stream decides.
     pub pick: Option<Pick>,
     /// Its callees inherit its stream.
@@ -36,18 +37,16 @@ impl Local {
     /// of beginning yet, if it is to be timed there.
     pub fn admit(&mut self, call: &mut Opening, device: DeviceId, stream: u64) -> Option<Timing> {
         let is_first = self.frames.len() == call.first_frame;
+        let is_running = is_first && !call.site.root && self.running(call.site).next().is_some();
         if is_first && !call.site.root {
-            match self.find_caller(call, stream) {
-                Ok(caller) => call.caller = caller,
-                Err(running) => {
-                    self.log.counts(running).recursive.add(1);
-                    return None;
-                }
-            }
+            call.caller = self.frames.len().checked_sub(1);
+            call.caller_path = self.frames.last().map_or(PathId::ROOT, |frame| frame.path);
         }
-        let caller = call
-            .caller
-            .map_or(PathId::ROOT, |caller| self.frames[caller].path);
+        if is_running && let Err(row) = self.place_again(call, stream) {
+            self.log.counts(row).recursive.add(1);
+            return None;
+        }
+        let caller = call.caller_path;
         let key = RowKey {
             step: Step {
                 site: call.site,
@@ -72,7 +71,7 @@ impl Local {
         let pick = *call.pick.get_or_insert_with(|| {
             self.sampling
                 .add_row(row, call.site, device != DeviceId::HOST);
-            let is_plain = !(is_beside || call.is_async || call.site.root);
+            let is_plain = !(is_running || is_beside || call.is_async || call.site.root);
             if is_plain && !self.seen.has(State::RANGES | State::TRACE) {
                 let key = Key::new(call.site, stream, caller, call.label, call.source);
                 self.slots.remember(
@@ -116,26 +115,34 @@ impl Local {
         counter.add(1);
     }
 
-    /// The last frame of the call's caller, or the row of the running call that it is a recursion of.
+    fn running(&self, site: &'static Site) -> impl Iterator<Item = &Frame> {
+        let frames = chain(&self.frames).map(|(_, frame)| frame);
+        frames.filter(move |frame| frame.site == Some(site))
+    }
+
+    /// Places a call of a function that is running already, or gives the row that it is a recursion of.
     ///
-    /// Recursion needs the same site, label and stream. On another stream the function is at work
-    /// twice, as when a pool runs one job inside another, so the call goes beside the running one.
-    fn find_caller(&self, call: &Opening, stream: u64) -> Result<Option<usize>, RowId> {
-        let (mut outermost, mut shares_stream) = (None, false);
-        for (index, frame) in chain(&self.frames).filter(|(_, frame)| frame.site == Some(call.site))
-        {
-            if frame.stream == stream && frame.label == call.label {
-                return Err(frame.row);
-            }
-            shares_stream |= frame.stream == stream;
-            outermost = Some(index);
+    /// Recursion needs the same label and stream. On another stream the function is at work twice,
+    /// as when a pool runs one job inside another, so the call goes beside the running one.
+    #[cold]
+    fn place_again(&self, call: &mut Opening, stream: u64) -> Result<(), RowId> {
+        let on_stream = || {
+            self.running(call.site)
+                .filter(|frame| frame.stream == stream)
+        };
+        if let Some(running) = on_stream().find(|frame| frame.label == call.label) {
+            return Err(running.row);
         }
-        Ok(match outermost.filter(|_| !shares_stream) {
-            Some(running) => running
-                .checked_sub(1)
-                .filter(|_| !self.frames[running].is_root),
-            None => self.frames.len().checked_sub(1),
-        })
+        // Only a caller counts, and not a call that this one's caller has itself gone beside.
+        let callers = self.log.registry.tree.upwards(call.caller_path);
+        let outermost = callers.filter(|(_, step)| step.site == call.site).last();
+        if let Some((_, step)) = outermost.filter(|_| on_stream().next().is_none()) {
+            call.caller_path = step.caller;
+            call.caller = chain(&self.frames)
+                .find(|(_, it)| it.path == step.caller)
+                .map(|(at, _)| at);
+        }
+        Ok(())
     }
 
     /// Counts a call that a cap keeps from having a row.
@@ -153,7 +160,10 @@ impl Local {
     fn timing(&mut self, call: &Opening, row: RowId, stream: u64, pick: Pick) -> Timing {
         let mut timing = Timing {
             serial: call.serial,
-            call: new_call(row, pick, call.work),
+            call: Call {
+                serial: call.serial as u32,
+                ..new_call(row, pick, call.work)
+            },
             caller_frame: None,
             credit: Credit::None,
             in_panic: std::thread::panicking(),
@@ -177,6 +187,10 @@ impl Local {
         timing.credit = match &caller.callees {
             // The cover cannot stand for the calls that a sample does.
             Some(callees) if caller.is_shared && pick.weight == 1 => Credit::Cover(callees.clone()),
+            Some(callees) if caller.is_shared && callees.caller_has_ended() => {
+                timing.call.within = RowId::NONE;
+                return timing;
+            }
             Some(callees) => Credit::Sum(callees.clone()),
             None if caller.total != Total::Timed => return timing,
             None if stream == 0 && timing.caller_frame.is_some() => Credit::Frame,
@@ -195,6 +209,7 @@ pub(super) fn new_call(row: RowId, pick: Pick, work: Work) -> Call {
         caller_reports: false,
         is_outlier: pick.is_outlier,
         parts: 1,
+        serial: 0,
         weight: pick.weight,
         began: Tick::ZERO,
         work,

@@ -56,7 +56,7 @@ impl Ending<'_> {
 
 impl Timing {
     #[inline]
-    fn is_unwinding(&self) -> bool {
+    pub fn is_unwinding(&self) -> bool {
         std::thread::panicking() && !self.in_panic
     }
 
@@ -93,6 +93,17 @@ impl Local {
     pub fn close(&mut self, ending: &Ending<'_>) {
         let serial = ending.serial;
         self.close_above(serial);
+        let frames = self
+            .frames
+            .iter()
+            .rev()
+            .take_while(|frame| frame.serial == serial);
+        for frame in frames.filter(|frame| frame.is_shared) {
+            frame
+                .callees
+                .as_ref()
+                .inspect(|it| it.end_caller(&self.log.registry, frame.row));
+        }
         if let Some(timing) = self.host_timings.pop_if(|timing| timing.serial == serial) {
             self.end_on_host(timing, ending);
         } else if self
@@ -102,15 +113,7 @@ impl Local {
         {
             self.end_on_streams(*ending);
         }
-        while let Some(frame) = self.frames.last().filter(|frame| frame.serial == serial) {
-            if frame.is_shared {
-                frame
-                    .callees
-                    .as_ref()
-                    .inspect(|callees| callees.end_caller());
-            }
-            self.frames.truncate(self.frames.len() - 1);
-        }
+        while self.frames.pop_if(|frame| frame.serial == serial).is_some() {}
         self.remove_current(serial);
     }
 

@@ -13,7 +13,7 @@ use crate::base::clock::Tick;
 use crate::base::state::State;
 use crate::collect::{Request, Span};
 use crate::registry::site::Site;
-use crate::registry::{Outcome, RowId};
+use crate::registry::{Outcome, PathId, RowId};
 
 impl Local {
     /// Opens a call the general way. An async call gives a place for the id of its range.
@@ -229,6 +229,7 @@ impl Call<'_> {
             work: self.work,
             first_frame: local.frames.len(),
             caller: None,
+            caller_path: PathId::ROOT,
             pick: self.pick,
             hands_down,
         };

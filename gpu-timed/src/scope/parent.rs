@@ -59,7 +59,7 @@ pub struct ParentGuard {
 impl Parent {
     /// The innermost timed call on this thread, and the current stream. Either may be none.
     pub fn current() -> Self {
-        let is_on = !cfg!(gpu_timed_off) && State::load().has(State::TIMING);
+        let is_on = !cfg!(gpu_timed_off) && State::load().has(State::TIMING | State::UNSTARTED);
         Self(
             is_on
                 .then(|| thread::with(Local::snapshot))

@@ -45,7 +45,8 @@ impl Guard {
                 .filter(|it| it.timing.serial == serial);
             let call = frame.and_then(|frame| match (on_host, on_device) {
                 (Some(it), _) => {
-                    (ending.at.since(it.call.began) <= LONGEST_NS).then_some(Kind::Host)
+                    let is_short = ending.at.since(it.call.began) <= LONGEST_NS;
+                    (is_short && !it.is_unwinding()).then_some(Kind::Host)
                 }
                 (_, Some(it)) => Some(Kind::Device(
                     Arc::default(),

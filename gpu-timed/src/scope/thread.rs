@@ -25,7 +25,6 @@ thread_local! {
     static LAST_SERIAL: Cell<u64> = const { Cell::new(0) };
 }
 
-#[expect(clippy::vec_box, reason = "a thread keeps its state in the box")]
 static UNUSED: Mutex<Vec<Box<Local>>> = Mutex::new(Vec::new());
 static POLICY: Mutex<Policy> = Mutex::new(Policy {
     budget: None,
@@ -73,7 +72,7 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
     };
     // Only there can a call come too late to have the thread's end seen to.
     if cfg!(not(unix)) && local.is_ending && local.is_idle() {
-        keeping_errno(|| slot.take().map(Local::give_up));
+        keeping_errno(|| slot.take().into_iter().for_each(Local::give_up));
     }
     Some(result)
 }

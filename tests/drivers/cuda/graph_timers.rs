@@ -27,6 +27,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .also_under_valgrind(),
         anywhere(the_last_replay_is_read_after_graph_and_timers_are_gone).driver(fresh()),
         anywhere(a_call_on_two_streams_counts_once_per_replay),
+        anywhere(two_replayed_calls_on_two_streams_each_take_their_longest),
         anywhere(a_graph_that_is_launched_past_its_timers_gets_a_note),
         anywhere(a_failed_launch_is_not_given_the_previous_time),
         anywhere(switched_off_the_graph_still_runs_and_has_no_extra_node).env("GPU_TIMED", "off"),
@@ -156,6 +157,23 @@ fn a_call_on_two_streams_counts_once_per_replay() {
         time.min_ns >= 10_000_000 && time.self_ns < time.total_ns / 2,
         "{time:?}"
     );
+}
+
+fn two_replayed_calls_on_two_streams_each_take_their_longest() {
+    let (gpu, timers) = (Gpu::new(0), GraphTimers::new());
+    let (main, side) = (gpu.stream(), gpu.stream());
+    let fork = Op::new("fork", [&main]);
+    let both = Op::new("both", [&main, &side]).after(&fork);
+    let step = || {
+        for _ in 0..2 {
+            fork.run(|| ()).unwrap();
+            both.run(|| gpu.work(&main, ms(10))).unwrap();
+            both.make_wait(&main).unwrap();
+        }
+    };
+    let graph = capture(&main, || timers.capture(step));
+    timers.replay(&main, || graph.launch()).unwrap();
+    assert!(time(&report(), "both").total_ns >= 20_000_000);
 }
 
 fn a_graph_that_is_launched_past_its_timers_gets_a_note() {

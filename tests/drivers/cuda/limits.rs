@@ -28,6 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     vec![
         stand_in(a_stalled_stream_stops_at_the_cap_and_others_go_on),
+        stand_in(a_finished_call_has_its_time_while_later_ones_are_stuck),
         threads("own", Gpu::stream),
         threads("per_thread", |gpu| gpu.context.per_thread_stream()),
         stand_in(more_live_streams_than_the_cap_are_all_counted),
@@ -75,6 +76,22 @@ fn a_stalled_stream_stops_at_the_cap_and_others_go_on() {
     let report = report();
     assert!(row(&report, "resumed").timed >= 50);
     assert!(time(&report, "empty").estimated);
+}
+
+fn a_finished_call_has_its_time_while_later_ones_are_stuck() {
+    let gpu = Gpu::new(0);
+    let stream = gpu.stream();
+    empty(&stream);
+    gpu_timed::flush();
+    let first = gpu.hold(&stream);
+    let handle = scope!("request", stream = stream).finish();
+    let finished = stream.record_event(None).unwrap();
+    let _second = gpu.hold(&stream);
+    (0..100).for_each(|_| empty(&stream));
+    assert_eq!(handle.try_elapsed().unwrap(), None);
+    drop(first);
+    finished.synchronize().unwrap();
+    assert!(handle.try_elapsed().unwrap().is_some());
 }
 
 fn ten_thousand_threads_each_have_a_stream(stream: fn(&Gpu) -> Arc<CudaStream>) {

@@ -12,9 +12,6 @@ use crate::backend::{
 use crate::base::clock::Tick;
 use crate::base::lock::lock;
 
-/// How many times one reading asks how far the stream has got.
-const QUERIES_IN_CALL: usize = 4;
-
 pub(crate) struct Pairs {
     context: Arc<dyn Context>,
     key: StreamKey,
@@ -148,10 +145,7 @@ impl Pairs {
     fn count_finished(&self, context: &Bound<'_>, effort: Effort) -> Result<usize, Fault> {
         let (mut finished, mut most) = (0, lock(&self.pool).ended.len().min(effort.limit()));
         let mut asked = most;
-        for queries in 1.. {
-            if finished == most {
-                break;
-            }
+        while finished < most {
             let end = lock(&self.pool).ended[asked - 1].end;
             match context.is_complete(end) {
                 Ok(false) => most = asked - 1,
@@ -160,7 +154,7 @@ impl Pairs {
                 // The pair's own reading will show the error.
                 Ok(true) | Err(_) => finished = asked,
             }
-            if effort == Effort::InCall && (finished > 0 || queries == QUERIES_IN_CALL) {
+            if effort == Effort::InCall && finished > 0 {
                 break;
             }
             asked = (finished + most).div_ceil(2);

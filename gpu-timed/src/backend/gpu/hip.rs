@@ -132,9 +132,8 @@ impl Hip {
     pub fn create_event(&self, flags: c_uint, only_measures: bool) -> Result<Handle, Fault> {
         let create = |flags| {
             // SAFETY: the pointer is valid for the call.
-            answer(Handle::NULL, |out| unsafe {
-                (self.common.event_create)(out, flags)
-            })
+            let create = |out| unsafe { (self.common.event_create)(out, flags) };
+            answer(Handle::NULL, create)
         };
         if only_measures && !self.always_fences.load(Relaxed) {
             match create(flags | EVENT_DISABLE_SYSTEM_FENCE) {
