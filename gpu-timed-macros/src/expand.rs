@@ -43,6 +43,7 @@ pub(crate) fn function(options: &Options, mut function: Function) -> Result<Toke
         let body = nested(&function.body, &statements);
         if let Returns::OpaqueFuture | Returns::BoxedFuture = returns {
             parameters::name_wildcards(&mut function.signature);
+            writer.returns_call = true;
         }
         let bindings = parameters::bindings(&function.signature);
         writer.makes_future = returns == Returns::OtherFuture;
@@ -126,6 +127,8 @@ struct Writer<'a> {
     loan: Option<Ident>,
     /// The function returns a future that cannot be timed, which the report must say.
     makes_future: bool,
+    /// The call goes on in the future that a plain function returns.
+    returns_call: bool,
     /// The variable with a `&mut` to the call's wgpu encoder or pass, if it has one.
     recorder: Option<Ident>,
     /// What the options and arguments find out for that recorder, before the call begins.
@@ -141,6 +144,7 @@ impl<'a> Writer<'a> {
             call: hidden("__gpu_timed_call"),
             loan: lends.then(|| hidden("__gpu_timed_loan")),
             makes_future: false,
+            returns_call: false,
             recorder: None,
             plan: hidden("__gpu_timed_plan"),
         }
@@ -299,7 +303,7 @@ impl<'a> Writer<'a> {
         match ungroup(value) {
             // Nothing says what a bare `None` is an `Option` of.
             Expr::Path(none) if none.path.is_ident("None") => quote!(#call.option(#value);),
-            _ => borrow(value, |stream| self.choose(stream)),
+            _ => borrow(value, |stream| self.choose(stream, value)),
         }
     }
 
@@ -317,7 +321,7 @@ impl<'a> Writer<'a> {
             other => quote!(#other),
         };
         let stream = standing_for(value);
-        let choose = self.choose(&stream);
+        let choose = self.choose(&stream, value);
         quote! {
             #call.no_streams();
             for #stream in #list {
@@ -327,9 +331,13 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn choose(&self, stream: &Ident) -> TokenStream {
+    fn choose(&self, stream: &Ident, value: &Expr) -> TokenStream {
         let Self { private, call, .. } = self;
         match &self.loan {
+            // Whether the future may borrow a bare stream is known only for a parameter's own name.
+            Some(_) if self.returns_call && !matches!(ungroup(value), Expr::Path(_)) => quote! {
+                #call.option((&&#private::Argument(#stream)).__gpu_timed_kind().kept(#stream))
+            },
             Some(loan) => quote! {
                 #call.option((&&#private::Argument(#stream)).__gpu_timed_kind().stream(#stream, &#loan))
             },

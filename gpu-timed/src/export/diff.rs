@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::columns::ABSENT;
 use super::table::{GAP, Painter, Style, WIDTH};
-use super::text::{padding, plain, shorten};
+use super::text::{padding, plain, shorten_apart};
 use super::{Format, buffered, json, markdown};
 use crate::base::{Error, ErrorKind};
 use crate::report::{Change, Diff, Verdict, units};
@@ -82,7 +82,7 @@ fn as_text(
 ) -> io::Result<()> {
     painter.paragraph(Style::Bold, ["", ""], &summary(diff))?;
     for Named { change, name } in causes {
-        let text = format!("Cause: {name}{}", explanation(change));
+        let text = format!("Cause: {name}{}", explanation(change, str::to_owned));
         painter.paragraph(Style::Normal, ["", "  "], &text)?;
     }
     painter.paragraph(Style::Dim, ["", ""], &basis(diff))?;
@@ -107,14 +107,19 @@ fn as_text(
     });
     let room = WIDTH.saturating_sub(widths.iter().map(|width| width + GAP.len()).sum());
     painter.line(&[])?;
-    lines.iter().try_for_each(|(style, name, cells)| {
-        let pad = |(column, cell): (usize, &String)| match (column, padding(cell, widths[column])) {
-            (0 | 1, padding) => format!("{cell}{padding}{GAP}"),
-            (_, padding) => format!("{padding}{cell}{GAP}"),
-        };
-        let cells: String = cells.iter().enumerate().map(pad).collect();
-        painter.line(&[(*style, &(cells + &shorten(name, room)))])
-    })
+    let names = shorten_apart(&Vec::from_iter(lines.iter().map(|line| (&*line.1, room))));
+    lines
+        .iter()
+        .zip(names)
+        .try_for_each(|((style, name, cells), short)| {
+            let pad =
+                |(column, cell): (usize, &String)| match (column, padding(cell, widths[column])) {
+                    (0 | 1, padding) => format!("{cell}{padding}{GAP}"),
+                    (_, padding) => format!("{padding}{cell}{GAP}"),
+                };
+            let cells: String = cells.iter().enumerate().map(pad).collect();
+            painter.line(&[(*style, &(cells + short.as_ref().unwrap_or(name)))])
+        })
 }
 
 fn as_markdown(
@@ -127,7 +132,11 @@ fn as_markdown(
     for Named { change, name } in causes {
         // A bar is escaped only for the sake of a table, and elsewhere the backslash would show.
         let name = markdown::code(name).replace("\\|", "|");
-        writeln!(out, "Cause: {name}{}\n", explanation(change))?;
+        writeln!(
+            out,
+            "Cause: {name}{}\n",
+            explanation(change, markdown::code)
+        )?;
     }
     writeln!(out, "{}", basis(diff))?;
     if !changes.is_empty() {
@@ -195,8 +204,9 @@ fn basis(diff: &Diff) -> String {
 }
 
 /// The rest of a sentence that begins with the name of a regression's cause.
-fn explanation(change: &Change) -> String {
-    let clock = change.clock();
+/// The program may have named the clock, so `quote` keeps that name text.
+fn explanation(change: &Change, quote: fn(&str) -> String) -> String {
+    let clock = quote(&plain(&change.clock().to_string()));
     if change.verdict == Verdict::New {
         return format!(" on {clock}, which is new.");
     }

@@ -81,6 +81,12 @@ impl Owned {
     pub fn stream<S: StreamOption + ?Sized>(self, value: &S, _: &Loan<'_>) -> Option<Stream> {
         values::stream(value)
     }
+
+    /// The same for a call that may outlive the function.
+    #[inline]
+    pub fn kept<S: StreamOption + ?Sized>(self, value: &S) -> Option<Stream> {
+        values::stream(value)
+    }
 }
 
 #[cfg(feature = "cudarc")]
@@ -147,6 +153,16 @@ mod cuda {
         #[inline]
         pub fn stream<'a>(self, value: &impl Lender<'a>, _: &Loan<'a>) -> Option<Stream> {
             value.lend()
+        }
+
+        pub fn kept<'a>(self, value: &impl Lender<'a>) -> Option<Stream> {
+            let remedy = "the future that the function returns may outlive a bare `&CudaStream`: \
+                          give `stream =` the `Arc<CudaStream>`, or make this an `async fn`";
+            let lent = value.lend()?;
+            Some(Stream::unusable(
+                lent.backend(),
+                crate::backend::Fault::Unsupported(remedy),
+            ))
         }
     }
 

@@ -16,6 +16,7 @@ use crate::scenario::{Scenario, anywhere};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
+        anywhere(a_returned_future_may_outlive_a_bare_stream_in_a_field),
         anywhere(an_argument_gives_the_stream_in_any_of_its_forms),
         anywhere(a_borrowed_stream_may_be_destroyed_right_after_the_call).also_under_valgrind(),
         anywhere(the_body_may_drop_the_stream_that_it_is_timed_on),
@@ -289,4 +290,25 @@ fn a_task_on_its_own_stream_may_move() {
     let gpu = Gpu::new(0);
     let kernel = run_task(&gpu, &gpu.stream(), true);
     found(&report(), "task", StreamSource::Argument, kernel);
+}
+
+fn a_returned_future_may_outlive_a_bare_stream_in_a_field() {
+    struct Model<'a>(&'a CudaStream);
+
+    #[gpu_timed(stream = model.0)]
+    fn launch(model: Model<'_>) -> impl Future<Output = ()> + 'static {
+        async {}
+    }
+
+    let stream = Gpu::new(0).stream();
+    let future = launch(Model(&stream));
+    drop((stream, future));
+    let report = report();
+    counts(
+        &report,
+        "launch",
+        0,
+        &[(gpu_timed::report::Reason::Unsupported, 1)],
+    );
+    noted(&report, "unsupported", &["Arc<CudaStream>"]);
 }
