@@ -42,6 +42,8 @@ pub(crate) struct Abilities {
     pub is_measured_elsewhere: bool,
     /// A span cannot be much longer than the host's time since it began.
     pub keeps_host_pace: bool,
+    /// An estimate of the host's nanoseconds that a span costs outside `begin` and `end`.
+    pub unseen_cost_ns: u32,
 }
 
 impl Abilities {
@@ -49,11 +51,13 @@ impl Abilities {
         is_queue: true,
         is_measured_elsewhere: false,
         keeps_host_pace: true,
+        unseen_cost_ns: 0,
     };
     pub const MEASURED: Self = Self {
         is_queue: false,
         is_measured_elsewhere: true,
         keeps_host_pace: false,
+        unseen_cost_ns: 0,
     };
 }
 

@@ -212,9 +212,10 @@ impl Local {
                 timing.fail(Cause::Panicked);
                 continue;
             }
-            if !timing.stream.abilities().is_measured_elsewhere {
+            let abilities = timing.stream.abilities();
+            if !abilities.is_measured_elsewhere {
                 let Timing { call, .. } = &timing.timing;
-                begin_ns = timing.resumed.since(call.began);
+                begin_ns = timing.resumed.since(call.began) + u64::from(abilities.unseen_cost_ns);
                 host_ns = ending
                     .at
                     .since(timing.resumed)

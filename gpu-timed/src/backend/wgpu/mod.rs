@@ -27,6 +27,9 @@ use crate::report::Backend;
 /// A span in an encoder holds only that encoder's commands, so callees do not inherit it.
 const RECORDED: Abilities = Abilities {
     is_queue: false,
+    // wgpu and the driver do most for a timestamp when its encoder is finished and submitted.
+    // This is about what `wgpu-cost` measures for that and for the readback.
+    unseen_cost_ns: 1500,
     ..Abilities::QUEUE
 };
 

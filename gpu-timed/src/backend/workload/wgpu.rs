@@ -69,7 +69,11 @@ fn at_once<T>(answer: impl Future<Output = T>) -> Result<T, Error> {
 }
 
 fn adapters() -> Result<Vec<wgpu::Adapter>, Error> {
-    let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    let descriptor = wgpu::InstanceDescriptor {
+        // A debug build would load the driver's validation, whose time is not the device's.
+        flags: wgpu::InstanceFlags::empty().with_env(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle_from_env()
+    };
     at_once(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::all()))
 }
 
