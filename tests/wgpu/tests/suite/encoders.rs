@@ -58,8 +58,9 @@ fn an_early_return_is_timed_and_a_panic_is_counted() {
         match how {
             0 => return Ok(0),
             1 => Err("no")?,
-            _ => panic!("{ON_PURPOSE}"),
+            _ => {}
         }
+        panic!("{ON_PURPOSE}")
     }
 
     let ended = run_with(&[("GPU_TIMED_DEBUG_GROUPS", "1")], || {
