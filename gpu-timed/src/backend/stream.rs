@@ -148,7 +148,7 @@ impl Stream {
     /// A quick test that is false if [`Stream::assumed`] would give none.
     #[inline]
     pub(crate) fn may_assume() -> bool {
-        gpu::has_current_context()
+        gpu::may_have_context()
     }
 
     /// The stream that work most likely runs on if this thread names none.

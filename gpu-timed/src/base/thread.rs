@@ -30,6 +30,7 @@ pub(crate) struct Errno {
 unsafe impl Send for Errno {}
 
 impl Errno {
+    #[inline]
     pub fn of_this_thread() -> Self {
         Self {
             // SAFETY: it takes no arguments.
@@ -58,6 +59,14 @@ impl Errno {
 }
 
 /// Runs `work` and puts `errno` back.
+#[cfg(target_os = "linux")]
+#[inline]
+pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: it was made on this thread.
+    unsafe { Errno::of_this_thread().keep(work) }
+}
+
+#[cfg(not(target_os = "linux"))]
 pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     let before = errno::errno();
     let result = work();

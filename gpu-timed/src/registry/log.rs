@@ -9,6 +9,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use super::{HostSample, Outcome, Registry, RowId};
 use crate::base::lock::{lock, lock_unless_stuck, try_lock};
 use crate::base::table::Sparse;
+use crate::base::thread::keeping_errno;
 
 const CAPACITY: usize = 1024;
 /// A thread empties its ring well before it must, so that it can leave that to a report that is at it.
@@ -83,6 +84,12 @@ impl Writer {
         self.log.counts.get_or_default(row.index())
     }
 
+    /// The same, unless they would have to be allocated.
+    #[inline]
+    pub fn existing_counts(&self, row: RowId) -> Option<&Counts> {
+        self.log.counts(row)
+    }
+
     pub fn add_driver_time(&self, ns: u64) {
         self.log.driver_ns.add(ns);
     }
@@ -102,9 +109,11 @@ impl Writer {
     fn empty(&mut self) {
         let must = self.ring.slots() < EMPTY_EVERY;
         let unread = &self.log.unread;
-        if let Some(mut unread) = try_lock(unread).or_else(|| must.then(|| lock(unread))) {
-            read_ring(&mut unread, &self.registry);
-        }
+        keeping_errno(|| {
+            if let Some(mut unread) = try_lock(unread).or_else(|| must.then(|| lock(unread))) {
+                read_ring(&mut unread, &self.registry);
+            }
+        });
     }
 
     /// Adds a sample that [`Writer::withdraw`] can take back until a report or another such sample comes.
@@ -143,6 +152,7 @@ impl Log {
         }
     }
 
+    #[inline]
     pub fn counts(&self, row: RowId) -> Option<&Counts> {
         self.counts.get(row.index())
     }

@@ -23,7 +23,7 @@ use crate::base::lock::{lock, lock_unless_stuck};
 use crate::base::table::Sparse;
 use crate::report::{Note, NoteKind};
 use log::Log;
-pub(crate) use log::Writer;
+pub(crate) use log::{Counter, Counts, Writer};
 pub(crate) use sample::{Call, HostSample, Measured, Outcome, Work};
 use stats::Stats;
 pub(crate) use summary::Circumstances;

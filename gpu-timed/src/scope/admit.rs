@@ -72,7 +72,8 @@ impl Local {
             self.sampling
                 .add_row(row, call.site, device != DeviceId::HOST);
             let is_plain = !(is_running || is_beside || call.is_async || call.site.root);
-            if is_plain && !self.seen.has(State::RANGES | State::TRACE) {
+            let has_short_way = stream == 0 || self.sampling.may_skip(call.site);
+            if is_plain && has_short_way && !self.seen.has(State::RANGES | State::TRACE) {
                 let key = Key::new(call.site, stream, caller, call.label, call.source);
                 self.slots.remember(
                     key,
@@ -106,13 +107,7 @@ impl Local {
 
     #[inline(always)]
     pub fn count(&self, row: RowId, pick: Pick) {
-        let counts = self.log.counts(row);
-        let counter = if pick.is_timed() {
-            &counts.started
-        } else {
-            &counts.skipped
-        };
-        counter.add(1);
+        pick.counter(self.log.counts(row)).add(1);
     }
 
     fn running(&self, site: &'static Site) -> impl Iterator<Item = &Frame> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::close::Ending;
 use super::frame::Start;
+use super::warm::Closed;
 use super::{Call, thread, warm};
 use crate::backend::{self, SpanId, nvtx};
 use crate::base::clock::Tick;
@@ -102,9 +103,19 @@ impl Opened {
 
     #[inline(never)]
     fn close_untimed(self) {
-        if !self.has(Self::WARM) || !warm::close_skipped(self.serial()) {
-            self.close_generally(Tick::ZERO);
+        match self
+            .has(Self::WARM)
+            .then(|| warm::close_skipped(self.serial()))
+        {
+            Some(Closed::Wholly) => {}
+            Some(Closed::ButForItsStream) => self.remove_current(),
+            Some(Closed::No) | None => self.close_generally(Tick::ZERO),
         }
+    }
+
+    #[inline(never)]
+    fn remove_current(self) {
+        thread::with(|local| local.remove_current(self.serial()));
     }
 
     #[inline(never)]
@@ -143,19 +154,13 @@ impl Guard {
         let opened = thread::with(
             #[inline(always)]
             |local| {
-                if !local.is_on() {
-                    return None;
-                }
                 // It is dropped by hand, since the compiler cannot see that there is mostly nothing to drop.
                 let mut call = ManuallyDrop::new(Call::new(local, site));
                 call.describe(describe);
-                match call.is_bare() {
-                    true => call.local.open_bare(site),
-                    false => Call::open_described(&mut call),
-                }
+                (!call.is_bare()).then(|| Call::open_described(&mut call))
             },
         );
-        Self::of(opened.flatten())
+        Self::of(opened.and_then(|described| described.unwrap_or_else(|| warm::open_bare(site))))
     }
 
     /// Ends the call now, and gives a handle to its own time, for a log line or a header. The call

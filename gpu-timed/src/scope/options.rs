@@ -154,6 +154,8 @@ impl Call<'_> {
     }
 
     pub fn label(&mut self, label: &dyn Display) {
+        // A label belongs to one registry, so the thread catches up here and not again for this call.
+        self.local.state();
         let Local {
             label_text, log, ..
         } = self.local;

@@ -4,7 +4,7 @@ use super::budget::{Budget, Costs, Rate};
 use crate::base::clock::{self, Tick};
 use crate::base::thread::thread_number;
 use crate::registry::site::Site;
-use crate::registry::{Registry, RowId, Work};
+use crate::registry::{Counter, Counts, Registry, RowId, Work};
 use crate::report::units::percent;
 use crate::report::{Note, NoteKind};
 
@@ -30,6 +30,15 @@ impl Pick {
         weight: 0,
         is_outlier: false,
     };
+
+    #[inline]
+    pub fn counter(self, counts: &Counts) -> &Counter {
+        if self.is_timed() {
+            &counts.started
+        } else {
+            &counts.skipped
+        }
+    }
 
     #[inline]
     pub fn is_timed(self) -> bool {
@@ -125,18 +134,20 @@ impl Sampling {
         site.sample > 1 || self.budget.is_some()
     }
 
-    /// Leaves out a call with no amount of work if that takes no more than counting down. Otherwise
-    /// [`Sampling::pick`] decides.
+    /// Decides about a call with no amount of work, if that takes no more than counting down.
+    /// Otherwise [`Sampling::pick`] does.
     #[inline(always)]
-    pub fn skips_at_once(&mut self, row: RowId) -> bool {
-        let sampler = self
-            .samplers
-            .get_mut(row.index())
-            .filter(|_| self.budget.is_none());
-        let sampler = sampler.filter(|sampler| sampler.gap > 0);
-        sampler
-            .map(|it| (it.gap, it.calls) = (it.gap - 1, it.calls + 1))
-            .is_some()
+    pub fn pick_at_once(&mut self, row: RowId, site: &Site) -> Option<Pick> {
+        if self.budget.is_some() {
+            return None;
+        }
+        if site.sample == 1 {
+            return Some(Pick::CERTAIN);
+        }
+        let sampler = self.samplers.get_mut(row.index())?;
+        sampler.gap = sampler.gap.checked_sub(1)?;
+        sampler.calls += 1;
+        Some(Pick::LEFT_OUT)
     }
 
     /// Decides about a call of a row that has been added.

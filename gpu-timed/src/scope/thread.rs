@@ -77,6 +77,15 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
     Some(result)
 }
 
+/// [`with`] for work that leaves `errno` alone, on a thread that has caught up with the switches.
+#[inline(always)]
+pub(super) fn with_unchanged<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
+    let mut slot = borrow()?;
+    let is_ready =
+        |local: &&mut Local| local.seen == State::load() && (cfg!(unix) || !local.is_ending);
+    Some(work(slot.as_deref_mut().filter(is_ready)?))
+}
+
 #[cold]
 fn adopt(slot: &mut Option<Box<Local>>) -> Option<&mut Local> {
     *slot = keeping_errno(Local::for_this_thread);

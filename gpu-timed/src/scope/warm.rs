@@ -1,5 +1,5 @@
 //! A short way for the calls whose whole cost is ours: those on the host's clock, and those that
-//! sampling leaves out. It makes them about three times as fast.
+//! sampling leaves out. It makes them more than twice as fast.
 //!
 //! A thread remembers the row that [`Local::admit`] found for a call, and a later call just like it
 //! goes straight there. Anything unusual takes the general way before something has been changed.
@@ -86,35 +86,54 @@ impl Slots {
     }
 }
 
+/// Opens a call that has no options and no stream among its arguments.
+///
+/// The functions from here on call as little as they can, and hand over in their last step, so that
+/// the commonest case saves no registers.
+#[inline(never)]
+pub(super) fn open_bare(site: &'static Site) -> Option<Opened> {
+    if site.host || !may_assume() {
+        open_bare_on_host(site)
+    } else {
+        open_bare_elsewhere(site)
+    }
+}
+
+#[inline(never)]
+fn open_bare_on_host(site: &'static Site) -> Option<Opened> {
+    let entered = thread::with_unchanged(|local| {
+        let slot = local.host_slot(site, LabelId::NONE)?;
+        let counts = local
+            .log
+            .existing_counts(slot.row)
+            .filter(|_| has_room(&local.frames))?;
+        let pick = local.sampling.pick_at_once(slot.row, site)?;
+        pick.counter(counts).add(1);
+        Some((local.push_frame(site, slot, 0, pick), pick.is_timed()))
+    });
+    match entered.flatten() {
+        Some((serial, true)) => time_bare(serial),
+        Some((serial, false)) => Some(Opened::warm(serial, false)),
+        None => open_bare_elsewhere(site),
+    }
+}
+
+#[inline(never)]
+fn time_bare(serial: u64) -> Option<Opened> {
+    thread::with(|local| local.time_on_host(serial, Pick::CERTAIN, &Work::NONE))
+}
+
+#[inline(never)]
+fn open_bare_elsewhere(site: &'static Site) -> Option<Opened> {
+    thread::with(|local| Call::new(local, site).open_described())?
+}
+
+#[inline(always)]
+fn has_room<T>(items: &Vec<T>) -> bool {
+    items.len() != items.capacity()
+}
+
 impl Local {
-    /// Opens a call that has no options and no stream among its arguments.
-    #[inline(never)]
-    pub fn open_bare(&mut self, site: &'static Site) -> Option<Opened> {
-        match self
-            .is_on_host(site)
-            .then(|| self.host_slot(site, LabelId::NONE))
-            .flatten()
-        {
-            Some(slot) if !self.sampling.may_skip(site) => {
-                Some(self.time_on_host(site, slot, Pick::CERTAIN, &Work::NONE))
-            }
-            Some(slot) if self.sampling.skips_at_once(slot.row) => Some(self.skip(site, slot, 0)),
-            Some(slot) => Some(self.pick_on_host(site, slot, &Work::NONE)),
-            None => self.open_bare_elsewhere(site),
-        }
-    }
-
-    #[inline(never)]
-    fn open_bare_elsewhere(&mut self, site: &'static Site) -> Option<Opened> {
-        Call::new(self, site).open_on_stream()
-    }
-
-    /// Whether a call that names no stream is sure to find none.
-    #[inline(always)]
-    fn is_on_host(&self, site: &Site) -> bool {
-        site.host || self.currents.is_empty() && !may_assume()
-    }
-
     #[inline(always)]
     fn slot(
         &self,
@@ -133,15 +152,16 @@ impl Local {
         (*known == key).then_some(*slot)
     }
 
+    /// The slot of a call that names no stream, if it inherits none either.
     #[inline(always)]
     fn host_slot(&self, site: &'static Site, label: LabelId) -> Option<Slot> {
-        self.slot(site, 0, label, StreamSource::None)
+        let slot = self.slot(site, 0, label, StreamSource::None);
+        slot.filter(|_| self.currents.is_empty() || site.host)
     }
 
-    /// Counts the call and gives it its frame and serial number.
+    /// Gives a call that has been counted its frame and serial number.
     #[inline(always)]
-    fn enter_slot(&mut self, site: &'static Site, slot: Slot, stream: u64, pick: Pick) -> u64 {
-        self.count(slot.row, pick);
+    fn push_frame(&mut self, site: &'static Site, slot: Slot, stream: u64, pick: Pick) -> u64 {
         let serial = self.next_serial();
         push_in_place(&mut self.frames, || Frame {
             stream,
@@ -150,39 +170,24 @@ impl Local {
         serial
     }
 
+    /// Begins to time the call whose frame is the last.
     #[inline(always)]
-    fn skip(&mut self, site: &'static Site, slot: Slot, stream: u64) -> Opened {
-        Opened::warm(self.enter_slot(site, slot, stream, Pick::LEFT_OUT), false)
-    }
-
-    #[inline(never)]
-    fn pick_on_host(&mut self, site: &'static Site, slot: Slot, work: &Work) -> Opened {
-        match self.sampling.pick(slot.row, site, work, &self.log.registry) {
-            pick if pick.is_timed() => self.time_on_host(site, slot, pick, work),
-            _ => self.skip(site, slot, 0),
-        }
-    }
-
-    #[inline(always)]
-    fn time_on_host(&mut self, site: &'static Site, slot: Slot, pick: Pick, work: &Work) -> Opened {
-        let caller = self
-            .frames
+    fn time_on_host(&mut self, serial: u64, pick: Pick, work: &Work) -> Opened {
+        let (own, callers) = self.frames.split_last().expect("the call has its frame");
+        let caller = callers
             .last()
             .filter(|it| it.stream == 0 && it.total != Total::Absent);
         let (within, caller_reports) = caller.map_or((RowId::NONE, false), |it| {
             (it.row, it.total == Total::Timed)
         });
-        let caller_frame = (self.frames.len() as u32).checked_sub(1);
-        let (serial, in_panic) = (
-            self.enter_slot(site, slot, 0, pick),
-            std::thread::panicking(),
-        );
+        let (row, caller_frame) = (own.row, (callers.len() as u32).checked_sub(1));
+        let in_panic = std::thread::panicking();
         push_in_place(&mut self.host_timings, || Timing {
             serial,
             call: registry::Call {
                 within,
                 caller_reports,
-                ..admit::new_call(slot.row, pick, *work)
+                ..admit::new_call(row, pick, *work)
             },
             caller_frame,
             credit: if caller_reports {
@@ -199,11 +204,12 @@ impl Local {
         Opened::warm(serial, true)
     }
 
-    /// Whether this is the innermost call, and nothing has happened to it since it began.
+    /// Takes the call's frame off, if it is the innermost and nothing has happened to it.
     #[inline(always)]
-    fn is_undisturbed(&self, serial: u64) -> bool {
-        let is_plain = |frame: &Frame| frame.serial == serial && frame.callees.is_none();
-        State::load() == self.seen && self.frames.last().is_some_and(is_plain)
+    fn pop_plain_frame(&mut self, serial: u64) -> Option<ManuallyDrop<Frame>> {
+        // It holds nothing to drop, which the compiler cannot see.
+        let is_plain = |frame: &mut Frame| frame.serial == serial && frame.callees.is_none();
+        self.frames.pop_if(is_plain).map(ManuallyDrop::new)
     }
 }
 
@@ -211,7 +217,7 @@ impl Local {
 /// and then copied, it would stall the processor.
 #[inline(always)]
 fn push_in_place<T>(items: &mut Vec<T>, item: impl FnOnce() -> T) {
-    while items.len() == items.capacity() {
+    while !has_room(items) {
         items.reserve(1);
     }
     items.push(item());
@@ -221,22 +227,36 @@ impl Call<'_> {
     /// Opens a plain call that has been described, and drops what is left of the description.
     #[inline(never)]
     pub(super) fn open_described(&mut self) -> Option<Opened> {
-        if self.source == StreamSource::None
-            && self.local.is_on_host(self.site)
-            && let Some(slot) = self.local.host_slot(self.site, self.label)
-        {
-            return Some(self.local.pick_on_host(self.site, slot, &self.work));
+        if self.label == LabelId::NONE {
+            self.local.state();
         }
-        let opened = self.open_on_stream();
+        let is_on = self.local.seen.has(State::TIMING | State::RANGES);
+        let opened = is_on.then(|| {
+            self.open_on_host()
+                .or_else(|| self.skip_on_stream())
+                .or_else(|| self.open(None))
+        });
         if self.stream.is_some() || self.others.capacity() > 0 {
             (self.stream, self.others) = (None, Vec::new());
         }
-        opened
+        opened.flatten()
     }
 
     #[inline(always)]
-    fn open_on_stream(&mut self) -> Option<Opened> {
-        self.skip_on_stream().or_else(|| self.open(None))
+    fn open_on_host(&mut self) -> Option<Opened> {
+        let (local, site) = (&mut *self.local, self.site);
+        let slot =
+            (self.source == StreamSource::None).then(|| local.host_slot(site, self.label))?;
+        let slot = slot.filter(|_| site.host || !may_assume())?;
+        let pick = local
+            .sampling
+            .pick(slot.row, site, &self.work, &local.log.registry);
+        local.count(slot.row, pick);
+        let serial = local.push_frame(site, slot, 0, pick);
+        Some(match pick.is_timed() {
+            true => local.time_on_host(serial, pick, &self.work),
+            false => Opened::warm(serial, false),
+        })
     }
 
     /// Opens a call on one stream if sampling leaves it out.
@@ -256,7 +276,7 @@ impl Call<'_> {
         };
         let digest = Stream::digest(stream)?;
         let slot = local.slot(site, digest, self.label, source)?;
-        if self.has_work || !local.sampling.skips_at_once(slot.row) {
+        if self.has_work || local.sampling.pick_at_once(slot.row, site).is_none() {
             let pick = local
                 .sampling
                 .pick(slot.row, site, &self.work, &local.log.registry);
@@ -265,62 +285,65 @@ impl Call<'_> {
                 return None;
             }
         }
-        let opened = local.skip(site, slot, digest);
+        local.count(slot.row, Pick::LEFT_OUT);
+        let serial = local.push_frame(site, slot, digest, Pick::LEFT_OUT);
         if slot.hands_down {
             push_in_place(&mut local.currents, || Current {
-                serial: opened.serial(),
+                serial,
                 stream: self.stream.take(),
             });
         }
-        Some(opened)
+        Some(Opened::warm(serial, false))
     }
 }
 
-/// Ends a warm call that was left out. False if it has to take the general way.
+/// How far a warm call that was left out has been ended.
+pub(super) enum Closed {
+    Wholly,
+    ButForItsStream,
+    No,
+}
+
 #[inline(always)]
-pub(super) fn close_skipped(serial: u64) -> bool {
-    let closed = thread::with(|local| {
-        let current = local.currents.last().map_or(0, |current| current.serial);
-        if !local.is_undisturbed(serial) || current > serial {
-            return false;
-        }
-        // It holds nothing to drop, which the compiler cannot see.
-        std::mem::forget(local.frames.pop());
-        if current == serial {
-            local.pop_current();
-        }
-        true
+pub(super) fn close_skipped(serial: u64) -> Closed {
+    let closed = thread::with_unchanged(|local| {
+        local.pop_plain_frame(serial)?;
+        Some(
+            match local
+                .currents
+                .last()
+                .is_some_and(|current| current.serial >= serial)
+            {
+                true => Closed::ButForItsStream,
+                false => Closed::Wholly,
+            },
+        )
     });
-    closed == Some(true)
+    closed.flatten().unwrap_or(Closed::No)
 }
 
 /// Ends a warm call that was timed on the host's clock. False if it has to take the general way.
 #[inline(always)]
 pub(super) fn close_timed(serial: u64, at: Tick) -> bool {
-    let closed = thread::with(|local| {
+    let closed = thread::with_unchanged(|local| {
         // After a reset the call has no timing left.
         let timing = local
             .host_timings
             .last()
-            .filter(|timing| timing.serial == serial)?;
-        let ns = at.since(timing.call.began);
-        if std::thread::panicking() || !local.is_undisturbed(serial) {
-            return None;
-        }
-        // Neither the frame nor the timing holds anything to drop.
-        let frame = ManuallyDrop::new(local.frames.pop()?);
+            .filter(|timing| timing.serial == serial);
+        let ns = at.since(timing.filter(|_| !std::thread::panicking())?.call.began);
+        let frame = local.pop_plain_frame(serial)?;
+        let call = &local.host_timings.last()?.call;
         if let Some(caller) = local.frames.last_mut() {
-            caller.add_callee(
-                ns.saturating_mul(timing.call.weight.into()),
-                timing.call.caller_reports,
-            );
+            caller.add_callee(ns.saturating_mul(call.weight.into()), call.caller_reports);
         }
         local.log.push(HostSample {
-            call: timing.call,
+            call: *call,
             ns,
             callees_ns: frame.callees_ns,
             callees_host_ns: frame.callees_host_ns,
         });
+        // The timing holds nothing to drop either.
         std::mem::forget(local.host_timings.pop());
         local.sampling.charge(None);
         Some(())

@@ -18,6 +18,7 @@ use super::{DeviceId, Fault, Handle, StreamKey};
 use crate::base::thread::thread_number;
 use crate::report::Backend;
 use api::{STREAM_LEGACY, STREAM_PER_THREAD};
+pub(super) use cuda::may_have_context;
 #[cfg(feature = "cudarc")]
 use owner::{InContext, Owner};
 
@@ -135,11 +136,6 @@ impl Stream {
             Ok(context::Vendor::Cuda(hold))
         })
     }
-}
-
-#[inline]
-pub(super) fn has_current_context() -> bool {
-    !cfg!(miri) && cuda::driver().is_ok_and(|cuda| cuda.current().is_some())
 }
 
 fn is_default(stream: Handle) -> bool {
