@@ -14,6 +14,7 @@ use super::thread::Local;
 use crate::backend::Stream;
 use crate::base::caps::LABEL_BYTES;
 use crate::base::clock::Tick;
+use crate::base::state::State;
 use crate::registry::site::Site;
 use crate::registry::{LabelId, Work};
 use crate::report::{Note, NoteKind, StreamSource};
@@ -87,6 +88,17 @@ impl<'a> Call<'a> {
         self.source == StreamSource::None && self.label == LabelId::NONE && !self.has_work
     }
 
+    /// The switches that the call begins under. A label belongs to one registry, so once the call
+    /// has one, the thread must not catch up with a reset.
+    #[inline]
+    pub(super) fn state(&mut self) -> State {
+        if self.label == LabelId::NONE {
+            self.local.state()
+        } else {
+            self.local.seen
+        }
+    }
+
     /// Whether the call names its stream, rather than inheriting or guessing one.
     #[inline]
     pub(super) fn is_named(&self) -> bool {
@@ -154,8 +166,7 @@ impl Call<'_> {
     }
 
     pub fn label(&mut self, label: &dyn Display) {
-        // A label belongs to one registry, so the thread catches up here and not again for this call.
-        self.local.state();
+        self.state();
         let Local {
             label_text, log, ..
         } = self.local;

@@ -23,8 +23,8 @@ impl Call<'_> {
     }
 
     /// The call's name and label, if the settings ask for a debug group.
-    pub(crate) fn debug_group(&self) -> Option<String> {
-        let state = State::load();
+    pub(crate) fn debug_group(&mut self) -> Option<String> {
+        let state = self.state();
         let is_kept = || !state.has(State::FILTER) || self.local.passes_filter(self.site, state);
         (state.has(State::GROUPS) && is_kept()).then(|| {
             let label = self.local.log.registry.tree.label_text(self.label);

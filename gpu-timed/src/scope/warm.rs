@@ -227,10 +227,7 @@ impl Call<'_> {
     /// Opens a plain call that has been described, and drops what is left of the description.
     #[inline(never)]
     pub(super) fn open_described(&mut self) -> Option<Opened> {
-        if self.label == LabelId::NONE {
-            self.local.state();
-        }
-        let is_on = self.local.seen.has(State::TIMING | State::RANGES);
+        let is_on = self.state().has(State::TIMING | State::RANGES);
         let opened = is_on.then(|| {
             self.open_on_host()
                 .or_else(|| self.skip_on_stream())

@@ -71,8 +71,7 @@ entry_points! {
         event_query = "cuEventQuery" | "hipEventQuery": fn(Handle) -> Status;
         event_record = "cuEventRecord" | "hipEventRecord": fn(Handle, Handle) -> Status;
         event_wait = "cuEventSynchronize" | "hipEventSynchronize": fn(Handle) -> Status;
-        stream_create = "cuStreamCreate" | "hipStreamCreateWithFlags": fn(*mut Handle, c_uint) -> Status;
-        stream_create_with_priority = "cuStreamCreateWithPriority" | "hipStreamCreateWithPriority": fn(*mut Handle, c_uint, c_int) -> Status;
+        stream_create = "cuStreamCreateWithPriority" | "hipStreamCreateWithPriority": fn(*mut Handle, c_uint, c_int) -> Status;
         stream_destroy = "cuStreamDestroy_v2" | "hipStreamDestroy": fn(Handle) -> Status;
         stream_is_capturing = "cuStreamIsCapturing" | "hipStreamIsCapturing": fn(Handle, *mut c_int) -> Status;
         stream_wait = "cuStreamWaitEvent" | "hipStreamWaitEvent": fn(Handle, Handle, c_uint) -> Status;

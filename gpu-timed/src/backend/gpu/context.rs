@@ -223,7 +223,7 @@ impl Context for Gpu {
     fn idle_stream(&self) -> Option<Handle> {
         // On HIP each priority has hardware queues of its own. So this stream takes none from the
         // program's ordinary streams, and does not wait behind their kernels.
-        let create = self.api().stream_create_with_priority;
+        let create = self.api().stream_create;
         // SAFETY: the pointer is valid for the call.
         let create = |out| unsafe { create(out, api::STREAM_NON_BLOCKING, HIGH_PRIORITY) };
         *self

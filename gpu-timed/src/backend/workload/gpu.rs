@@ -126,7 +126,7 @@ impl<W: Work> Gpu<W> {
     pub fn new(driver: Driver, work: W) -> Result<Self, Error> {
         let common = &driver.common;
         // SAFETY: the pointer is valid for the call.
-        let create = |out| unsafe { (common.stream_create)(out, STREAM_NON_BLOCKING) };
+        let create = |out| unsafe { (common.stream_create)(out, STREAM_NON_BLOCKING, 0) };
         let stream = driver.make("create a stream", create)?;
         let event = || -> Result<Handle, Error> {
             // SAFETY: the pointer is valid for the call.
