@@ -84,6 +84,7 @@ pub(crate) fn exit() {
 
 /// Ends recording for good in a forked child. If timing was on, the child's first call says so.
 /// Safe to call from a fork handler.
+#[cfg(unix)]
 pub(crate) fn silence_child() {
     State::change(|old| {
         let warns = if old & State::TIMING != 0 {

@@ -21,9 +21,10 @@ pub fn scenarios() -> Vec<Scenario> {
     let scenarios = [
         drifting("fast", 100),
         drifting("slow", -100),
-        anywhere(slices_are_as_far_apart_as_their_kernels).also_under_valgrind(),
+        anywhere(slices_are_as_far_apart_as_their_kernels),
         anywhere(ops_are_joined_by_an_arrow),
-        stand_in(a_timeline_never_makes_a_call_wait),
+        // The one that compares no clocks: Valgrind blurs an anchor by hundreds of microseconds.
+        stand_in(a_timeline_never_makes_a_call_wait).also_under_valgrind(),
     ];
     scenarios
         .map(|scenario| scenario.env("GPU_TIMED_OUT", FILE))
@@ -81,7 +82,7 @@ fn slices_follow_a_drifting_clock() {
 fn slices_are_as_far_apart_as_their_kernels() {
     let gpu = Gpu::new(0);
     let stream = gpu.stream();
-    // Valgrind is slow the first time that it runs any code, which would blur the first anchors.
+    // A driver's first calls are slow, which would blur the first anchors.
     for _ in 0..2 {
         work(&gpu, &stream, ms(0));
         thread::sleep(ms(150));
