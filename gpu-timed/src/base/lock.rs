@@ -7,9 +7,25 @@ use super::state::State;
 
 /// No lock is held for nearly this long by a thread that is still running.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Longer than a running thread holds a row's lock.
+const SPIN: Duration = Duration::from_micros(100);
 
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    try_lock(mutex).unwrap_or_else(|| lock_contended(mutex))
+}
+
+/// Spins first. A thread that sleeps is often woken on the core of the one that held the lock, and
+/// then waits for milliseconds while that one goes on with its report.
+#[cold]
+fn lock_contended<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    let started = Instant::now();
+    while started.elapsed() < SPIN {
+        (0..32).for_each(|_| std::hint::spin_loop());
+        if let Some(guard) = try_lock(mutex) {
+            return guard;
+        }
+    }
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
