@@ -11,12 +11,14 @@ use crate::base::lock::{lock, lock_unless_stuck, try_lock};
 use crate::base::table::Sparse;
 use crate::base::thread::keeping_errno;
 
-const CAPACITY: usize = 1024;
+const CAPACITY: usize = 512;
 /// A thread empties its ring well before it must, so that it can leave that to a report that is at it.
 const EMPTY_EVERY: usize = 128;
 
 pub(super) struct Log {
     counts: Sparse<Counts>,
+    /// Apart from the other counts, since few rows have any.
+    recursive: Sparse<Counter>,
     /// Host time spent in drivers.
     driver_ns: Counter,
     unread: Mutex<Consumer<HostSample>>,
@@ -31,7 +33,6 @@ pub(crate) struct Counts {
     pub started: Counter,
     /// Calls that sampling left out.
     pub skipped: Counter,
-    pub recursive: Counter,
 }
 
 /// A count that one thread writes and any may read.
@@ -63,6 +64,7 @@ impl Writer {
         let (ring, consumer) = RingBuffer::new(CAPACITY);
         let log = Arc::new(Log {
             counts: Sparse::new(),
+            recursive: Sparse::new(),
             driver_ns: Counter::default(),
             unread: Mutex::new(consumer),
             tentative: Mutex::default(),
@@ -88,6 +90,10 @@ impl Writer {
     #[inline]
     pub fn existing_counts(&self, row: RowId) -> Option<&Counts> {
         self.log.counts(row)
+    }
+
+    pub fn count_recursive(&self, row: RowId) {
+        self.log.recursive.get_or_default(row.index()).add(1);
     }
 
     pub fn add_driver_time(&self, ns: u64) {
@@ -155,6 +161,10 @@ impl Log {
     #[inline]
     pub fn counts(&self, row: RowId) -> Option<&Counts> {
         self.counts.get(row.index())
+    }
+
+    pub fn recursive_calls(&self, row: RowId) -> u64 {
+        self.recursive.get(row.index()).map_or(0, Counter::get)
     }
 
     pub fn driver_ns(&self) -> u64 {

@@ -250,14 +250,14 @@ impl Stats {
 
     /// The row's figures, with no callee taken off `time` yet. `None` if it has no call.
     /// `counts` must have been read after these statistics, so that they hold every call here.
-    pub fn figures(&self, counts: &Counts, is_on_host: bool) -> Option<Row> {
+    pub fn figures(&self, counts: &Counts, recursive_calls: u64, is_on_host: bool) -> Option<Row> {
         let started = counts.started.get().saturating_sub(self.withdrawn);
         let skipped = counts.skipped.get().saturating_sub(self.withdrawn_skips);
         let resolved = self.timed + self.causes.values().sum::<u64>();
         let mut row = Row {
             calls: started.max(resolved) + skipped,
             timed: self.timed,
-            recursive_calls: counts.recursive.get(),
+            recursive_calls,
             host_bound: self.host_bound.share(),
             ..Row::default()
         };

@@ -109,10 +109,10 @@ impl Registry {
         for counts in logs.iter().filter_map(|log| log.counts(id)) {
             sum.started.add(counts.started.get());
             sum.skipped.add(counts.skipped.get());
-            sum.recursive.add(counts.recursive.get());
         }
+        let recursive_calls = logs.iter().map(|log| log.recursive_calls(id)).sum();
         Some(Summary {
-            row: stats.figures(&sum, key.device == DeviceId::HOST)?,
+            row: stats.figures(&sum, recursive_calls, key.device == DeviceId::HOST)?,
             key,
             causes: stats.causes,
             overlapped_ns: stats.overlapped_ns,

@@ -43,7 +43,7 @@ impl Local {
             call.caller_path = self.frames.last().map_or(PathId::ROOT, |frame| frame.path);
         }
         if is_running && let Err(row) = self.place_again(call, stream) {
-            self.log.counts(row).recursive.add(1);
+            self.log.count_recursive(row);
             return None;
         }
         let caller = call.caller_path;
