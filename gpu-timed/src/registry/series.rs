@@ -6,6 +6,7 @@ use crate::report::Time;
 
 /// Buckets at most 0.8% wide.
 const SIGNIFICANT_DIGITS: u8 = 2;
+const LONGEST_KEPT: usize = 15;
 
 /// Every call but the first, each counted by its weight.
 #[derive(Clone, Default)]
@@ -18,6 +19,17 @@ pub(super) struct Series {
     min: u64,
     max: u64,
     histogram: Option<Box<Histogram<u64>>>,
+    /// The longest times and their weights, which are not in the histogram. It grows by 1 KiB with
+    /// each doubling of its range, so one call that was preempted would multiply its size.
+    longest: Vec<(u64, u64)>,
+    longest_in_histogram: u64,
+}
+
+#[inline]
+fn record(histogram: &mut Histogram<u64>, (ns, weight): (u64, u64)) {
+    if histogram.record_n(ns, weight).is_err() {
+        histogram.saturating_record_n(ns, weight);
+    }
 }
 
 impl Series {
@@ -26,16 +38,29 @@ impl Series {
         if self.weight == 0 {
             (self.origin, self.min) = (ns, ns);
             self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
+            self.longest.reserve_exact(LONGEST_KEPT + 1);
         }
         (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
         self.weight += weight;
         self.sum += u128::from(ns) * u128::from(weight);
         self.squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2) * weight as f64;
-        if let Some(histogram) = &mut self.histogram
-            && histogram.record_n(ns, weight).is_err()
-        {
-            histogram.saturating_record_n(ns, weight);
+        let time = match ns > self.longest_in_histogram {
+            true => self.keep_among_longest((ns, weight)),
+            false => Some((ns, weight)),
+        };
+        if let (Some(histogram), Some(time)) = (&mut self.histogram, time) {
+            record(histogram, time);
         }
+    }
+
+    /// Gives the time that no longer is among them, if any.
+    #[cold]
+    fn keep_among_longest(&mut self, time: (u64, u64)) -> Option<(u64, u64)> {
+        let at = self.longest.partition_point(|kept| *kept > time);
+        self.longest.insert(at, time);
+        let displaced = (self.longest.len() > LONGEST_KEPT).then(|| self.longest.pop())??;
+        self.longest_in_histogram = displaced.0;
+        Some(displaced)
     }
 
     /// Adds times of weight one, and gives their sum. The shortest calls, whose cost matters most,
@@ -70,7 +95,8 @@ impl Series {
             max_ns: first_ns,
             ..Time::default()
         };
-        if let Some(histogram) = &self.histogram {
+        if let Some(mut histogram) = self.histogram.clone() {
+            (self.longest.iter()).for_each(|&time| record(&mut histogram, time));
             let weight = self.weight as f64;
             let offset =
                 (self.sum as i128 - i128::from(self.weight) * i128::from(self.origin)) as f64;
