@@ -73,10 +73,8 @@ fn call_as_threads_end(threads: usize) {
     }
     let mut key = 0;
     // SAFETY: `key` is valid for writing, and the destructor ignores its argument.
-    assert_eq!(
-        unsafe { libc::pthread_key_create(&mut key, Some(destructor)) },
-        0
-    );
+    let status = unsafe { libc::pthread_key_create(&mut key, Some(destructor)) };
+    assert_eq!(status, 0);
     for _ in 0..threads {
         // SAFETY: the key exists. Any value but null makes the destructor run.
         let set = move || unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
