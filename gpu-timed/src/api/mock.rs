@@ -20,12 +20,13 @@
 //! ```
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::backend::mock::{Queue, World};
 use crate::backend::{self, AsStream};
-use crate::base::lock::lock;
 
 /// A clock that starts at zero. Clones are the same clock.
 ///
@@ -63,12 +64,12 @@ impl Clock {
 
     /// Lets time pass, in which the streams get on with their work.
     pub fn advance(&self, time: Duration) {
-        lock(&self.0).advance(nanoseconds(time));
+        self.0.lock().advance(nanoseconds(time));
     }
 
     /// The time that has passed.
     pub fn now(&self) -> Duration {
-        Duration::from_nanos(lock(&self.0).now)
+        Duration::from_nanos(self.0.lock().now)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::event::Event;
 use crate::backend::events::EventFlags;
 use crate::backend::{self, AsStream, Stream, StreamKey};
-use crate::base::lock::lock;
 use crate::base::state::State;
 use crate::base::{Error, ErrorKind};
 use crate::registry::{self, site::Named};
@@ -186,7 +187,7 @@ impl Op {
             .zip(trace_id.into_iter().cycle())
             .for_each(|(from, to)| registry::current().timeline.add_arrow(from, to));
 
-        let mut run = lock(&self.shared.latest);
+        let mut run = self.shared.latest.lock();
         run.unrecorded.clear();
         for stream in streams {
             run.unrecorded.push(stream.key()?);
@@ -203,7 +204,7 @@ impl Shared {
     /// Makes `streams` wait for the latest run, and gives that run's number in the timeline.
     fn hold_up(&self, streams: &[Stream]) -> Result<Option<u64>, Error> {
         backend::usable()?;
-        let mut run = lock(&self.latest);
+        let mut run = self.latest.lock();
         if run.streams.is_empty() {
             return Err(self.error(
                 ErrorKind::Usage,

@@ -1,11 +1,12 @@
 //! What is known about each device. It outlasts `reset`.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::DeviceId;
 use crate::base::clock::MILLISECOND;
-use crate::base::lock::{lock, lock_unless_stuck};
+use crate::base::state::lock_unless_stuck;
 
 /// How many empty spans a device's floor is the median of.
 pub(super) const FLOOR_SPANS: usize = 5;
@@ -44,30 +45,30 @@ pub(crate) fn all() -> BTreeMap<DeviceId, Device> {
 
 #[cfg(feature = "tracing")]
 pub(crate) fn floor_ns(id: DeviceId) -> Option<u64> {
-    lock(&DEVICES).get(&id)?.floor_ns()
+    DEVICES.lock().get(&id)?.floor_ns()
 }
 
 /// Asks `describe` about a device that has no name yet.
 pub(crate) fn introduce(id: DeviceId, describe: impl FnOnce() -> DeviceInfo) {
-    if lock(&DEVICES).entry(id).or_default().info.name.is_empty() {
+    if DEVICES.lock().entry(id).or_default().info.name.is_empty() {
         let info = describe();
-        lock(&DEVICES).entry(id).or_default().info = info;
+        DEVICES.lock().entry(id).or_default().info = info;
     }
 }
 
 /// Whether the caller should measure the floor. It then calls [`stop_measuring_floor`] when it is dropped.
 pub(super) fn start_measuring_floor(id: DeviceId) -> bool {
-    let mut devices = lock(&DEVICES);
+    let mut devices = DEVICES.lock();
     let device = devices.entry(id).or_default();
     device.floors.len() < FLOOR_SPANS && !std::mem::replace(&mut device.is_measuring_floor, true)
 }
 
 pub(super) fn stop_measuring_floor(id: DeviceId) {
-    lock(&DEVICES).entry(id).or_default().is_measuring_floor = false;
+    DEVICES.lock().entry(id).or_default().is_measuring_floor = false;
 }
 
 pub(super) fn add_floor(id: DeviceId, ns: u64) {
-    let mut devices = lock(&DEVICES);
+    let mut devices = DEVICES.lock();
     let floors = &mut devices.entry(id).or_default().floors;
     if floors.len() < FLOOR_SPANS {
         floors.insert(floors.partition_point(|&floor| floor < ns), ns);

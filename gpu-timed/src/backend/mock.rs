@@ -1,8 +1,9 @@
 //! Simulated streams on a clock that only a test moves.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::events::{Context, EventFlags, Rules};
@@ -10,7 +11,6 @@ use super::{
     Abilities, DeviceId, DeviceInfo, Effort, Fault, Finished, Handle, SpanId, SpanTime, Spans,
     Start, StreamKey, Target, Waiting, devices,
 };
-use crate::base::lock::lock;
 use crate::report::Backend;
 
 /// The time at which work that never ends is done.
@@ -59,20 +59,20 @@ impl Queue {
     }
 
     pub fn launch(&self, ns: u64) {
-        let world = lock(&self.world);
-        let mut progress = lock(&self.progress);
+        let world = self.world.lock();
+        let mut progress = self.progress.lock();
         progress.busy_until = progress.busy_until.max(world.now).saturating_add(ns);
     }
 
     pub fn fail(&self) {
-        lock(&self.progress).failed = true;
+        self.progress.lock().failed = true;
     }
 
     /// When the stream will reach this point.
     fn mark(&self) -> Result<Stamp, Fault> {
         self.check(Handle::NULL)?;
-        let world = lock(&self.world);
-        let reached = lock(&self.progress).busy_until.max(world.now);
+        let world = self.world.lock();
+        let reached = self.progress.lock().busy_until.max(world.now);
         Ok(Stamp {
             queued: world.now,
             reached,
@@ -82,7 +82,7 @@ impl Queue {
     /// Runs the clock forward in place of a wait.
     fn run_to(&self, stamp: Stamp) {
         if stamp.reached != NEVER {
-            let mut world = lock(&self.world);
+            let mut world = self.world.lock();
             world.now = world.now.max(stamp.reached);
         }
     }
@@ -90,7 +90,7 @@ impl Queue {
     /// The event's stamp and the time now, unless the stream has failed.
     fn stamp(&self, event: Handle) -> Result<(Stamp, u64), Fault> {
         self.check(Handle::NULL)?;
-        let world = lock(&self.world);
+        let world = self.world.lock();
         let stamp = world
             .events
             .get(&event)
@@ -118,7 +118,7 @@ impl Context for Queue {
     }
 
     fn check(&self, _stream: Handle) -> Result<(), Fault> {
-        if lock(&self.progress).failed {
+        if self.progress.lock().failed {
             Err(Fault::Lost("the mock stream failed"))
         } else {
             Ok(())
@@ -132,7 +132,7 @@ impl Context for Queue {
         _flags: EventFlags,
     ) -> Result<Handle, Fault> {
         let stamp = self.mark()?;
-        let mut world = lock(&self.world);
+        let mut world = self.world.lock();
         world.recorded += 1;
         let event = spare.unwrap_or(Handle::number(world.recorded));
         world.events.insert(event, stamp);
@@ -162,13 +162,13 @@ impl Context for Queue {
 
     fn make_wait(&self, _stream: Handle, event: Handle) -> Result<(), Fault> {
         let (stamp, _) = self.stamp(event)?;
-        let mut progress = lock(&self.progress);
+        let mut progress = self.progress.lock();
         progress.busy_until = progress.busy_until.max(stamp.reached);
         Ok(())
     }
 
     fn destroy(&self, event: Handle) {
-        lock(&self.world).events.remove(&event);
+        self.world.lock().events.remove(&event);
     }
 }
 
@@ -224,12 +224,12 @@ struct Stamps {
 
 impl Spans for MockSpans {
     fn begin(&self, id: SpanId, _start: Start<'_>) -> Result<(), Fault> {
-        lock(&self.stamps).open.insert(id, self.queue.mark()?);
+        self.stamps.lock().open.insert(id, self.queue.mark()?);
         Ok(())
     }
 
     fn end(&self, id: SpanId, _ask_if_started: bool) -> Result<(), Fault> {
-        let mut stamps = lock(&self.stamps);
+        let mut stamps = self.stamps.lock();
         if let Some(start) = stamps.open.remove(&id) {
             stamps.ended.push_back((id, start, self.queue.mark()?));
         }
@@ -237,11 +237,11 @@ impl Spans for MockSpans {
     }
 
     fn cancel(&self, id: SpanId) {
-        lock(&self.stamps).open.remove(&id);
+        self.stamps.lock().open.remove(&id);
     }
 
     fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        let ended = &mut lock(&self.stamps).ended;
+        let ended = &mut self.stamps.lock().ended;
         if effort == Effort::Report {
             ended.iter().for_each(|&(.., end)| self.queue.run_to(end));
         }
@@ -267,8 +267,8 @@ impl Spans for MockSpans {
     }
 
     fn running(&self) -> Option<SpanId> {
-        let stamps = lock(&self.stamps);
-        let now = lock(&self.queue.world).now;
+        let stamps = self.stamps.lock();
+        let now = self.queue.world.lock().now;
         let running = stamps
             .ended
             .iter()

@@ -1,13 +1,14 @@
 //! Spans for work that is measured apart from any call, such as a command with times of its own.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::stream::Kind;
 use super::{
     DeviceInfo, Effort, Fault, Finished, SpanId, SpanTime, Spans, Start, StreamKey, Waiting,
 };
-use crate::base::lock::lock;
 
 /// One time, which may not be known yet. [`Stream::measured`](super::Stream::measured) makes a
 /// call of it.
@@ -45,7 +46,7 @@ impl Polled {
     }
 
     fn take_open(&self, id: SpanId) -> Option<Span> {
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         let at = open.iter().rposition(|span| span.0 == id)?;
         Some(open.swap_remove(at))
     }
@@ -56,13 +57,13 @@ impl Spans for Polled {
         let Kind::Measured(measurement) = &start.stream.0 else {
             return Err(Fault::Unsupported("this stream has no time of its own"));
         };
-        lock(&self.open).push((id, measurement.clone()));
+        self.open.lock().push((id, measurement.clone()));
         Ok(())
     }
 
     fn end(&self, id: SpanId, _ask_if_started: bool) -> Result<(), Fault> {
         let span = self.take_open(id);
-        lock(&self.ended).extend(span);
+        self.ended.lock().extend(span);
         Ok(())
     }
 
@@ -72,14 +73,14 @@ impl Spans for Polled {
 
     /// An unfinished span goes to the back, so that one that never finishes holds up no other.
     fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        let count = lock(&self.ended).len().min(effort.limit());
+        let count = self.ended.lock().len().min(effort.limit());
         for _ in 0..count {
-            let Some((id, measurement)) = lock(&self.ended).pop_front() else {
+            let Some((id, measurement)) = self.ended.lock().pop_front() else {
                 break;
             };
             match measurement.poll(effort) {
                 Some(outcome) => into.push((id, outcome)),
-                None => lock(&self.ended).push_back((id, measurement)),
+                None => self.ended.lock().push_back((id, measurement)),
             }
         }
         Ok(Waiting::Helps)
@@ -90,7 +91,7 @@ impl Spans for Polled {
     }
 
     fn running(&self) -> Option<SpanId> {
-        let ended = lock(&self.ended).clone();
+        let ended = self.ended.lock().clone();
         let running = ended.iter().find(|span| span.1.may_be_running());
         running.map(|span| span.0)
     }

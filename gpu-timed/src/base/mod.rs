@@ -1,4 +1,4 @@
-//! What every layer uses: the clock, the switches, the caps, errors, locks and process hooks.
+//! What every layer uses: the clock, the switches, the caps, errors and process hooks.
 
 pub(crate) mod caps;
 mod cause;
@@ -6,7 +6,6 @@ pub(crate) mod clock;
 mod error;
 pub(crate) mod file_size;
 pub(crate) mod first_hook;
-pub(crate) mod lock;
 pub(crate) mod process;
 pub(crate) mod state;
 pub(crate) mod stderr;

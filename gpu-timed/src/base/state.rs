@@ -1,6 +1,9 @@
 //! The switches that every timed call reads, in one word, so that "off" costs one load.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
 
 static WORD: AtomicU32 = AtomicU32::new(State::UNSTARTED | State::FIRST_CALL);
 
@@ -99,4 +102,17 @@ pub(crate) fn silence_child() {
 #[inline]
 pub(crate) fn is_forked() -> bool {
     State::load().has(State::FORKED)
+}
+
+/// Takes a lock that the exit report needs. At exit its holder may never run again: Windows has
+/// ended the other threads, and a signal handler may call `exit` on the holder's own. So at exit
+/// this gives up after a second, which is far longer than a running thread holds any lock.
+#[inline]
+pub(crate) fn lock_unless_stuck<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    mutex
+        .try_lock()
+        .or_else(|| match State::load().has(State::EXITING) {
+            true => mutex.try_lock_for(Duration::from_secs(1)),
+            false => Some(mutex.lock()),
+        })
 }

@@ -1,10 +1,11 @@
 //! Storage that only grows, and that any thread reads without a lock.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock};
+
+use parking_lot::Mutex;
 
 use super::caps::MAX_ROWS;
-use super::lock::lock;
 
 const CHUNK: usize = 64;
 const CHUNKS: usize = MAX_ROWS / CHUNK + 1;
@@ -89,7 +90,7 @@ impl<T> Table<T> {
             Err(_) if was_full => return None,
             Err(_) => {}
         }
-        let _adding = lock(&self.adding);
+        let _adding = self.adding.lock();
         let empty = match self.search(hash, is_it) {
             Ok(found) => return Some(found),
             Err(_) if self.is_full() => return None,

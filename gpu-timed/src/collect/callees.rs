@@ -3,13 +3,14 @@
 //! It counts only once the call itself has a time, and either may be read first.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+
+use parking_lot::Mutex;
 
 use super::{Destination, Span};
 use crate::base::caps::MAX_IN_FLIGHT;
 use crate::base::clock::Tick;
-use crate::base::lock::lock;
 use crate::registry::{Registry, RowId};
 
 /// In [`Callees::ns`]: the call counts in its row's total.
@@ -57,7 +58,7 @@ impl Callees {
     /// Begins a callee that may overlap others. `begin_span` is `None` on the host's clock. False
     /// if the caller has ended, so that the callee is no part of its time.
     pub fn join(&self, begin_span: Option<impl FnOnce() -> Option<Span>>) -> bool {
-        let mut parallel = lock(&self.parallel);
+        let mut parallel = self.parallel.lock();
         if parallel.caller_has_ended {
             return false;
         }
@@ -74,7 +75,7 @@ impl Callees {
 
     /// Ends a callee that has joined. `may_mark` is false if its stream may be gone.
     pub fn leave(self: &Arc<Self>, registry: &Arc<Registry>, row: RowId, may_mark: bool) {
-        let mut parallel = lock(&self.parallel);
+        let mut parallel = self.parallel.lock();
         parallel.running -= 1;
         if parallel.running == 0 {
             self.end_cover(parallel.cover.take(), registry, row, may_mark);
@@ -102,14 +103,14 @@ impl Callees {
 
     /// The caller returns. Callees that are still running count up to here.
     pub fn end_caller(self: &Arc<Self>, registry: &Arc<Registry>, row: RowId) {
-        let mut parallel = lock(&self.parallel);
+        let mut parallel = self.parallel.lock();
         parallel.caller_has_ended = true;
         // A callee cannot leave while this lock is held, and so keeps the stream alive.
         self.end_cover(parallel.cover.take(), registry, row, true);
     }
 
     pub fn caller_has_ended(&self) -> bool {
-        lock(&self.parallel).caller_has_ended
+        self.parallel.lock().caller_has_ended
     }
 }
 

@@ -1,7 +1,8 @@
 //! One stream's calls in flight.
 
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 
 use super::result::Destination;
@@ -11,7 +12,6 @@ use crate::backend::{
 use crate::base::Cause;
 use crate::base::caps::MAX_IN_FLIGHT;
 use crate::base::clock::{MILLISECOND, Tick};
-use crate::base::lock::{lock, try_lock};
 use crate::registry::{Registry, RowId};
 
 /// A call reads a batch if it is this many since the last reading, or fewer if they were slow.
@@ -163,7 +163,7 @@ impl Lane {
     }
 
     fn read_if_due(&self, now: Tick) -> Result<MutexGuard<'_, Calls>, Refusal> {
-        let mut calls = lock(&self.calls);
+        let mut calls = self.calls.lock();
         calls.last_used = now;
         calls.since_read += 1;
         let is_slow = || now.since(calls.last_read) >= MILLISECOND;
@@ -175,22 +175,22 @@ impl Lane {
         drop(calls);
         match self.read(Effort::InCall) {
             Err(fault @ Fault::Lost(_)) => Err(Refusal::Closed(Some(fault))),
-            _ => Ok(lock(&self.calls)),
+            _ => Ok(self.calls.lock()),
         }
     }
 
     /// Passes on the times of finished spans. A timed call leaves that to a thread that is at it.
     pub fn read(&self, effort: Effort) -> Result<Waiting, Fault> {
         let reading = match effort {
-            Effort::InCall => try_lock(&self.reading),
-            _ => Some(lock(&self.reading)),
+            Effort::InCall => self.reading.try_lock(),
+            _ => Some(self.reading.lock()),
         };
-        let Some(mut finished) = reading.filter(|_| lock(&self.calls).closed.is_none()) else {
+        let Some(mut finished) = reading.filter(|_| self.calls.lock().closed.is_none()) else {
             return Ok(Waiting::IsUseless);
         };
         let waiting = self.spans.take_finished(effort, &mut finished);
         for (id, time) in finished.drain(..) {
-            let destination = lock(&self.calls).remove_ended(id);
+            let destination = self.calls.lock().remove_ended(id);
             if let Some(destination) = destination {
                 destination.deliver(time.map_err(Cause::from), self.key, self.abilities);
             }
@@ -200,7 +200,7 @@ impl Lane {
 
     /// Counts every ended call as failed, and takes no more.
     pub fn fail(&self, fault: Fault) {
-        let mut calls = lock(&self.calls);
+        let mut calls = self.calls.lock();
         calls.closed = Some(Some(fault));
         let ids: Vec<_> = calls.slots.iter().map(|(id, _)| SpanId(id)).collect();
         let failed: Vec<_> = ids
@@ -215,7 +215,7 @@ impl Lane {
 
     /// Takes no more spans if it has none, and says whether that was so.
     pub fn close_if_drained(&self) -> bool {
-        let mut calls = lock(&self.calls);
+        let mut calls = self.calls.lock();
         let closes = calls.slots.is_empty() && calls.closed.is_none();
         if closes {
             calls.closed = Some(None);
@@ -226,11 +226,11 @@ impl Lane {
     pub fn seems_unused(&self) -> bool {
         self.opener.strong_count() == 0
             || self.spans.is_abandoned()
-            || lock(&self.calls).last_used.elapsed() > UNUSED_AFTER
+            || self.calls.lock().last_used.elapsed() > UNUSED_AFTER
     }
 
     pub fn len(&self) -> usize {
-        lock(&self.calls).slots.len()
+        self.calls.lock().slots.len()
     }
 
     pub fn prompt(&self) -> Option<Prompt> {
@@ -238,14 +238,16 @@ impl Lane {
     }
 
     pub fn calls_ended(&self) -> u64 {
-        lock(&self.calls).ended
+        self.calls.lock().ended
     }
 
     /// Whether the first `count` calls to end have reached their rows.
     pub fn has_read(&self, count: u64) -> bool {
-        let _nobody_is_reading = lock(&self.reading);
+        let _nobody_is_reading = self.reading.lock();
         let is_unread = |slot: &Slot| slot.ended.as_ref().is_some_and(|ended| ended.0 < count);
-        !lock(&self.calls)
+        !self
+            .calls
+            .lock()
             .slots
             .iter()
             .any(|(_, slot)| is_unread(slot))
@@ -253,9 +255,10 @@ impl Lane {
 
     /// The row of the innermost call that the stream has started and not finished.
     pub fn running_row(&self, registry: &Registry) -> Option<RowId> {
-        let _nobody_is_reading = lock(&self.reading);
+        let _nobody_is_reading = self.reading.lock();
         let id = self.spans.running()?;
-        lock(&self.calls)
+        self.calls
+            .lock()
             .slots
             .get(id.0)?
             .ended
@@ -273,7 +276,7 @@ impl Span {
         ask_if_started: bool,
     ) -> Result<(), Fault> {
         let lane = &*self.lane;
-        let mut calls = lock(&lane.calls);
+        let mut calls = lane.calls.lock();
         if let Some(Some(fault)) = calls.closed {
             drop(calls);
             destination.deliver(Err(fault.into()), lane.key, lane.abilities);
@@ -288,7 +291,7 @@ impl Span {
         lane.spans
             .end(self.id, ask_if_started)
             .inspect_err(|&fault| {
-                let destination = lock(&lane.calls).remove_ended(self.id);
+                let destination = lane.calls.lock().remove_ended(self.id);
                 destination
                     .into_iter()
                     .for_each(|it| it.deliver(Err(fault.into()), lane.key, lane.abilities));
@@ -301,7 +304,7 @@ impl Drop for Span {
     fn drop(&mut self) {
         if !self.has_ended && usable().is_ok() {
             self.lane.spans.cancel(self.id);
-            let mut calls = lock(&self.lane.calls);
+            let mut calls = self.lane.calls.lock();
             calls.open -= usize::from(self.is_counted);
             calls.remove(self.id);
         }

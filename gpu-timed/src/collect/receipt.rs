@@ -1,13 +1,14 @@
 //! One call's own time, for whoever ended it.
 
-use std::sync::{Mutex, Weak};
+use std::sync::Weak;
+
+use parking_lot::Mutex;
 
 use super::lane::{Lane, Span};
 use super::table;
 use crate::backend::Effort;
 use crate::base::Cause;
 use crate::base::caps::MAX_IN_FLIGHT;
-use crate::base::lock::lock;
 
 #[derive(Default)]
 pub(crate) struct Receipt(Mutex<Parts>);
@@ -26,7 +27,7 @@ struct Parts {
 impl Receipt {
     /// Adds a part that [`Receipt::sign`] will give the outcome of.
     pub fn expect(&self, span: Option<&Span>) {
-        let mut parts = lock(&self.0);
+        let mut parts = self.0.lock();
         parts.unread += 1;
         parts
             .lanes
@@ -35,7 +36,7 @@ impl Receipt {
 
     /// Gives a part its outcome, and says whether the call is withdrawn.
     pub fn sign(&self, time: Result<u64, Cause>) -> bool {
-        let mut parts = lock(&self.0);
+        let mut parts = self.0.lock();
         parts.unread -= 1;
         let earlier = parts.outcome.unwrap_or(Ok(0));
         parts.outcome = Some(earlier.and_then(|longest| Ok(longest.max(time?))));
@@ -46,18 +47,18 @@ impl Receipt {
 
     #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
     pub fn withdraw_up_to(&self, ns: u64) {
-        lock(&self.0).withdrawn_up_to = Some(ns);
+        self.0.lock().withdrawn_up_to = Some(ns);
     }
 
     /// The outcome, once all the parts have one. It reads their streams, and never waits.
     pub fn poll(&self) -> Option<Result<u64, Cause>> {
         let outcome = || {
-            Some(lock(&self.0))
+            Some(self.0.lock())
                 .filter(|parts| parts.unread == 0)?
                 .outcome
         };
         outcome().or_else(|| {
-            let lanes = lock(&self.0).lanes.clone();
+            let lanes = self.0.lock().lanes.clone();
             for lane in lanes.iter().filter_map(Weak::upgrade) {
                 // Batch by batch, since a snapshot's reading would wait for another thread's.
                 for _ in 0..2 * MAX_IN_FLIGHT / Effort::InCall.limit() {

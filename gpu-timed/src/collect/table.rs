@@ -2,8 +2,9 @@
 //! gone, and a thread keeps only weak references to those it uses.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Destination;
@@ -11,7 +12,6 @@ use super::lane::{Lane, Refusal, Request, Span};
 use crate::backend::{Effort, Fault, Stream, StreamKey, Waiting, devices};
 use crate::base::Cause;
 use crate::base::caps::MAX_STREAMS;
-use crate::base::lock::{lock, try_lock};
 
 /// How many lanes are looked over each time one opens, which keeps ahead of streams that die.
 const SWEEP: usize = 4;
@@ -64,7 +64,7 @@ impl Lanes {
 
     #[cold]
     fn open(&mut self, stream: &Stream, key: LaneKey) -> Result<Arc<Lane>, Cause> {
-        let open = lock(&TABLE).lanes.get(&key).cloned();
+        let open = TABLE.lock().lanes.get(&key).cloned();
         let lane = open.map_or_else(|| add(stream, key, Arc::downgrade(&self.alive)), Ok)?;
         if self.known.len() >= KNOWN_PER_THREAD {
             self.known.clear();
@@ -90,7 +90,7 @@ fn add(stream: &Stream, key: LaneKey, opener: Weak<()>) -> Result<Arc<Lane>, Cau
     devices::introduce(key.0.device, || spans.describe());
     // Declared before the guard, so that a lane that is not needed is dropped after it.
     let lane = Arc::new(Lane::new(key.0, stream.abilities(), spans, opener));
-    let mut table = lock(&TABLE);
+    let mut table = TABLE.lock();
     if let Some(lane) = table.lanes.get(&key) {
         return Ok(lane.clone());
     }
@@ -104,7 +104,7 @@ fn add(stream: &Stream, key: LaneKey, opener: Weak<()>) -> Result<Arc<Lane>, Cau
 
 fn sweep() {
     let (due, is_full) = {
-        let mut table = lock(&TABLE);
+        let mut table = TABLE.lock();
         let count = table.to_sweep.len().min(SWEEP);
         let due = table
             .to_sweep
@@ -122,11 +122,11 @@ fn sweep() {
 
 /// Whether no stream is open, if that can be told without waiting.
 pub(crate) fn is_surely_empty() -> bool {
-    try_lock(&TABLE).is_some_and(|table| table.lanes.is_empty())
+    TABLE.try_lock().is_some_and(|table| table.lanes.is_empty())
 }
 
 pub(super) fn all() -> Vec<Arc<Lane>> {
-    lock(&TABLE).lanes.values().cloned().collect()
+    TABLE.lock().lanes.values().cloned().collect()
 }
 
 /// Reads a lane, and says whether waiting would bring more.
@@ -141,7 +141,7 @@ pub(super) fn read(lane: &Arc<Lane>, effort: Effort) -> Waiting {
 
 /// The caller's reference keeps the lane from dropping, and so from calling the driver, under the lock.
 pub(super) fn close_if_drained(lane: &Arc<Lane>) {
-    let mut table = lock(&TABLE);
+    let mut table = TABLE.lock();
     if lane.close_if_drained() {
         table.remove(lane);
     }
@@ -165,7 +165,7 @@ impl Table {
 #[cold]
 fn lose(lane: &Arc<Lane>, fault: Fault) {
     let fail = |lane: &Arc<Lane>, fault| {
-        lock(&TABLE).remove(lane);
+        TABLE.lock().remove(lane);
         lane.fail(fault);
     };
     fail(lane, fault);

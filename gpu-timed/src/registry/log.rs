@@ -1,13 +1,14 @@
 //! One thread's counts, and its host samples on their way to their rows. The thread writes without
 //! a lock, and a report can read at any time.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::{HostSample, Outcome, Registry, RowId};
-use crate::base::lock::{lock, lock_unless_stuck, try_lock};
+use crate::base::state::lock_unless_stuck;
 use crate::base::table::Sparse;
 use crate::base::thread::keeping_errno;
 
@@ -69,7 +70,7 @@ impl Writer {
             unread: Mutex::new(consumer),
             tentative: Mutex::default(),
         });
-        let mut logs = lock(&registry.logs);
+        let mut logs = registry.logs.lock();
         logs.push(log.clone());
         registry.log_count.store(logs.len(), Ordering::Release);
         drop(logs);
@@ -116,7 +117,7 @@ impl Writer {
         let must = self.ring.slots() < EMPTY_EVERY;
         let unread = &self.log.unread;
         keeping_errno(|| {
-            if let Some(mut unread) = try_lock(unread).or_else(|| must.then(|| lock(unread))) {
+            if let Some(mut unread) = unread.try_lock().or_else(|| must.then(|| unread.lock())) {
                 read_ring(&mut unread, &self.registry);
             }
         });
@@ -124,13 +125,13 @@ impl Writer {
 
     /// Adds a sample that [`Writer::withdraw`] can take back until a report or another such sample comes.
     pub fn push_tentative(&mut self, sample: HostSample) {
-        let earlier = lock(&self.log.tentative).replace(sample);
+        let earlier = self.log.tentative.lock().replace(sample);
         earlier.into_iter().for_each(|sample| self.push(sample));
     }
 
     #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
     pub fn withdraw(&self) {
-        let sample = lock(&self.log.tentative).take();
+        let sample = self.log.tentative.lock().take();
         sample.inspect(|sample| self.registry.add(&sample.call, Outcome::Withdrawn));
     }
 }

@@ -16,14 +16,15 @@ mod tree;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use crate::base::clock::Tick;
-use crate::base::lock::{lock, lock_unless_stuck};
+use crate::base::state::lock_unless_stuck;
 use crate::base::table::Sparse;
 use crate::report::{Note, NoteKind};
 use log::Log;
 pub(crate) use log::{Counter, Counts, Writer};
+use parking_lot::Mutex;
 pub(crate) use sample::{Call, HostSample, Measured, Outcome, Work};
 use stats::Stats;
 pub(crate) use summary::Circumstances;
@@ -63,7 +64,7 @@ struct Row {
 
 /// The registry that calls go into now.
 pub(crate) fn current() -> Arc<Registry> {
-    lock(&CURRENT).clone()
+    CURRENT.lock().clone()
 }
 
 /// The same for a report, which at exit must not wait for good.
@@ -76,10 +77,10 @@ pub(crate) fn current_for_report() -> Option<Arc<Registry>> {
 pub(crate) fn reset() {
     let mut fresh = Registry::new(0);
     fresh.began = Tick::now().into();
-    let mut current = lock(&CURRENT);
+    let mut current = CURRENT.lock();
     fresh.resets = current.resets.wrapping_add(1);
     // Guessing the stream does not start again, so the note on its end still holds.
-    let mut notes = std::mem::take(&mut *lock(&current.notes));
+    let mut notes = std::mem::take(&mut *current.notes.lock());
     notes.retain(|note| note.is(NoteKind::AssumedStream));
     fresh.notes = notes.into();
     let old = std::mem::replace(&mut *current, Arc::new(fresh));
@@ -89,7 +90,7 @@ pub(crate) fn reset() {
         .row_ids()
         .for_each(|row| drop(old.with_stats(row, std::mem::take)));
     old.timeline.clear();
-    lock(&old.logs).clear();
+    old.logs.lock().clear();
 }
 
 impl Registry {
@@ -151,13 +152,13 @@ impl Registry {
     /// Tells the user something that belongs to no row's count. The same note appears once.
     #[cold]
     pub fn add_note(&self, note: Note) {
-        let mut notes = lock(&self.notes);
+        let mut notes = self.notes.lock();
         if notes.len() < MAX_NOTES {
             notes.insert(note);
         }
     }
 
     pub fn remove_note(&self, note: &Note) {
-        lock(&self.notes).remove(note);
+        self.notes.lock().remove(note);
     }
 }

@@ -8,7 +8,7 @@ use super::{Circumstances, Registry, site};
 use crate::base::Cause;
 use crate::base::caps::*;
 use crate::base::clock::MILLISECOND;
-use crate::base::lock::lock_unless_stuck;
+use crate::base::state::lock_unless_stuck;
 use crate::report::units::{count, counted, duration, percent};
 use crate::report::{Note, NoteKind, Report, Row, StreamSource, first_call};
 

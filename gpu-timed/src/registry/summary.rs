@@ -12,7 +12,7 @@ use super::site::{self, Identity};
 use super::stats::Within;
 use super::{PathId, Registry, RowId, RowKey, notes};
 use crate::backend::{DeviceId, devices};
-use crate::base::lock::lock_unless_stuck;
+use crate::base::state::lock_unless_stuck;
 use crate::base::{Cause, clock};
 use crate::report::{Device, Reason, Report, Row};
 

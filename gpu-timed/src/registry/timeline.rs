@@ -1,16 +1,17 @@
 //! The most recent calls, kept only while a timeline is among the outputs.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{Call, Registry, RowId};
 use crate::backend::StreamKey;
 use crate::base::caps::MAX_SLICES;
 use crate::base::clock::Tick;
-use crate::base::lock::{lock, lock_unless_stuck};
+use crate::base::state::lock_unless_stuck;
 use crate::report::timeline::{self, Slice, Timeline};
 
 pub(crate) struct Thread {
@@ -68,17 +69,17 @@ impl Recent {
             host,
             device,
         };
-        push_bounded(&mut lock(&self.new).calls, entry);
+        push_bounded(&mut self.new.lock().calls, entry);
         self.added.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Notes that the call `to` waited for the call `from`.
     pub fn add_arrow(&self, from: u64, to: u64) {
-        push_bounded(&mut lock(&self.new).arrows, (from, to));
+        push_bounded(&mut self.new.lock().arrows, (from, to));
     }
 
     pub(super) fn clear(&self) {
-        let entries = [&self.new, &self.kept].map(|entries| std::mem::take(&mut *lock(entries)));
+        let entries = [&self.new, &self.kept].map(|entries| std::mem::take(&mut *entries.lock()));
         drop(entries);
     }
 

@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::{PUBLISHED, config, publish, read};
-use crate::base::lock::lock_within;
 use crate::base::thread;
 use crate::registry::{self, Registry, RowId};
 use crate::report::{Note, NoteKind};
@@ -61,7 +60,7 @@ pub(super) fn report() {
         } else {
             WRITING
         };
-        let published = lock_within(&PUBLISHED, patience);
+        let published = PUBLISHED.try_lock_for(patience);
         let published = published.as_ref().and_then(|last| last.as_ref());
         let (report, progress) = read(&registry, &settings, &unfinished);
         // With no row, a note may still say why there is none.

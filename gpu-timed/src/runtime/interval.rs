@@ -1,12 +1,13 @@
 //! The thread that rewrites the output files. It exists only once an interval has been set and a
 //! timed call has been made.
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
+
 use super::{PUBLISHED, config};
-use crate::base::lock::lock;
 use crate::base::state::State;
 use crate::base::thread;
 use crate::{export, scope};
@@ -16,7 +17,7 @@ static CHANGED: Condvar = Condvar::new();
 static MAY_RUN: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn set(interval: Option<Duration>) {
-    *lock(&INTERVAL) = interval;
+    *INTERVAL.lock() = interval;
     CHANGED.notify_all();
     spawn_if_needed();
 }
@@ -30,7 +31,7 @@ pub(super) fn start() {
 
 fn spawn_if_needed() {
     static SPAWN: Once = Once::new();
-    if MAY_RUN.load(Ordering::SeqCst) && lock(&INTERVAL).is_some() {
+    if MAY_RUN.load(Ordering::SeqCst) && INTERVAL.lock().is_some() {
         SPAWN.call_once(|| {
             if let Err(error) = thread::spawn(|| scope::muted(run)) {
                 export::warn(&format!("GPU_TIMED_INTERVAL is ignored: {error}"));
@@ -43,7 +44,7 @@ fn run() {
     let mut failing = Vec::new();
     loop {
         wait();
-        let _outputs = lock(&PUBLISHED);
+        let _outputs = PUBLISHED.lock();
         if State::load().has(State::FINAL) {
             return;
         }
@@ -66,17 +67,17 @@ fn run() {
 
 /// Returns when a whole interval has passed with no change to it.
 fn wait() {
-    let mut interval = lock(&INTERVAL);
+    let mut interval = INTERVAL.lock();
     loop {
         let current = *interval;
-        let waited =
-            CHANGED.wait_timeout_while(interval, current.unwrap_or(Duration::MAX), |now| {
-                *now == current
-            });
-        let (guard, result) = waited.unwrap_or_else(PoisonError::into_inner);
-        if result.timed_out() && current.is_some() {
-            return;
+        let is_unchanged = |now: &mut _| *now == current;
+        match current {
+            None => CHANGED.wait_while(&mut interval, is_unchanged),
+            Some(length) => {
+                if (CHANGED.wait_while_for(&mut interval, is_unchanged, length)).timed_out() {
+                    return;
+                }
+            }
         }
-        interval = guard;
     }
 }

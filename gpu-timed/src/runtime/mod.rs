@@ -7,11 +7,10 @@ mod interval;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, LazyLock};
 use std::time::UNIX_EPOCH;
 
 use crate::base::Error;
-use crate::base::lock::lock;
 use crate::base::process::Unforkable;
 use crate::base::state::{self, State};
 use crate::registry::{self, Circumstances, Registry, RowId};
@@ -20,6 +19,7 @@ use crate::{collect, export, scope};
 pub use calls::enter;
 pub(crate) use calls::{enter_named, ranges_wanted, record};
 use config::{Mode, Settings};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 /// What the last report had, and the right to write the outputs.
 static PUBLISHED: Mutex<Option<Progress>> = Mutex::new(None);
@@ -52,7 +52,7 @@ pub fn report() -> Report {
         if !State::load().has(State::EXITING) {
             collect::release();
         }
-        let mut published = lock(&PUBLISHED);
+        let mut published = PUBLISHED.lock();
         let (_no_reset, registry) = registry_to_read();
         if registry.resets != flushed.resets {
             unfinished.clear();
@@ -84,7 +84,7 @@ pub fn flush() {
         undisturbed(|| {
             collect::flush(started().timeout, &registry::current());
             // The interval thread may be reading a stream, and so keeping its context.
-            let _not_reading = lock(&PUBLISHED);
+            let _not_reading = PUBLISHED.lock();
             collect::release();
         });
     }
@@ -117,7 +117,7 @@ pub fn snapshot() -> Report {
 pub fn reset() {
     if !State::load().has(State::FINAL) {
         undisturbed(|| {
-            let _no_report = READING.write().unwrap_or_else(PoisonError::into_inner);
+            let _no_report = READING.write();
             registry::reset();
             scope::forget_ended_threads();
             state::touch();
@@ -127,7 +127,7 @@ pub fn reset() {
 
 /// The current registry, which no reset empties while the guard lives.
 fn registry_to_read() -> (RwLockReadGuard<'static, ()>, Arc<Registry>) {
-    let reading = READING.read().unwrap_or_else(PoisonError::into_inner);
+    let reading = READING.read();
     (reading, registry::current())
 }
 

@@ -1,6 +1,8 @@
 //! Timed calls that become part of a graph, and their counting at each replay.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::admit::Opening;
 use super::close::Ending;
@@ -12,7 +14,6 @@ use crate::backend::gpu::replay::{GraphSpan, Launch, Replay};
 use crate::backend::{self, Stream, StreamKey};
 use crate::base::Cause;
 use crate::base::clock::Tick;
-use crate::base::lock::lock;
 use crate::base::state::State;
 use crate::registry::site::Site;
 use crate::registry::{self, Work};
@@ -78,7 +79,7 @@ impl Graph {
         let before = (!State::load().has(State::FINAL)).then(|| {
             muted(|| {
                 backend::tidy();
-                let captured = lock(&self.0);
+                let captured = self.0.lock();
                 captured.latest.as_ref().inspect(|latest| latest.settle());
                 let counts = State::load().has(State::TIMING) && !captured.nodes.is_empty();
                 counts.then(|| Launch::begin(stream))
@@ -90,7 +91,7 @@ impl Graph {
             .filter(|_| !State::load().has(State::FINAL))
         {
             thread::with(|local| {
-                let mut captured = lock(&self.0);
+                let mut captured = self.0.lock();
                 let spans = captured
                     .nodes
                     .iter()
@@ -111,7 +112,7 @@ impl Graph {
     /// Gives a node its end mark on this stream, or the cause for its having none.
     pub(super) fn end_node(&self, node: usize, stream: Result<(&Stream, StreamKey), Cause>) {
         let end = stream.and_then(|(stream, key)| Ok(GraphEvent::record(stream, key)?));
-        if let Some(Node { span, .. }) = lock(&self.0).nodes.get_mut(node) {
+        if let Some(Node { span, .. }) = self.0.lock().nodes.get_mut(node) {
             let is_same_capture = |end: &GraphEvent| end.capture == span.start.capture;
             span.end = end.and_then(|end| Some(end).filter(is_same_capture).ok_or(Cause::Capture));
         }
@@ -137,7 +138,7 @@ impl Local {
         let caller = open
             .find(|it| matches!(&it.start, Start::Node(other, _) if Arc::ptr_eq(other, &graph)));
 
-        let mut captured = lock(&graph.0);
+        let mut captured = graph.0.lock();
         if captured
             .nodes
             .first()

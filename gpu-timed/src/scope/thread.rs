@@ -3,7 +3,9 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::current::Current;
 use super::frame::{DeviceTiming, Frame, Timing};
@@ -11,7 +13,6 @@ use super::graph::Graph;
 use super::sampling::Sampling;
 use super::warm::Slots;
 use crate::backend::Stream;
-use crate::base::lock::lock;
 use crate::base::process::Unforkable;
 use crate::base::state::State;
 use crate::base::thread::{Errno, at_thread_exit, keeping_errno, thread_number};
@@ -43,12 +44,12 @@ pub(crate) struct Policy {
 
 /// Threads take up the policy when the switches next change.
 pub(crate) fn configure(policy: Policy) {
-    *lock(&POLICY) = policy;
+    *POLICY.lock() = policy;
 }
 
 /// Frees the states that ended threads have left, which hold counts from before a reset.
 pub(crate) fn forget_ended_threads() {
-    let unused = std::mem::take(&mut *lock(&UNUSED));
+    let unused = std::mem::take(&mut *UNUSED.lock());
     drop(unused);
 }
 
@@ -163,7 +164,7 @@ impl Local {
             return None;
         }
         Unforkable::for_good();
-        let unused = lock(&UNUSED).pop();
+        let unused = UNUSED.lock().pop();
         let mut local = unused.unwrap_or_else(|| Box::new(Self::new()));
         (local.serial, local.errno) = (LAST_SERIAL.get(), Errno::of_this_thread());
         local.sampling.resume();
@@ -207,7 +208,7 @@ impl Local {
         self.currents.clear();
         (self.lanes, self.capturing, self.identity) = Default::default();
         self.sampling.pause();
-        lock(&UNUSED).push(self);
+        UNUSED.lock().push(self);
     }
 
     #[inline]
@@ -237,7 +238,7 @@ impl Local {
         if state.has(State::FINAL) {
             return;
         }
-        let (registry, Policy { budget, filter }) = (registry::current(), lock(&POLICY).clone());
+        let (registry, Policy { budget, filter }) = (registry::current(), POLICY.lock().clone());
         let was_reset = !Arc::ptr_eq(&registry, &self.log.registry);
         if was_reset {
             self.frames

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use crate::backend::Fault;
 use crate::base::Cause;
-use crate::base::lock::lock;
 use crate::report::Backend;
 
 const MAX_MESSAGES: usize = 64;
@@ -79,7 +79,7 @@ pub(super) fn fault(clock: Backend, what: &str) -> Fault {
         what.trim_end_matches(['.', '\n'])
     );
     let text = super::clipped(&text, MESSAGE_BYTES);
-    let mut messages = lock(&MESSAGES);
+    let mut messages = MESSAGES.lock();
     if messages.len() < MAX_MESSAGES && !messages.contains(&*text) {
         messages.insert(Box::leak(Box::from(&*text)));
     }

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use super::guarded::{Guarded, caught, fault};
 use super::{Source, SourceError};
@@ -10,7 +12,6 @@ use crate::backend::{
     DeviceInfo, Effort, Fault, Finished, Handle, SpanId, SpanTime, Spans, Start, Stream, StreamKey,
     Target, Waiting,
 };
-use crate::base::lock::lock;
 use crate::report::Backend;
 
 impl Stream {
@@ -96,7 +97,7 @@ struct Ended<Span> {
 
 impl<S: Source> SourceSpans<S> {
     fn take_open(&self, id: SpanId) -> Option<Guarded<S::Start>> {
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         let at = open.iter().rposition(|(other, _)| *other == id)?;
         Some(open.swap_remove(at).1)
     }
@@ -105,7 +106,7 @@ impl<S: Source> SourceSpans<S> {
 impl<S: Source> Spans for SourceSpans<S> {
     fn begin(&self, id: SpanId, _start: Start<'_>) -> Result<(), Fault> {
         let start = Guarded::new(self.clock.ask(S::begin)?);
-        lock(&self.open).push((id, start));
+        self.open.lock().push((id, start));
         Ok(())
     }
 
@@ -113,7 +114,7 @@ impl<S: Source> Spans for SourceSpans<S> {
         let start = self.take_open(id).ok_or(Fault::NotReady)?;
         let span = Guarded::new(self.clock.ask(|source| source.end(start.into_inner()))?);
         let order = self.ends.fetch_add(1, Ordering::Relaxed);
-        lock(&self.ended).push_back(Ended { id, order, span });
+        self.ended.lock().push_back(Ended { id, order, span });
         Ok(())
     }
 
@@ -123,9 +124,9 @@ impl<S: Source> Spans for SourceSpans<S> {
 
     /// An unfinished span goes to the back, so that one that never finishes holds up no other.
     fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        let count = lock(&self.ended).len().min(effort.limit());
+        let count = self.ended.lock().len().min(effort.limit());
         for _ in 0..count {
-            let Some(mut ended) = lock(&self.ended).pop_front() else {
+            let Some(mut ended) = self.ended.lock().pop_front() else {
                 break;
             };
             match self
@@ -136,7 +137,7 @@ impl<S: Source> Spans for SourceSpans<S> {
                 Some(time) => {
                     into.push((ended.id, time.map(|it| SpanTime::new(it.as_nanos() as f64))))
                 }
-                None => lock(&self.ended).push_back(ended),
+                None => self.ended.lock().push_back(ended),
             }
         }
         Ok(Waiting::Helps)
@@ -148,7 +149,7 @@ impl<S: Source> Spans for SourceSpans<S> {
 
     /// A source does not say what has started, so this is the call that should have finished first.
     fn running(&self) -> Option<SpanId> {
-        let ended = lock(&self.ended);
+        let ended = self.ended.lock();
         ended
             .iter()
             .min_by_key(|ended| ended.order)

@@ -5,12 +5,13 @@
 //! stuck behind another stream's kernel; then the host gives up on it. Anchors are renewed often,
 //! since an elapsed time is an `f32` and clocks drift.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::{Bound, Context, EventFlags, OwnedEvent};
 use crate::backend::Handle;
 use crate::base::clock::{MILLISECOND, Tick};
-use crate::base::lock::lock;
 
 const LIFETIME: u64 = 100 * MILLISECOND;
 /// How long the host watches an anchor. One that takes longer is waiting behind a kernel.
@@ -92,7 +93,7 @@ impl Anchors {
         context: &mut Bound<'_>,
         is_last_chance: bool,
     ) -> Option<Arc<Anchor>> {
-        let (now, Newest { mut anchor, stuck }) = (Tick::now(), lock(&self.0).clone());
+        let (now, Newest { mut anchor, stuck }) = (Tick::now(), self.0.lock().clone());
         let is_paused = stuck.as_ref().is_some_and(|&(_, at)| now.since(at) < PAUSE);
         if anchor.as_ref().is_some_and(|it| it.is_fresh(now)) || is_paused && !is_last_chance {
             return anchor;
@@ -128,7 +129,7 @@ impl Anchors {
             anchor: anchor.clone(),
             stuck: stuck.map(|event| (event, now)),
         };
-        let replaced = std::mem::replace(&mut *lock(&self.0), newest);
+        let replaced = std::mem::replace(&mut *self.0.lock(), newest);
         drop(replaced);
         anchor
     }

@@ -1,7 +1,9 @@
 //! Spans as pairs of events on a stream that runs in order, with a pool of spare events.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use super::anchor::{Anchor, Anchors, Drift, Lag};
 use super::{Bound, Context, EventFlags, bind, bind_to_record};
@@ -10,7 +12,6 @@ use crate::backend::{
     DeviceInfo, Effort, Fault, Finished, Handle, SpanId, SpanTime, Spans, Start, StreamKey, Waiting,
 };
 use crate::base::clock::Tick;
-use crate::base::lock::lock;
 
 pub(crate) struct Pairs {
     context: Arc<dyn Context>,
@@ -84,7 +85,7 @@ impl Pairs {
 
     /// A pair of spare events, as far as there are any.
     fn take_pair(&self, id: Option<SpanId>) -> Pair {
-        let spares = &mut lock(&self.pool).spares;
+        let spares = &mut self.pool.lock().spares;
         let [start, end] = [spares.pop(), spares.pop()].map(|it| it.unwrap_or(Handle::NULL));
         Pair {
             id,
@@ -96,7 +97,7 @@ impl Pairs {
     }
 
     fn take_open(&self, id: SpanId) -> Option<Pair> {
-        lock(&self.pool).open.get_mut(id.0)?.take()
+        self.pool.lock().open.get_mut(id.0)?.take()
     }
 
     /// Destroys a pair's events. They may be pending, which HIP does not allow a spare to be.
@@ -104,7 +105,7 @@ impl Pairs {
     fn discard(&self, pair: &Pair) {
         match bind(&self.context) {
             Ok(context) => pair.events().for_each(|event| context.destroy(event)),
-            Err(Fault::Unread(_)) => lock(&self.pool).leftovers.extend(pair.events()),
+            Err(Fault::Unread(_)) => self.pool.lock().leftovers.extend(pair.events()),
             // A context that cannot be bound has taken its events with it.
             Err(_) => {}
         }
@@ -121,7 +122,7 @@ impl Pairs {
             let mut pair = self.take_pair(None);
             let started = self.record(context, &mut pair.start);
             match started.and_then(|()| self.record(context, &mut pair.end)) {
-                Ok(()) => lock(&self.pool).ended.push_back(pair),
+                Ok(()) => self.pool.lock().ended.push_back(pair),
                 Err(_) => return self.discard(&pair),
             }
         }
@@ -143,10 +144,10 @@ impl Pairs {
     /// How many of the oldest pairs are known to have finished. The stream runs in order, so one
     /// answer holds for all the pairs before it.
     fn count_finished(&self, context: &Bound<'_>, effort: Effort) -> Result<usize, Fault> {
-        let (mut finished, mut most) = (0, lock(&self.pool).ended.len().min(effort.limit()));
+        let (mut finished, mut most) = (0, self.pool.lock().ended.len().min(effort.limit()));
         let mut asked = most;
         while finished < most {
-            let end = lock(&self.pool).ended[asked - 1].end;
+            let end = self.pool.lock().ended[asked - 1].end;
             match context.is_complete(end) {
                 Ok(false) => most = asked - 1,
                 Err(fault @ Fault::Lost(_)) => return Err(fault),
@@ -214,7 +215,7 @@ impl Spans for Pairs {
         }
         self.record(&mut context, &mut pair.start)
             .inspect_err(|_| self.discard(&pair))?;
-        let open = &mut lock(&self.pool).open;
+        let open = &mut self.pool.lock().open;
         if open.len() <= id.0 {
             open.resize_with(id.0 + 1, || None);
         }
@@ -235,7 +236,7 @@ impl Spans for Pairs {
             Ok(())
         });
         recorded.inspect_err(|_| self.discard(&pair))?;
-        lock(&self.pool).ended.push_back(pair);
+        self.pool.lock().ended.push_back(pair);
         Ok(())
     }
 
@@ -245,18 +246,18 @@ impl Spans for Pairs {
 
     fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
         let mut context = bind(&self.context)?;
-        let leftovers = std::mem::take(&mut lock(&self.pool).leftovers);
+        let leftovers = std::mem::take(&mut self.pool.lock().leftovers);
         leftovers
             .into_iter()
             .for_each(|event| context.destroy(event));
 
-        let reader = &mut *lock(&self.reader);
+        let reader = &mut *self.reader.lock();
         let count = self.count_finished(&context, effort)?;
-        reader.batch.extend(lock(&self.pool).ended.drain(..count));
+        reader.batch.extend(self.pool.lock().ended.drain(..count));
         self.anchor_late(&mut reader.batch, &mut context, effort);
         let (read, outcome) = self.read(reader, &context, into);
 
-        let mut pool = lock(&self.pool);
+        let mut pool = self.pool.lock();
         reader
             .batch
             .drain(read..)
@@ -280,7 +281,7 @@ impl Spans for Pairs {
 
     fn running(&self) -> Option<SpanId> {
         let start = |pair: &Pair| Some((pair.id?, pair.start));
-        let starts: Vec<_> = lock(&self.pool).ended.iter().filter_map(start).collect();
+        let starts: Vec<_> = self.pool.lock().ended.iter().filter_map(start).collect();
         let context = bind(&self.context).ok()?;
         let has_started = |&(_, start): &(SpanId, Handle)| context.is_complete(start) == Ok(true);
         starts.into_iter().find(has_started).map(|(id, _)| id)
@@ -295,7 +296,7 @@ impl Drop for Pairs {
     fn drop(&mut self) {
         // A context that cannot be bound has taken its events with it.
         if let Ok(context) = bind(&self.context) {
-            let pool = std::mem::take(&mut *lock(&self.pool));
+            let pool = std::mem::take(&mut *self.pool.lock());
             let pairs = pool.open.iter().flatten().chain(&pool.ended);
             let events = pairs
                 .flat_map(Pair::events)

@@ -5,13 +5,14 @@
 
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
 
 use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer};
 use super::{cuda, hip};
 use crate::backend::events::{Context, EventFlags, Rules, Saved};
 use crate::backend::{self, DeviceId, DeviceInfo, Fault, Handle, StreamKey};
-use crate::base::lock::lock;
 use crate::base::process;
 
 /// Above the default of 0. Both drivers take a priority that they lack as the nearest that they have.
@@ -36,7 +37,8 @@ pub(super) fn share(
     static EXIT_HOOKS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
     static OPEN: Mutex<Vec<(DeviceId, Handle, Weak<Gpu>)>> = Mutex::new(Vec::new());
 
-    let newest = lock(&OPEN)
+    let newest = OPEN
+        .lock()
         .iter()
         .rfind(|open| (open.0, open.1) == (key.device, key.context))
         .and_then(|open| open.2.upgrade());
@@ -51,7 +53,7 @@ pub(super) fn share(
     });
     let is_hip = matches!(gpu.vendor, Vendor::Hip(_));
     process::report_before_driver_exits(&EXIT_HOOKS[usize::from(is_hip)]);
-    let mut all = lock(&OPEN);
+    let mut all = OPEN.lock();
     all.retain(|open| open.2.strong_count() > 0);
     all.push((key.device, key.context, Arc::downgrade(&gpu)));
     drop(all);

@@ -2,14 +2,15 @@
 
 use std::ffi::{c_uint, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::context::Vendor;
 use super::cuda::Cuda;
 use crate::backend::events::{Context, EventFlags, OwnedEvent, bind};
 use crate::backend::stream::Kind;
 use crate::backend::{Fault, Handle, Stream, StreamKey};
-use crate::base::lock::lock;
 
 const EVENT_RECORD_EXTERNAL: c_uint = 1;
 const USER_OBJECT_NO_DESTRUCTOR_SYNC: c_uint = 1;
@@ -19,14 +20,14 @@ const CAPTURE_STATUS_ACTIVE: i32 = 1;
 static RELEASED: Mutex<Vec<Arc<OwnedEvent>>> = Mutex::new(Vec::new());
 
 pub(crate) fn destroy_released_events() {
-    let released = std::mem::take(&mut *lock(&RELEASED));
+    let released = std::mem::take(&mut *RELEASED.lock());
     drop(released);
 }
 
 extern "system" fn release(event: *mut c_void) {
     // SAFETY: the driver calls this once, with the pointer that `record` leaked.
     let event = unsafe { Arc::from_raw(event.cast::<OwnedEvent>()) };
-    lock(&RELEASED).push(event);
+    RELEASED.lock().push(event);
 }
 
 /// An event that is a node of a graph.

@@ -1,14 +1,15 @@
 //! The times of one launch of a graph. Each launch records the graph's events again, so they must
 //! be read before the next.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::graph::GraphEvent;
 use crate::backend::events::{EventFlags, OwnedEvent, bind};
 use crate::backend::{DeviceInfo, Effort, Fault, Measurement, SpanTime, Stream, StreamKey};
 use crate::base::Cause;
 use crate::base::clock::Tick;
-use crate::base::lock::lock;
 use crate::report::Backend;
 
 /// The two events of a captured call on one stream, or why it has no end in the graph.
@@ -124,7 +125,7 @@ impl Replay {
 
     /// Reads the replay or gives it up, since a launch is about to overwrite it.
     pub fn settle(&self) {
-        let mut progress = lock(&self.0);
+        let mut progress = self.0.lock();
         progress.read();
         if let Progress::InFlight(..) = *progress {
             *progress = Progress::Failed(Fault::Untimed(Cause::Overwritten));
@@ -151,7 +152,7 @@ impl Measurement for Part {
     }
 
     fn describe(&self) -> DeviceInfo {
-        let Progress::InFlight(_, _, spans) = &*lock(&self.replay.0) else {
+        let Progress::InFlight(_, _, spans) = &*self.replay.0.lock() else {
             return DeviceInfo::default();
         };
         let context = bind(&spans[self.index].start.event.context);
@@ -160,7 +161,7 @@ impl Measurement for Part {
 
     /// A timed call asks the driver only for the first span, whose answer is that of all.
     fn poll(&self, effort: Effort) -> Option<Result<SpanTime, Fault>> {
-        let mut progress = lock(&self.replay.0);
+        let mut progress = self.replay.0.lock();
         if effort != Effort::InCall || self.index == 0 {
             progress.read();
         }
@@ -172,7 +173,7 @@ impl Measurement for Part {
     }
 
     fn may_be_running(&self) -> bool {
-        let Progress::InFlight(_, _, spans) = &*lock(&self.replay.0) else {
+        let Progress::InFlight(_, _, spans) = &*self.replay.0.lock() else {
             return false;
         };
         let GraphSpan { start, end, .. } = &spans[self.index];

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Color;
 use super::tool::{self, Message, Name};
@@ -25,7 +26,7 @@ impl Names {
             known: BTreeMap::new(),
             from_users: 0,
         });
-        NAMES.lock().unwrap_or_else(PoisonError::into_inner)
+        NAMES.lock()
     }
 
     fn get(&self, text: &CStr) -> Option<Message<'static>> {

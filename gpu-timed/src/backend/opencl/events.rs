@@ -1,20 +1,20 @@
 //! Marks and commands as events.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use opencl3::command_queue::enqueue_barrier_with_wait_list;
 use opencl3::event::{
     CL_COMMAND_MARKER, CL_EVENT_COMMAND_QUEUE, CL_EVENT_COMMAND_TYPE, get_event_info,
     release_event, wait_for_events,
 };
+use parking_lot::Mutex;
 
 use super::device::{Device, Submits};
 use super::queue::Queue;
 use super::{failed, marks, times};
 use crate::backend::events::{Context, EventFlags, Rules};
 use crate::backend::{DeviceInfo, Fault, Handle};
-use crate::base::lock::lock;
 
 const NO_QUEUE: Fault = Fault::Unsupported("a command's event does not give access to its queue");
 const UNKNOWN_DEVICES: Fault = Fault::Unsupported(
@@ -87,7 +87,7 @@ impl Events {
         if self.device.id.ordinal.is_none() && queue_of(start)? != queue_of(end)? {
             return Err(UNKNOWN_DEVICES);
         }
-        let is_own_fill = lock(&OWN_FILLS).contains(&end.0.addr());
+        let is_own_fill = OWN_FILLS.lock().contains(&end.0.addr());
         if is_own_fill {
             times::to_fill(self.device, start, end)
         } else if info(end, CL_EVENT_COMMAND_TYPE)?.to_uint() == CL_COMMAND_MARKER {
@@ -133,7 +133,7 @@ impl Context for Events {
         };
         if !self.of_calls {
             if fills {
-                lock(&OWN_FILLS).insert(mark.0.addr());
+                OWN_FILLS.lock().insert(mark.0.addr());
             }
             // Left on the host, the mark would be late, and another queue might wait for it for good.
             queue.submit().inspect_err(|_| self.destroy(mark))?;
@@ -175,7 +175,7 @@ impl Context for Events {
 
     fn destroy(&self, event: Handle) {
         if !self.of_calls && !self.device.behavior.times_markers {
-            lock(&OWN_FILLS).remove(&event.0.addr());
+            OWN_FILLS.lock().remove(&event.0.addr());
         }
         // SAFETY: the caller owns this reference.
         let _ = unsafe { release_event(event.0) };

@@ -1,12 +1,13 @@
 //! Our reference to a queue.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use opencl3::command_queue::{
     CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE,
     CL_QUEUE_PROFILING_ENABLE, CL_QUEUE_PROPERTIES, flush, get_command_queue_info,
     release_command_queue, retain_command_queue,
 };
+use parking_lot::Mutex;
 
 use super::device::{Device, Submits};
 use super::events::Events;
@@ -15,7 +16,6 @@ use super::marks::{FillBuffer, MarkedSpans};
 use super::times::NO_PROFILING;
 use crate::backend::events::Context;
 use crate::backend::{Fault, Handle, Spans, StreamKey, Target, usable};
-use crate::base::lock::lock;
 use crate::report::Backend;
 
 const OUT_OF_ORDER: Fault = Fault::Unsupported(
@@ -48,7 +48,7 @@ pub(super) struct Queue {
 impl Queue {
     /// The queue with this handle, if we hold it. The handle need not be valid.
     pub fn held(handle: Handle) -> Option<Arc<Self>> {
-        let held = lock(shard(handle));
+        let held = shard(handle).lock();
         let mut same = held.iter().filter(|entry| entry.0 == handle);
         same.find_map(|entry| entry.1.upgrade())
     }
@@ -78,7 +78,7 @@ impl Queue {
             fill_buffer: FillBuffer::default(),
             properties,
         });
-        let mut held = lock(shard(handle));
+        let mut held = shard(handle).lock();
         held.retain(|entry| entry.1.strong_count() > 0);
         held.push((handle, Arc::downgrade(&queue)));
         Ok(queue)

@@ -4,7 +4,7 @@
 //! name a stream, so the stream here has an encoder and does the same on their behalf.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -13,13 +13,14 @@ use wgpu_30 as wgpu;
 #[cfg(feature = "wgpu-31")]
 use wgpu_31 as wgpu;
 
+use parking_lot::Mutex;
+
 use super::{Family, PAIRS, Workload};
 use crate::backend::wgpu::{Adapter, Begun, Device, Recorder};
 use crate::backend::{
     Abilities, DeviceInfo, Effort, Fault, Finished, Prompt, SpanId, Spans, Start, Stream,
     StreamKey, Target, Waiting,
 };
-use crate::base::lock::lock;
 use crate::base::{Error, ErrorKind};
 use crate::report::Backend;
 
@@ -174,7 +175,7 @@ struct Marking(Box<dyn Spans>, Arc<Commands>);
 impl Spans for Marking {
     fn begin(&self, id: SpanId, start: Start<'_>) -> Result<(), Fault> {
         self.0.begin(id, start)?;
-        let (encoder, marks) = &mut *lock(&self.1.recording);
+        let (encoder, marks) = &mut *self.1.recording.lock();
         let marks = marks.insert(Marks::default());
         encoder.choose(marks, None);
         let (span, group) = (Some(id), None);
@@ -183,7 +184,7 @@ impl Spans for Marking {
     }
 
     fn end(&self, id: SpanId, ask_if_started: bool) -> Result<(), Fault> {
-        let (encoder, marks) = &mut *lock(&self.1.recording);
+        let (encoder, marks) = &mut *self.1.recording.lock();
         encoder.end(&mut marks.take().unwrap_or_default());
         self.0.end(id, ask_if_started)
     }
@@ -225,7 +226,7 @@ impl Chain {
 
     fn submit(&self) {
         let next = self.device.create_command_encoder(&Default::default());
-        let encoder = std::mem::replace(&mut lock(&self.commands.recording).0, next);
+        let encoder = std::mem::replace(&mut self.commands.recording.lock().0, next);
         self.queue.submit([encoder.finish()]);
     }
 }
@@ -243,7 +244,7 @@ impl Workload for Chain {
     /// Work outside a call starts at once. That inside one waits for the next submit.
     fn launch(&mut self, mut amount: u64) -> Result<(), Error> {
         let [start, end] = self.next_pair();
-        let mut recording = lock(&self.commands.recording);
+        let mut recording = self.commands.recording.lock();
         let is_in_call = recording.1.is_some();
         let mut pass = (recording.0).begin_compute_pass(&wgpu::ComputePassDescriptor {
             label: None,
@@ -271,7 +272,7 @@ impl Workload for Chain {
 
     fn wait(&mut self) -> Result<Vec<u64>, Error> {
         let used = std::mem::take(&mut self.used_queries);
-        let mut recording = lock(&self.commands.recording);
+        let mut recording = self.commands.recording.lock();
         let encoder = &mut recording.0;
         if used > 0 {
             encoder.resolve_query_set(&self.queries, 0..used, &self.resolved, 0);
@@ -297,7 +298,7 @@ impl Workload for Chain {
 
     fn pair_by_hand(&mut self) -> Result<(), Error> {
         for query in self.next_pair() {
-            let (encoder, _) = &mut *lock(&self.commands.recording);
+            let (encoder, _) = &mut *self.commands.recording.lock();
             encoder.write_timestamp(&self.queries, query);
         }
         Ok(())

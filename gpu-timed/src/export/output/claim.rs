@@ -3,11 +3,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::lock::{self, Attempt, Lock};
 use super::name::{self, Name};
-use crate::base::lock::lock_unless_stuck;
+use crate::base::state::lock_unless_stuck;
 use crate::export::warn;
 
 /// Locks that some other program has on a folder could make every name look taken.
@@ -182,7 +183,7 @@ fn side_file(path: &Path) -> (PathBuf, Option<Lock>) {
 #[cfg(unix)]
 fn let_go_in_children() {
     extern "C" fn in_child() {
-        if let Ok(mut claims) = CLAIMS.try_lock() {
+        if let Some(mut claims) = CLAIMS.try_lock() {
             let locks = claims.iter_mut().filter_map(|claim| claim.lock.as_mut());
             locks.for_each(Lock::close);
         }

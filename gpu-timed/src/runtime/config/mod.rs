@@ -4,13 +4,14 @@ mod environment;
 mod filter;
 
 use std::path::PathBuf;
-use std::sync::{Mutex, Once};
+use std::sync::Once;
 use std::time::Duration;
 
 use once_cell::sync::Lazy;
+use parking_lot::Mutex;
 
 use crate::backend::nvtx;
-use crate::base::lock::{lock, lock_unless_stuck};
+use crate::base::state::lock_unless_stuck;
 use crate::base::state::{self, State};
 use crate::{export, scope};
 pub(crate) use filter::Filter;
@@ -290,7 +291,7 @@ impl Sources {
 }
 
 pub(crate) fn settings() -> Settings {
-    lock(&SOURCES).settings()
+    SOURCES.lock().settings()
 }
 
 pub(crate) fn settings_at_exit() -> Option<Settings> {
@@ -299,12 +300,12 @@ pub(crate) fn settings_at_exit() -> Option<Settings> {
 
 /// Reads the environment, if that is still to do, and tells the timed path.
 pub(crate) fn publish() {
-    lock(&SOURCES).publish();
+    SOURCES.lock().publish();
 }
 
 /// Called at the first timed call.
 pub(super) fn begin() {
-    let mut sources = lock(&SOURCES);
+    let mut sources = SOURCES.lock();
     sources.has_begun = true;
     sources.prepare_outputs();
 }
@@ -314,7 +315,7 @@ fn change(edit: impl FnOnce(&mut Sources)) {
         return;
     }
     super::undisturbed(|| {
-        let mut sources = lock(&SOURCES);
+        let mut sources = SOURCES.lock();
         edit(&mut sources);
         sources.publish();
     });

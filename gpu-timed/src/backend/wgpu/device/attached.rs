@@ -1,13 +1,14 @@
 //! The attached devices, and which of them a call is on.
 
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::marks::Commands;
 use super::spans::Queue;
 use super::{Device, buffer, caught, is_last_handle, is_lost, wgpu};
 use crate::backend::wgpu::{self as any, Refusal, prepare_for_exit};
 use crate::backend::{Stream, usable};
-use crate::base::lock::lock;
 use crate::report::Backend;
 
 const MAX_DEVICES: usize = 16;
@@ -39,7 +40,7 @@ impl any::Device for wgpu::Device {
 }
 
 fn attached() -> RwLockReadGuard<'static, Vec<Arc<Device>>> {
-    ATTACHED.read().unwrap_or_else(PoisonError::into_inner)
+    ATTACHED.read()
 }
 
 pub fn wait_for_all() {
@@ -57,7 +58,7 @@ fn attach(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Arc<Device>, Ref
     }
     // Declared first, so that a device is dropped, and runs its callbacks, after the locks are free.
     let before: Vec<_>;
-    let _turn = lock(&ONE_AT_A_TIME);
+    let _turn = ONE_AT_A_TIME.lock();
     before = attached().clone();
 
     // A program that replaces its device still has only one.
@@ -72,7 +73,7 @@ fn attach(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Arc<Device>, Ref
     prepare_for_exit();
     let new = Arc::new(Device::new(device, queue));
     devices.push(new.clone());
-    *ATTACHED.write().unwrap_or_else(PoisonError::into_inner) = devices;
+    *ATTACHED.write() = devices;
     Ok(new)
 }
 

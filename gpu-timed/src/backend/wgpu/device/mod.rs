@@ -11,15 +11,15 @@ mod spans;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
 
 use super::{belongs_to, hold_identity, is_last_handle, own_handle, wgpu};
 use crate::backend::Fault;
 use crate::backend::wgpu::next_ordinal;
 use crate::backend::wgpu::slots::{Lease, MAX_SETS, SLOTS_PER_SET, Slots};
-use crate::base::lock::lock;
 pub(in crate::backend::wgpu) use attached::wait_for_all;
+use parking_lot::{Mutex, MutexGuard};
 use readback::Readbacks;
 
 /// Keeps an encoder's hash from being used again.
@@ -52,7 +52,7 @@ impl Device {
     }
 
     fn slots(&self) -> MutexGuard<'_, Slots> {
-        lock(&self.slots)
+        self.slots.lock()
     }
 
     /// A slot's query set, and the first of its two queries there.

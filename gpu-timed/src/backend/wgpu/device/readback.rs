@@ -1,14 +1,15 @@
 //! Brings the timestamps of finished work from the device to the host.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+
+use parking_lot::Mutex;
 
 use super::marks::Commands;
 use super::{Device, UNAVAILABLE, buffer, quietly, wgpu};
 use crate::backend::usable;
 use crate::backend::wgpu::slots::{Lease, MAX_SETS, SLOTS_PER_SET, cover};
 use crate::base::clock::{MILLISECOND, Tick};
-use crate::base::lock::lock;
 
 const SLOT_BYTES: usize = 2 * wgpu::QUERY_SIZE as usize;
 /// A readback costs as much as dozens of calls. So one is due only when this many calls are
@@ -63,7 +64,7 @@ fn offset(slot: usize) -> u64 {
 impl Device {
     /// Decides whether a readback is due, so that a timed call has only a flag to look at.
     pub(super) fn review(&self) {
-        let mut state = lock(&self.readbacks.state);
+        let mut state = self.readbacks.state.lock();
         let (waiting, now) = (self.slots().waiting(), Tick::now());
         let is_late = state.last_begun.is_none_or(|last| now.since(last) > DUE_NS);
         let is_due = waiting >= DUE_CALLS || (waiting > 0 && is_late);
@@ -87,7 +88,7 @@ impl Device {
     fn read_with(self: &Arc<Self>, recorder: &mut impl Commands) {
         let key = recorder.key();
         if let Some(encoder) = recorder.encoder_mut()
-            && lock(&self.readbacks.state).undelivered < MAX_UNDELIVERED
+            && self.readbacks.state.lock().undelivered < MAX_UNDELIVERED
         {
             // Later in an encoder, the copy could fall within the time of an enclosing call.
             if !self.slots().has_timestamps_in(key) {
@@ -95,7 +96,7 @@ impl Device {
                 self.record_readback(encoder, claims);
             }
         } else if self.readbacks.is_overdue.swap(false, Relaxed) {
-            lock(&self.readbacks.state).has_errand = true;
+            self.readbacks.state.lock().has_errand = true;
             let errand = Errand(self.clone());
             recorder.when_done(move || errand.run());
         }
@@ -118,7 +119,7 @@ impl Device {
             return;
         };
         let spare = {
-            let mut state = lock(&self.readbacks.state);
+            let mut state = self.readbacks.state.lock();
             (state.last_begun, state.due_since) = (Some(Tick::now()), None);
             state.undelivered += 1;
             state.spare.pop()
@@ -195,7 +196,7 @@ impl Drop for Readback {
         }
         let device = &self.device;
         device.slots().unclaim(std::mem::take(&mut self.claims));
-        let mut state = lock(&device.readbacks.state);
+        let mut state = device.readbacks.state.lock();
         state.undelivered -= 1;
         state.spare.extend(self.buffers.take());
         drop(state);
@@ -222,7 +223,7 @@ impl Errand {
 impl Drop for Errand {
     fn drop(&mut self) {
         if usable().is_ok() {
-            lock(&self.0.readbacks.state).has_errand = false;
+            self.0.readbacks.state.lock().has_errand = false;
             self.0.review();
         }
     }
