@@ -1,1 +1,1 @@
-//! Owns the workspace's tests, examples and benchmarks.
+//! Owns the workspace's examples.

@@ -12,7 +12,7 @@ const LAYERS: [&str; 11] = [
 ];
 
 fn source() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("gpu-timed/src")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../gpu-timed/src")
 }
 
 /// Each Rust file at or under `path`, without its comments.

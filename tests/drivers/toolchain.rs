@@ -6,7 +6,7 @@ use cudarc::nvrtc::{CompileOptions, compile_ptx_with_opts};
 
 use crate::scenario::{Scenario, system};
 
-pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const EXAMPLES_PTX: &str = "examples/kernels/kernels.ptx";
 
 pub fn scenarios() -> Vec<Scenario> {

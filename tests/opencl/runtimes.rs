@@ -61,7 +61,7 @@ static FAKE: LazyLock<PathBuf> = LazyLock::new(|| {
     let [built, library] = [aside.path(), folder].map(|at| at.join("libfake_opencl.so"));
     let rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
         .args(["--edition=2024", "--crate-type=cdylib", "-Dwarnings"])
-        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/opencl/fake/library.rs"))
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("opencl/fake/library.rs"))
         .arg("-o")
         .arg(&built)
         .status();

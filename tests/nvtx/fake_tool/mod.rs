@@ -20,7 +20,7 @@ pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
             .args(["--edition=2024", "--crate-type=cdylib", "-Dwarnings"])
             .arg(concat!(
                 env!("CARGO_MANIFEST_DIR"),
-                "/tests/nvtx/fake_tool/library.rs"
+                "/nvtx/fake_tool/library.rs"
             ))
             .arg("-o")
             .arg(&built),
