@@ -1,0 +1,150 @@
+//! Places a call of a function that is among its own callers.
+//!
+//! It is recursion only while an outer call with its label is open on its stream and encloses it.
+//! It then shares that call's row. With another label it is a callee like any other. Otherwise the
+//! function is merely at work twice, as when a job starts the next, and the call goes beside the other.
+
+use std::sync::Arc;
+
+use super::admit::{Seat, recount};
+use super::frame::{Frame, Reach, Total};
+use super::thread::Local;
+use crate::backend::StreamKey;
+use crate::collect::Callees;
+use crate::registry::{PathId, Place, RowKey, Step, Tree, Work, Writer};
+
+/// Past this many frames on a thread, recursion is counted and takes no frame.
+const MAX_FRAMES: usize = 1024;
+
+/// A call that was placed inside another of its function, and may yet outlast it.
+pub(super) struct Repeat {
+    outer: Arc<Callees>,
+    /// Where it belongs if it does. `None` for recursion, which keeps its row.
+    beside: Option<RowKey>,
+    /// Added at its end if it is not timed, when its row is certain.
+    pub work: Work,
+}
+
+/// The seat of a call that may be a repeat or past a cap. `None` for recursion that needs no frame,
+/// which is counted here.
+#[inline(never)]
+pub(super) fn seat(
+    local: &mut Local,
+    mut key: RowKey,
+    stream: &StreamKey,
+    work: &Work,
+) -> Option<Seat> {
+    let Local {
+        frames, cache, log, ..
+    } = local;
+    let (tree, step) = (&log.registry.tree, key.step);
+    let first = match step.site.root {
+        true => frames.len(),
+        false => (frames
+            .iter()
+            .rposition(|frame| frame.reach != Reach::Callers))
+        .unwrap_or(0),
+    };
+    let callers = &frames[first..];
+    let find = |is_wanted: &dyn Fn(&Frame) -> bool| {
+        callers.iter().rposition(|it| {
+            is_wanted(it) && it.site.is_some() && it.stream == *stream && !it.has_ended()
+        })
+    };
+    let repeat = |outer: &Frame, beside| {
+        let outer = outer.callees.clone().filter(|_| outer.is_shared)?;
+        Some(Box::new(Repeat {
+            outer,
+            beside,
+            work: *work,
+        }))
+    };
+    let mut is_folded = callers.last().is_some_and(|caller| caller.is_folded);
+
+    let outer = match find(&|it| it.site == Some(step.site) && it.label == step.label) {
+        Some(outer) => outer,
+        None => {
+            let mut around = namesakes(tree, step).map(|path| find(&|it| it.path == path));
+            let innermost = around.next();
+            let beside = beside(tree, key);
+            let is_enclosed = innermost
+                .into_iter()
+                .chain(around)
+                .all(|outer| outer.is_some());
+            if !is_enclosed {
+                (key, is_folded) = (beside, true);
+            }
+            let place = cache.place(key, tree);
+            let Some(outer) = find(&|it| it.row == place.row) else {
+                let outer = innermost.flatten().filter(|_| is_enclosed);
+                return Some(Seat {
+                    is_folded: is_folded || place.is_moved,
+                    repeat: outer.and_then(|outer| repeat(&callers[outer], Some(beside))),
+                    ..Seat::plain(place, key.step.caller)
+                });
+            };
+            outer
+        }
+    };
+
+    let (last, frame) = (&callers[callers.len() - 1], &callers[outer]);
+    let row = frame.row;
+    // With no call between the two, the inner one's time is the outer one's own already.
+    let is_direct = frame.serial == last.serial && !frame.is_copy && !key.kind.is_async;
+    if !is_direct && frames.len() < MAX_FRAMES {
+        let place = Place {
+            row,
+            path: last.path,
+            is_moved: false,
+        };
+        return Some(Seat {
+            is_recursive: true,
+            is_folded,
+            repeat: repeat(frame, None),
+            ..Seat::plain(place, last.path)
+        });
+    }
+    log.counts().recursive(row).add(1);
+    match &mut frames[first + outer].timing {
+        _ if !work.is_given() => {}
+        Some(timing) => timing.sample.work.add(work),
+        None => log.counts().add_work(row, work),
+    }
+    None
+}
+
+/// The calls of `step`'s function among its callers, innermost first.
+fn namesakes(tree: &Tree, step: Step) -> impl Iterator<Item = PathId> {
+    let paths = tree.upwards(step.caller);
+    paths
+        .filter(move |path| path.step.is_same_function(&step))
+        .map(|path| path.id)
+}
+
+/// The key of a call that has the same caller as the outermost call of its function.
+fn beside(tree: &Tree, mut key: RowKey) -> RowKey {
+    if let Some(outermost) = namesakes(tree, key.step)
+        .last()
+        .and_then(|path| tree.path(path))
+    {
+        key.step.caller = outermost.step.caller;
+    }
+    key
+}
+
+/// At a repeat's end: if the outer call has ended first, it becomes a call in its own right.
+#[cold]
+pub(super) fn settle(frame: &mut Frame, log: &Writer) {
+    let Some(repeat) = frame.repeat.take() else {
+        return;
+    };
+    if repeat.outer.has_ended() {
+        let row = repeat
+            .beside
+            .map_or(frame.row, |key| log.registry.tree.place(&key).row);
+        recount(frame, row, log);
+    }
+    if frame.total == Total::Sampled && repeat.work.is_given() {
+        log.counts().add_work(frame.row, &repeat.work);
+    }
+}

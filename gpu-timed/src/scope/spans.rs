@@ -1,0 +1,128 @@
+//! What only a `tracing` span's call needs. Its label may be recorded after it has begun. And it may
+//! turn out to have been none: `tracing` enters a span once more to drop its future, which shows only
+//! afterwards, when the span closes.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::close::{Ending, close};
+use super::frame::Total;
+use super::{Call, Guard, admit, thread};
+use crate::backend::devices;
+use crate::base::state::State;
+use crate::collect::Receipt;
+use crate::registry::{RowId, RowKey, Step};
+
+/// A call that took longer than this did some work, and stays.
+const LONGEST_NS: u64 = 100_000;
+/// The same in a device's floors, which leaves room for the host's time between the two marks.
+const LONGEST_FLOORS: u64 = 50;
+
+/// A call that has ended with no callee. It counts unless it is withdrawn.
+pub(crate) struct Tentative {
+    serial: u64,
+    resets: u32,
+    call: Kind,
+}
+
+enum Kind {
+    Skipped(RowId),
+    Host,
+    Device(Arc<Receipt>, u64),
+}
+
+impl Guard {
+    /// Gives the call another label, unless it has had a timed callee, which is listed under the old one.
+    pub(crate) fn relabel(&self, label: &dyn Display) {
+        let Some(serial) = self
+            .opened
+            .map(|opened| opened.serial())
+            .filter(|_| !State::load().has(State::FINAL))
+        else {
+            return;
+        };
+        thread::with(|local| {
+            local.state();
+            let frame = local.frames.last().filter(|it| it.serial == serial)?;
+            let (tree, site) = (&local.log.registry.tree, frame.site?);
+            let (step, kind) = (tree.path(frame.path)?.step, tree.kind(frame.row)?);
+            if frame.callees_host_ns > 0 || frame.callees.is_some() || frame.is_recursive {
+                return None;
+            }
+            let mut call = Call::new(local, site);
+            call.describe(|call| call.label(label));
+            let label = call.label;
+            drop(call);
+            let key = RowKey {
+                step: Step { label, ..step },
+                kind,
+            };
+            let place = local.cache.place(key, &local.log.registry.tree);
+            let frame = local.frames.last_mut()?;
+            if admit::recount(frame, place.row, &local.log) {
+                (frame.path, frame.label) = (place.path, label);
+            }
+            Some(())
+        });
+    }
+
+    /// Ends the call. Gives the means to withdraw it, unless it had a callee or cannot be withdrawn.
+    pub(crate) fn end_tentatively(mut self) -> Option<Tentative> {
+        let opened = self.opened.take()?;
+        let serial = opened.serial();
+        opened.end(|local, ending| {
+            let frame = local
+                .frames
+                .last()
+                .filter(|it| it.serial == serial && local.serial == serial);
+            let frame =
+                frame.filter(|it| it.site.is_some() && it.repeat.is_none() && !it.is_recursive);
+            let call = frame.and_then(|frame| match &frame.timing {
+                Some(timing) if timing.marked.is_none() => {
+                    let is_short = ending.at.since(timing.sample.began) <= LONGEST_NS;
+                    (is_short && (timing.in_panic || !std::thread::panicking()))
+                        .then_some(Kind::Host)
+                }
+                Some(_) => {
+                    let floor = devices::floor_ns(frame.stream.device);
+                    let longest =
+                        floor.map_or(LONGEST_NS, |ns| LONGEST_NS.min(ns * LONGEST_FLOORS));
+                    Some(Kind::Device(Arc::default(), longest))
+                }
+                None => (frame.total == Total::Sampled).then_some(Kind::Skipped(frame.row)),
+            });
+            let receipt = match &call {
+                Some(Kind::Device(receipt, _)) => Some(receipt),
+                _ => None,
+            };
+            close(
+                local,
+                &Ending {
+                    receipt,
+                    is_tentative: call.is_some(),
+                    ..ending
+                },
+            );
+            call.map(|call| Tentative {
+                serial,
+                resets: local.log.registry.resets,
+                call,
+            })
+        })?
+    }
+}
+
+impl Tentative {
+    /// Takes the call back, if the thread has begun no other since.
+    pub fn withdraw(self) {
+        thread::with(|local| {
+            if (local.serial, local.log.registry.resets) == (self.serial, self.resets) {
+                match self.call {
+                    Kind::Skipped(row) => local.log.counts().of(row).skipped.add(-1),
+                    Kind::Host => local.log.withdraw(),
+                    Kind::Device(receipt, longest_ns) => receipt.withdraw_up_to(longest_ns),
+                }
+            }
+        });
+    }
+}
