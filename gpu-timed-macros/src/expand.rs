@@ -267,16 +267,19 @@ impl<'a> Writer<'a> {
                 statements.extend(self.probe(binding));
             }
         }
+        let if_counted = |statement| quote!(if #call.is_counted() { #statement });
         for Entry { key, word, value } in &self.options.entries {
             let Some(value) = value else { continue };
             statements.extend(match key {
                 Key::Stream => self.stream(value),
                 Key::Streams => self.streams(value),
-                Key::Label => borrow(value, |text| quote!(#private::label(#call, #text))),
-                Key::Bytes | Key::Flops | Key::Items => borrow(
+                Key::Label => {
+                    if_counted(borrow(value, |text| quote!(#private::label(#call, #text))))
+                }
+                Key::Bytes | Key::Flops | Key::Items => if_counted(borrow(
                     &widened(value),
                     |amount| quote!(#call.#word(#private::amount(#amount))),
-                ),
+                )),
                 _ => continue,
             });
         }

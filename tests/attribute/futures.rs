@@ -149,10 +149,10 @@ fn host_time_is_the_polls_and_not_the_wait_between_them() {
 }
 
 #[test]
-fn an_async_callee_is_not_subtracted_from_its_parent() {
+fn an_awaited_callee_comes_off_its_caller() {
     let _registry = exclusive();
     block_on(request(mock::Clock::new().stream(0), 0, 2));
-    assert_eq!(time(&gpu_timed::report(), "request [0]").self_ns, 20_000);
+    assert_eq!(time(&gpu_timed::report(), "request [0]").self_ns, 0);
 }
 
 #[test]
@@ -181,7 +181,11 @@ fn a_cancelled_task_ends_after_its_destructors() {
     });
     let report = gpu_timed::report();
     assert_eq!(paths(&report), ["serve", "serve/kernel"]);
-    assert_eq!(time(&report, "serve").total_ns, 17_000);
+    assert_eq!(
+        report.rows[0].untimed,
+        [(gpu_timed::report::Reason::Cancelled, 1)].into()
+    );
+    assert_eq!(time(&report, "serve/kernel").total_ns, 10_000);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod fallback;
 mod program;
 mod record;
 mod source;
+mod source_locks;
 
 use gpu_timed::report::{Backend, Row};
 

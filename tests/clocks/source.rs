@@ -127,7 +127,11 @@ fn a_call_that_sampling_leaves_out_does_not_reach_the_source() {
         device.launch(5);
     }
     let report = gpu_timed::report();
-    assert_eq!(device.questions.load(Relaxed), row(&report, "step").timed);
+    // Five empty spans measure what the marks themselves take.
+    assert_eq!(
+        device.questions.load(Relaxed),
+        row(&report, "step").timed + 5
+    );
     assert!(untimed(row(&report, "step"), Reason::Sampling) > 800);
     assert_eq!(time(&report, "step").total_ns, 5000);
 }
@@ -268,7 +272,7 @@ fn destructors_that_panic_do_no_harm_while_unwinding_or_at_exit() {
 
 #[test]
 fn a_source_that_never_answers_costs_bounded_memory_and_work() {
-    const CALLS: u64 = 20_000;
+    const CALLS: u64 = 100_000;
     let variables = [("GPU_TIMED_TIMEOUT", "50ms"), ("GPU_TIMED_OUT", "r.json")];
     let ended = program::succeed(&variables, || {
         let (device, stream) = Device::open(|_| Ok(()));
@@ -278,16 +282,17 @@ fn a_source_that_never_answers_costs_bounded_memory_and_work() {
             (1..CALLS).map(|_| work(&stream, &device, 1)).sum::<u64>(),
             CALLS - 1
         );
-        assert_eq!(Arc::strong_count(&device), 8192 + 2);
+        assert!(Arc::strong_count(&device) < 20_000);
         assert!(device.questions.load(Relaxed) <= 16 * CALLS);
     });
 
     let report = ended.report("r.json");
     let work = row(&report, "work");
-    assert_eq!(untimed(work, Reason::Pending), 8191);
+    let pending = untimed(work, Reason::Pending);
+    assert!((8192..20_000).contains(&pending), "{pending}");
     assert_eq!(
         (untimed(work, Reason::Backlog), &work.time),
-        (CALLS - 8192, &None)
+        (CALLS - 1 - pending, &None)
     );
     assert!(note(&report, "unfinished").starts_with("first: "));
 }

@@ -59,7 +59,7 @@ fn on_the_host_the_time_is_there_at_once() {
 fn a_call_that_will_never_have_a_time_is_an_error_and_not_a_wait() {
     let (_registry, stream) = (exclusive(), stream());
     let kind = |handle: gpu_timed::CallTime| handle.try_elapsed().unwrap_err().kind();
-    let [_, left_out] = [(); 2].map(|()| scope!("rare", sample = 4_000_000_000).finish());
+    let [.., left_out] = [(); 33].map(|()| scope!("rare", sample = 4_000_000_000).finish());
     assert_eq!(kind(left_out), ErrorKind::Unsupported);
 
     let request = scope!("request", stream = stream);
@@ -70,4 +70,28 @@ fn a_call_that_will_never_have_a_time_is_an_error_and_not_a_wait() {
 
     gpu_timed::set_enabled(false);
     assert_eq!(kind(scope!("off").finish()), ErrorKind::Unsupported);
+}
+
+#[test]
+fn a_call_that_outlasts_a_reset_still_has_its_own_time() {
+    let (_registry, stream) = (exclusive(), stream());
+    let (on_host, on_stream) = (scope!("parse"), scope!("request", stream = stream));
+    stream.launch(micros(10));
+    gpu_timed::reset();
+    drop(scope!("after"));
+    let times = [on_stream.finish(), on_host.finish()];
+    assert_eq!(paths(&gpu_timed::report()), ["parse/request/after"]);
+    assert_eq!(times[0].try_elapsed().unwrap(), Some(micros(10)));
+    assert!(times[1].try_elapsed().unwrap().is_some());
+}
+
+#[test]
+fn handles_can_cross_a_catch_unwind() {
+    fn is_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    is_safe::<(
+        gpu_timed::CallTime,
+        gpu_timed::mock::Clock,
+        gpu_timed::mock::Stream,
+    )>();
+    is_safe::<gpu_timed::cuda::GraphTimers>();
 }

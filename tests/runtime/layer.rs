@@ -192,3 +192,20 @@ fn a_chosen_field_is_the_label_and_a_filter_keeps_other_spans_off_the_device() {
         ["head [7]", "step [decode]", "step [prefill]"]
     );
 }
+
+#[test]
+fn a_label_that_is_recorded_inside_the_span_counts() {
+    let (_registry, stream) = (exclusive(), stream());
+    let layer = Layer::new().stream(&stream).label("phase");
+    with_default(tracing_subscriber::registry().with(layer), || {
+        for (phase, length) in [("prefill", 9), ("decode", 1), ("prefill", 9)] {
+            let span = info_span!("forward", phase = tracing::field::Empty).entered();
+            span.record("phase", phase);
+            work(&stream, length);
+        }
+    });
+    let report = report();
+    assert_eq!(report.rows.len(), 4);
+    assert_eq!(time(&report, "forward [prefill]").total_ns, 18_000);
+    assert_eq!(time(&report, "forward [decode]/work").total_ns, 1000);
+}

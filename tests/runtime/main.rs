@@ -13,6 +13,8 @@ mod ops;
 mod processes;
 mod program;
 mod sampling;
+mod self_time;
+mod self_time_model;
 mod settings;
 mod statistics;
 mod threads;

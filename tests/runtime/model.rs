@@ -58,6 +58,9 @@ enum Fate {
 }
 
 struct Call {
+    site: usize,
+    is_recursive: bool,
+    /// What its callees are listed under.
     path: Vec<String>,
     source: StreamSource,
     stream: Option<usize>,
@@ -69,7 +72,7 @@ struct Call {
 /// A guard that a thread holds.
 #[derive(Default)]
 struct Held {
-    /// The call, until it or a caller ends. None for a recursive or paused one.
+    /// The call, until it or a caller ends. None for a paused one, or one right inside itself.
     call: Option<usize>,
     /// The stream, or the host, that it makes current.
     current: Option<Option<usize>>,
@@ -105,35 +108,42 @@ impl Model {
     }
 
     fn enter(&mut self, thread: usize, site: usize, stream: Option<usize>) -> Held {
-        if self.paused {
-            return Held::default();
-        }
         let held = &self.held[thread];
         let current = (site < 2).then_some(stream);
+        if self.paused {
+            return Held {
+                call: None,
+                current,
+            };
+        }
         let (stream, source) = match (current, held.iter().rev().find_map(|held| held.current)) {
             (Some(stream), _) => (stream, StreamSource::Option),
             (None, Some(stream)) => (stream, StreamSource::Current),
             (None, None) => (None, StreamSource::None),
         };
         let open = || held.iter().filter_map(|held| Some(&self.calls[held.call?]));
-        let running = || open().filter(|call| call.path.last() == Some(&site.to_string()));
-        if running().any(|call| call.stream == stream) {
-            self.recursive += 1;
+        let is_outer =
+            |call: &Call| (call.site, call.stream, call.forgotten) == (site, stream, false);
+        let is_recursive = open().any(is_outer);
+        self.recursive += u64::from(is_recursive);
+        if (open().rev().take_while(|call| call.site == site)).any(is_outer) {
             return Held {
                 call: None,
                 current,
             };
         }
-        // On another stream, the call goes beside a caller that is the same function.
         let mut path = open()
             .next_back()
             .map_or(Vec::new(), |caller| caller.path.clone());
-        path.truncate(
-            path.iter()
-                .take_while(|name| **name != site.to_string())
-                .count(),
-        );
-        path.push(site.to_string());
+        if !is_recursive {
+            // On another stream, the call goes beside a caller that is the same function.
+            path.truncate(
+                path.iter()
+                    .take_while(|name| **name != site.to_string())
+                    .count(),
+            );
+            path.push(site.to_string());
+        }
         let fate = if self.has_failed(stream) {
             Fate::Untimed(Reason::Error)
         } else {
@@ -141,6 +151,8 @@ impl Model {
         };
         let start = self.position(stream);
         self.calls.push(Call {
+            site,
+            is_recursive,
             path,
             source,
             stream,
@@ -199,7 +211,11 @@ impl Model {
 
     fn rows(&self) -> Rows {
         let mut rows = Rows::new();
-        for call in self.calls.iter().filter(|call| !call.forgotten) {
+        for call in self
+            .calls
+            .iter()
+            .filter(|call| !call.forgotten && !call.is_recursive)
+        {
             let device = call.stream.map(|stream| self.lanes[stream].device);
             let (timed, total, untimed) = rows
                 .entry((call.path.clone(), device, call.source))

@@ -76,19 +76,18 @@ fn the_first_call_is_always_timed_and_never_scaled() {
 }
 
 #[test]
-fn an_estimate_from_the_first_call_alone_says_so() {
+fn an_estimate_from_the_first_calls_alone_has_no_margin() {
     let (_registry, stream) = (exclusive(), stream());
-    for _ in 0..10 {
+    for _ in 0..100 {
         let _call = scope!("rare", stream = stream, sample = 4_000_000_000);
         stream.launch(micros(10));
     }
     let report = report();
+    let time = time(&report, "rare");
+    assert_eq!(row(&report, "rare").timed, 32);
     assert_eq!(
-        (
-            time(&report, "rare").total_ns,
-            time(&report, "rare").estimated
-        ),
-        (10_000, true)
+        (time.total_ns, time.estimated, time.margin_ns),
+        (1_000_000, true, None)
     );
     assert!(note(&report, "few_samples").contains("rare"));
 }
@@ -258,5 +257,45 @@ fn the_budget_thins_threads_that_each_make_few_calls() {
             let row = row(&report, "work");
             assert!(row.calls == 50_000 && row.timed < 2500, "{row:?}");
         },
+    );
+}
+
+#[test]
+fn the_margin_holds_with_a_rare_long_call_in_a_run_and_in_an_interval() {
+    let (_registry, stream) = (exclusive(), stream());
+    let run = || {
+        for call in 0..1000 {
+            let _call = scope!("call", stream = &stream, sample = 100);
+            stream.launch(micros(if call % 20 == 7 { 400 } else { 20 }));
+        }
+        report()
+    };
+    let holds = |report: &gpu_timed::Report| {
+        let time = report.rows[0].time.as_ref();
+        u32::from(time.is_some_and(|it| Some(it.total_ns.abs_diff(39_000_000)) <= it.margin_ns))
+    };
+    let (mut whole, mut interval) = (0, 0);
+    for _ in 0..200 {
+        gpu_timed::reset();
+        let earlier = run();
+        whole += holds(&earlier);
+        interval += holds(&run().since(&earlier).unwrap());
+    }
+    println!("{whole} and {interval} of 200");
+    assert!(whole >= 180 && interval >= 180);
+}
+
+#[test]
+fn work_is_summed_exactly_whichever_calls_are_timed() {
+    let (_registry, stream) = (exclusive(), stream());
+    for call in 0..10_000_u64 {
+        let _call = scope!("call", stream = &stream, sample = 100, items = 1 + call % 3);
+        stream.launch(micros(1));
+    }
+    let report = report();
+    let row = row(&report, "call");
+    assert_eq!(
+        (row.items, row.running.as_ref().unwrap().items),
+        (Some(19_999.0), Some(19_999.0))
     );
 }

@@ -202,7 +202,7 @@ fn unrelated_calls_that_overlap_on_one_stream_get_a_note_with_the_remedy() {
     }
     let note = note(&report(), "overlap");
     assert!(
-        note.starts_with("work:") && note.contains("Parent"),
+        note.starts_with("frame, work:") && note.contains("Parent"),
         "{note}"
     );
 }

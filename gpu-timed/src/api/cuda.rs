@@ -64,3 +64,7 @@ impl fmt::Debug for GraphTimers {
         f.debug_struct("GraphTimers").finish_non_exhaustive()
     }
 }
+
+// No lock here is held while the program's code runs, so its panic leaves nothing half changed.
+impl std::panic::UnwindSafe for GraphTimers {}
+impl std::panic::RefUnwindSafe for GraphTimers {}

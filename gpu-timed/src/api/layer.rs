@@ -12,7 +12,6 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::backend::{AsStream, Stream};
-use crate::registry::site::Named;
 use crate::runtime;
 use crate::scope::{Guard, Tentative};
 
@@ -82,14 +81,14 @@ impl Layer {
         (std::ptr::from_ref(self).addr(), id.clone())
     }
 
-    /// Keeps the label's value, if `record` shows one.
+    /// Keeps and gives the label's value, if `record` shows one.
     fn keep_label<S: for<'a> LookupSpan<'a> + Subscriber>(
         &self,
         id: &Id,
         context: &Context<'_, S>,
         record: impl FnOnce(&mut dyn Visit),
-    ) {
-        let Some(span) = context.span(id) else { return };
+    ) -> Option<Arc<str>> {
+        let span = context.span(id)?;
         let mut visitor = LabelVisitor {
             field: self.label,
             value: None,
@@ -100,11 +99,12 @@ impl Layer {
         }
         let mut extensions = span.extensions_mut();
         let mut data: SpanData = extensions.remove().unwrap_or_default();
-        if let Some((field, value)) = self.label.zip(visitor.value) {
+        if let Some((field, value)) = self.label.zip(visitor.value.clone()) {
             data.labels.retain(|label| label.0 != field);
             data.labels.push((field, value));
         }
         extensions.insert(data);
+        visitor.value
     }
 }
 
@@ -142,7 +142,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        self.keep_label(id, &context, |visitor| values.record(visitor));
+        if let Some(label) = self.keep_label(id, &context, |visitor| values.record(visitor)) {
+            with_thread(|thread, _| {
+                let (.., call) = thread
+                    .entered
+                    .iter()
+                    .rfind(|entry| entry.0 == self.key(id))?;
+                call.relabel(&label);
+                Some(())
+            });
+        }
     }
 
     fn on_event(&self, _: &Event<'_>, _: Context<'_, S>) {
@@ -161,22 +170,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
                         data.was_entered.swap(true, Ordering::Relaxed),
                     )
                 });
-        let place = span.metadata();
-        let module = place.module_path().unwrap_or(place.target());
-        let named = Named {
-            name: place.name(),
-            transfer: false,
-            origin: Some((
-                module,
-                place.file().unwrap_or(""),
-                place.line().unwrap_or(0),
-            )),
-        };
-        let call = runtime::enter_named(named, |call| {
+        let call = runtime::enter_span(span.metadata(), |call| {
             if self.stream.is_some() {
                 call.option(self.stream.clone());
             }
-            label.as_ref().inspect(|label| call.label(label));
+            label
+                .as_ref()
+                .filter(|_| call.is_counted())
+                .inspect(|label| call.label(label));
         });
         with_thread(|thread, _| thread.entered.push((self.key(id), was_entered, call)));
     }

@@ -106,3 +106,9 @@ impl fmt::Debug for Stream {
         f.debug_struct("Stream").finish_non_exhaustive()
     }
 }
+
+// No lock here is held while the program's code runs, so its panic leaves nothing half changed.
+impl std::panic::UnwindSafe for Clock {}
+impl std::panic::RefUnwindSafe for Clock {}
+impl std::panic::UnwindSafe for Stream {}
+impl std::panic::RefUnwindSafe for Stream {}

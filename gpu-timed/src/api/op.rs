@@ -11,7 +11,7 @@ use crate::backend::events::EventFlags;
 use crate::backend::{self, AsStream, Stream, StreamKey};
 use crate::base::state::State;
 use crate::base::{Error, ErrorKind};
-use crate::registry::{self, site::Named};
+use crate::registry;
 use crate::{runtime, scope};
 
 /// A named operation over one or more streams, which waits on the device for the ops that it comes
@@ -166,17 +166,13 @@ impl Op {
                     .filter(|_| State::load().has(State::TRACE)),
             );
         }
-        let named = Named {
-            name: &self.shared.name,
-            transfer: self.transfer,
-            origin: None,
-        };
-        let call = runtime::enter_named(named, |call| match with_events {
-            true => streams
-                .iter()
-                .for_each(|stream| call.option(Some(stream.clone()))),
-            false => call.no_streams(),
-        });
+        let call =
+            runtime::enter_named(&self.shared.name, self.transfer, |call| match with_events {
+                true => streams
+                    .iter()
+                    .for_each(|stream| call.option(Some(stream.clone()))),
+                false => call.no_streams(),
+            });
         let trace_id = call.trace_id();
         let current = (!with_events).then(|| scope::use_stream(&streams[0]));
         let result = work();

@@ -32,7 +32,6 @@ use std::ops::{Deref, DerefMut};
 
 use crate::backend::Stream;
 use crate::backend::wgpu::{Adapter, Begun, Device, Encoder, Recorder};
-use crate::registry::site::Named;
 use crate::report::Backend;
 use crate::runtime;
 use crate::scope::{self, Call, Guard};
@@ -78,7 +77,7 @@ pub fn attach<D: Device>(device: &D, queue: &D::Queue) -> Stream {
 #[must_use = "the call ends when the scope drops; bind it, and record through it"]
 pub struct Scope<'a, R: Recorder> {
     recorder: &'a mut R,
-    marks: R::Marks,
+    state: R::CallState,
     /// Dropped after the last timestamp has been written.
     _guard: Guard,
 }
@@ -101,7 +100,7 @@ impl<R: Recorder> Drop for Scope<'_, R> {
     #[inline]
     fn drop(&mut self) {
         if !cfg!(gpu_timed_off) {
-            self.recorder.end(&mut self.marks);
+            self.recorder.end(&mut self.state);
         }
     }
 }
@@ -115,7 +114,7 @@ impl<R: Recorder> fmt::Debug for Scope<'_, R> {
 /// What is found out for a [`Scope`] while its options are evaluated. That happens only if timing
 /// is on.
 pub(crate) struct Plan<R: Recorder> {
-    marks: R::Marks,
+    state: R::CallState,
     group: Option<String>,
     is_on: bool,
 }
@@ -124,7 +123,7 @@ impl<R: Recorder> Plan<R> {
     #[inline]
     pub fn new() -> Self {
         Self {
-            marks: R::Marks::default(),
+            state: R::CallState::default(),
             group: None,
             is_on: false,
         }
@@ -132,9 +131,12 @@ impl<R: Recorder> Plan<R> {
 
     /// Puts the call on the recorder's stream, unless the program has named another clock.
     pub fn choose(&mut self, call: &mut Call<'_>, recorder: &R) {
+        if !call.is_counted() {
+            return;
+        }
         let named = call.named_stream();
         if named.is_none_or(|named| named.backend() == Backend::Wgpu) {
-            call.move_to(recorder.choose(&mut self.marks, named));
+            call.move_to(recorder.choose(&mut self.state, named));
         }
         self.is_on = true;
     }
@@ -147,11 +149,11 @@ impl<R: Recorder> Plan<R> {
     pub fn begin(mut self, guard: Guard, recorder: &mut R) -> Scope<'_, R> {
         if self.is_on {
             let (span, group) = (guard.span(), self.group.as_deref());
-            recorder.begin(&mut self.marks, Begun { span, group });
+            recorder.begin(&mut self.state, Begun { span, group });
         }
         Scope {
             recorder,
-            marks: self.marks,
+            state: self.state,
             _guard: guard,
         }
     }
@@ -171,22 +173,20 @@ impl<R: Recorder> Plan<R> {
 /// });
 /// ```
 pub fn timestamp_writes<E: Encoder>(name: &str, encoder: &mut E) -> TimestampWrites<E> {
-    let mut marks = E::Marks::default();
-    let named = Named {
-        name,
-        ..Named::default()
-    };
-    let guard = runtime::enter_named(named, |call| {
-        call.move_to(encoder.choose_for_pass(&mut marks));
+    let mut state = E::CallState::default();
+    let guard = runtime::enter_named(name, false, |call| {
+        if call.is_counted() {
+            call.move_to(encoder.choose_for_pass(&mut state));
+        }
     });
     let (span, group) = (guard.span(), None);
-    encoder.reserve_for_pass(&mut marks, Begun { span, group });
-    TimestampWrites(marks)
+    encoder.reserve_for_pass(&mut state, Begun { span, group });
+    TimestampWrites(state)
 }
 
 /// What [`timestamp_writes`] returns. Give it to one pass of the same encoder.
 #[must_use = "put `.compute()` or `.render()` in the descriptor of a pass"]
-pub struct TimestampWrites<E: Encoder>(E::Marks);
+pub struct TimestampWrites<E: Encoder>(E::CallState);
 
 impl<E: Encoder> TimestampWrites<E> {
     /// The value for a `ComputePassDescriptor`. It is `None` if the pass is not timed.

@@ -9,7 +9,7 @@ use crate::base::clock::MILLISECOND;
 use crate::base::state::lock_unless_stuck;
 
 /// How many empty spans a device's floor is the median of.
-pub(super) const FLOOR_SPANS: usize = 5;
+pub(crate) const FLOOR_SPANS: usize = 5;
 
 static DEVICES: Mutex<BTreeMap<DeviceId, Device>> = Mutex::new(BTreeMap::new());
 
@@ -43,7 +43,6 @@ pub(crate) fn all() -> BTreeMap<DeviceId, Device> {
     lock_unless_stuck(&DEVICES).map_or_else(BTreeMap::new, |devices| devices.clone())
 }
 
-#[cfg(feature = "tracing")]
 pub(crate) fn floor_ns(id: DeviceId) -> Option<u64> {
     DEVICES.lock().get(&id)?.floor_ns()
 }
@@ -56,18 +55,26 @@ pub(crate) fn introduce(id: DeviceId, describe: impl FnOnce() -> DeviceInfo) {
     }
 }
 
-/// Whether the caller should measure the floor. It then calls [`stop_measuring_floor`] when it is dropped.
-pub(super) fn start_measuring_floor(id: DeviceId) -> bool {
-    let mut devices = DEVICES.lock();
-    let device = devices.entry(id).or_default();
-    device.floors.len() < FLOOR_SPANS && !std::mem::replace(&mut device.is_measuring_floor, true)
+/// The right to measure a device's floor, which one stream has at a time.
+pub(crate) struct FloorClaim(DeviceId);
+
+impl FloorClaim {
+    /// `None` if the floor is known, or another stream is measuring it.
+    pub fn new(id: DeviceId) -> Option<Self> {
+        let mut devices = DEVICES.lock();
+        let device = devices.entry(id).or_default();
+        let is_open = device.floors.len() < FLOOR_SPANS;
+        (is_open && !std::mem::replace(&mut device.is_measuring_floor, true)).then(|| Self(id))
+    }
 }
 
-pub(super) fn stop_measuring_floor(id: DeviceId) {
-    DEVICES.lock().entry(id).or_default().is_measuring_floor = false;
+impl Drop for FloorClaim {
+    fn drop(&mut self) {
+        DEVICES.lock().entry(self.0).or_default().is_measuring_floor = false;
+    }
 }
 
-pub(super) fn add_floor(id: DeviceId, ns: u64) {
+pub(crate) fn add_floor(id: DeviceId, ns: u64) {
     let mut devices = DEVICES.lock();
     let floors = &mut devices.entry(id).or_default().floors;
     if floors.len() < FLOOR_SPANS {

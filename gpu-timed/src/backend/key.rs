@@ -1,11 +1,12 @@
 //! What identifies a device and a stream.
 
 use std::ffi::c_void;
+use std::num::NonZeroU64;
 
 use crate::report::{Backend, Clock};
 
 /// A driver's opaque handle: a context, a stream or an event.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub(crate) struct Handle(pub *mut c_void);
 
@@ -44,13 +45,13 @@ impl DeviceId {
 }
 
 /// Tells one stream from every other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StreamKey {
     pub device: DeviceId,
     pub context: Handle,
     pub stream: Handle,
     /// The thread, for a handle that means another stream on each.
-    pub thread: Option<u64>,
+    pub thread: Option<NonZeroU64>,
 }
 
 impl StreamKey {
@@ -61,17 +62,20 @@ impl StreamKey {
         thread: None,
     };
 
-    /// The key in one word, which is never zero. Zero stands for the host.
     #[inline]
-    pub fn digest(&self) -> u64 {
-        let device = u64::from(self.device.ordinal.unwrap_or(0));
-        let parts = [
-            self.context.0.addr() as u64,
-            self.thread.unwrap_or(0),
-            device,
-        ];
-        let mix =
-            |hash: u64, part| (hash.wrapping_mul(0x9E37_79B9_7F4A_7C15)).rotate_left(32) ^ part;
-        parts.into_iter().fold(self.stream.0.addr() as u64, mix) << 1 | 1
+    pub fn is_host(&self) -> bool {
+        *self == Self::HOST
+    }
+
+    /// Stands in for the key of a stream that cannot be used.
+    pub fn unknown(backend: Backend) -> Self {
+        Self {
+            device: DeviceId {
+                backend,
+                ordinal: None,
+            },
+            stream: Handle::number(usize::MAX),
+            ..Self::HOST
+        }
     }
 }

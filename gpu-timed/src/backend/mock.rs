@@ -1,6 +1,5 @@
 //! Simulated streams on a clock that only a test moves.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -8,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::events::{Context, EventFlags, Rules};
 use super::{
-    Abilities, DeviceId, DeviceInfo, Effort, Fault, Finished, Handle, SpanId, SpanTime, Spans,
-    Start, StreamKey, Target, Waiting, devices,
+    Abilities, DeviceId, DeviceInfo, Effort, Fault, Handle, Marks, Reading, SpanTime, Spans, Start,
+    StreamKey, Target, devices,
 };
 use crate::report::Backend;
 
@@ -24,7 +23,7 @@ pub(crate) struct World {
     recorded: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Stamp {
     queued: u64,
     reached: u64,
@@ -192,16 +191,13 @@ impl Target for Queue {
     fn abilities(&self) -> Abilities {
         Abilities {
             keeps_host_pace: false,
-            ..Abilities::QUEUE
+            ..Abilities::EVENTS
         }
     }
 
     fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
         (0..devices::FLOOR_SPANS).for_each(|_| devices::add_floor(key.device, 0));
-        Ok(Box::new(MockSpans {
-            queue: self,
-            stamps: Mutex::default(),
-        }))
+        Ok(Box::new(MockSpans(self)))
     }
 
     fn context(self: Arc<Self>) -> Result<Arc<dyn Context>, Fault> {
@@ -209,70 +205,55 @@ impl Target for Queue {
     }
 }
 
-struct MockSpans {
-    queue: Arc<Queue>,
-    /// Locked before the world.
-    stamps: Mutex<Stamps>,
-}
+struct MockSpans(Arc<Queue>);
 
-#[derive(Default)]
-struct Stamps {
-    open: FxHashMap<SpanId, Stamp>,
-    /// In the order in which they finish.
-    ended: VecDeque<(SpanId, Stamp, Stamp)>,
+/// The start and the end of a span.
+fn stamps(marks: &mut Marks) -> &mut [Stamp; 2] {
+    marks.state()
 }
 
 impl Spans for MockSpans {
-    fn begin(&self, id: SpanId, _start: Start<'_>) -> Result<(), Fault> {
-        self.stamps.lock().open.insert(id, self.queue.mark()?);
-        Ok(())
+    fn begin(&self, marks: &mut Marks, _start: Start<'_>) -> Result<(), Fault> {
+        self.0.mark().map(|start| stamps(marks)[0] = start)
     }
 
-    fn end(&self, id: SpanId, _ask_if_started: bool) -> Result<(), Fault> {
-        let mut stamps = self.stamps.lock();
-        if let Some(start) = stamps.open.remove(&id) {
-            stamps.ended.push_back((id, start, self.queue.mark()?));
-        }
-        Ok(())
+    fn end(&self, marks: &mut Marks, _ask_if_started: bool) -> Result<(), Fault> {
+        self.0.mark().map(|end| stamps(marks)[1] = end)
     }
 
-    fn cancel(&self, id: SpanId) {
-        self.stamps.lock().open.remove(&id);
-    }
+    fn cancel(&self, _: &mut Marks) {}
 
-    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        let ended = &mut self.stamps.lock().ended;
+    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
         if effort == Effort::Report {
-            ended.iter().for_each(|&(.., end)| self.queue.run_to(end));
+            batch
+                .iter_mut()
+                .for_each(|marks| self.0.run_to(stamps(marks)[1]));
         }
-        let now = self.queue.mark()?.queued;
-        let count = ended
-            .partition_point(|(.., end)| end.reached <= now)
-            .min(effort.limit());
-        into.extend(ended.drain(..count).map(|(id, start, end)| {
-            let time = SpanTime {
-                has_floor: true,
-                delay_ns: Some(start.reached - start.queued),
-                had_started: Some(start.reached <= end.queued),
-                open_ns: Some(end.queued - start.queued),
-                ..SpanTime::new((end.reached - start.reached) as f64)
-            };
-            (id, Ok(time))
-        }));
-        Ok(Waiting::Helps)
+        let now = self.0.mark()?.queued;
+        for (&mut [start, end], reading) in batch.iter_mut().map(stamps).zip(into) {
+            *reading = (end.reached <= now).then(|| {
+                Ok(SpanTime {
+                    start_ns: start.reached.try_into().ok(),
+                    has_floor: true,
+                    delay_ns: Some(start.reached - start.queued),
+                    had_started: Some(start.reached <= end.queued),
+                    open_ns: Some(end.queued - start.queued),
+                    ..SpanTime::new((end.reached - start.reached) as f64)
+                })
+            });
+        }
+        Ok(())
     }
 
     fn describe(&self) -> DeviceInfo {
-        self.queue.describe()
+        self.0.describe()
     }
 
-    fn running(&self) -> Option<SpanId> {
-        let stamps = self.stamps.lock();
-        let now = self.queue.world.lock().now;
-        let running = stamps
-            .ended
-            .iter()
-            .find(|(_, start, _)| start.reached <= now);
-        running.map(|&(id, ..)| id)
+    fn may_be_running(&self, marks: &mut Marks) -> bool {
+        stamps(marks)[0].reached <= self.0.world.lock().now
+    }
+
+    fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
     }
 }

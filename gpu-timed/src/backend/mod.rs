@@ -23,7 +23,7 @@ pub(crate) use fault::{Fault, usable};
 pub(crate) use key::{DeviceId, Handle, StreamKey};
 pub(crate) use polled::Measurement;
 pub(crate) use span::{
-    Abilities, Effort, Finished, Prompt, SpanId, SpanTime, Spans, Start, Target, Waiting,
+    Abilities, Effort, Marks, Prompt, Reading, SpanTime, Spans, Start, Target, Waiting,
 };
 pub use stream::{AsStream, Stream};
 

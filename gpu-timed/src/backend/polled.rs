@@ -1,14 +1,9 @@
 //! Spans for work that is measured apart from any call, such as a command with times of its own.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::stream::Kind;
-use super::{
-    DeviceInfo, Effort, Fault, Finished, SpanId, SpanTime, Spans, Start, StreamKey, Waiting,
-};
+use super::{DeviceInfo, Effort, Fault, Marks, Reading, Spans, Start, StreamKey};
 
 /// One time, which may not be known yet. [`Stream::measured`](super::Stream::measured) makes a
 /// call of it.
@@ -18,7 +13,7 @@ pub(crate) trait Measurement: Send + Sync {
     fn describe(&self) -> DeviceInfo;
 
     /// The outcome, or `None` if it is not known yet. It never waits.
-    fn poll(&self, effort: Effort) -> Option<Result<SpanTime, Fault>>;
+    fn poll(&self, effort: Effort) -> Reading;
 
     /// Whether an unfinished measurement may be what the device is busy with.
     fn may_be_running(&self) -> bool {
@@ -26,73 +21,44 @@ pub(crate) trait Measurement: Send + Sync {
     }
 }
 
-type Span = (SpanId, Arc<dyn Measurement>);
+pub(super) struct Polled(pub DeviceInfo);
 
-pub(super) struct Polled {
-    info: DeviceInfo,
-    /// The spans that have begun, and those that have also ended. No measurement is polled or
-    /// dropped under these locks.
-    open: Mutex<Vec<Span>>,
-    ended: Mutex<VecDeque<Span>>,
-}
-
-impl Polled {
-    pub fn new(info: DeviceInfo) -> Self {
-        Self {
-            info,
-            open: Mutex::default(),
-            ended: Mutex::default(),
-        }
-    }
-
-    fn take_open(&self, id: SpanId) -> Option<Span> {
-        let mut open = self.open.lock();
-        let at = open.iter().rposition(|span| span.0 == id)?;
-        Some(open.swap_remove(at))
-    }
+fn measurement(marks: &mut Marks) -> &mut Option<Arc<dyn Measurement>> {
+    marks.state()
 }
 
 impl Spans for Polled {
-    fn begin(&self, id: SpanId, start: Start<'_>) -> Result<(), Fault> {
-        let Kind::Measured(measurement) = &start.stream.0 else {
+    fn begin(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
+        let Kind::Measured(given) = &start.stream.0 else {
             return Err(Fault::Unsupported("this stream has no time of its own"));
         };
-        self.open.lock().push((id, measurement.clone()));
+        *measurement(marks) = Some(given.clone());
         Ok(())
     }
 
-    fn end(&self, id: SpanId, _ask_if_started: bool) -> Result<(), Fault> {
-        let span = self.take_open(id);
-        self.ended.lock().extend(span);
+    fn end(&self, _: &mut Marks, _ask_if_started: bool) -> Result<(), Fault> {
         Ok(())
     }
 
-    fn cancel(&self, id: SpanId) {
-        self.take_open(id);
+    fn cancel(&self, marks: &mut Marks) {
+        *measurement(marks) = None;
     }
 
-    /// An unfinished span goes to the back, so that one that never finishes holds up no other.
-    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        let count = self.ended.lock().len().min(effort.limit());
-        for _ in 0..count {
-            let Some((id, measurement)) = self.ended.lock().pop_front() else {
-                break;
-            };
-            match measurement.poll(effort) {
-                Some(outcome) => into.push((id, outcome)),
-                None => self.ended.lock().push_back((id, measurement)),
-            }
+    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
+        for (measurement, reading) in batch.iter_mut().map(measurement).zip(into) {
+            *reading = measurement.as_ref().and_then(|it| it.poll(effort));
+            measurement.take_if(|_| reading.is_some());
         }
-        Ok(Waiting::Helps)
+        Ok(())
     }
 
     fn describe(&self) -> DeviceInfo {
-        self.info.clone()
+        self.0.clone()
     }
 
-    fn running(&self) -> Option<SpanId> {
-        let ended = self.ended.lock().clone();
-        let running = ended.iter().find(|span| span.1.may_be_running());
-        running.map(|span| span.0)
+    fn may_be_running(&self, marks: &mut Marks) -> bool {
+        measurement(marks)
+            .as_ref()
+            .is_some_and(|it| it.may_be_running())
     }
 }

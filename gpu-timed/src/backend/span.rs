@@ -1,12 +1,16 @@
 //! The boundary between the backends and the layers above.
 //!
-//! A *span* is one call's time on one stream. A backend begins one, ends it, and hands over those
-//! that have finished, in any order. None of the methods here may wait for the device.
+//! A *span* is one call's time on one stream. A backend sets a mark at each end of it, and later
+//! reads the time between the two. It keeps no list of its spans: the caller holds their [`Marks`].
+//! None of the methods here may wait for the device.
 
+use std::any::Any;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::events::Context;
-use super::{DeviceInfo, Fault, Stream, StreamKey};
+use super::{DeviceInfo, Fault, Handle, Stream, StreamKey};
 use crate::base::clock::Tick;
 use crate::report::Backend;
 
@@ -14,15 +18,15 @@ use crate::report::Backend;
 pub(crate) trait Target: Send + Sync {
     fn backend(&self) -> Backend;
 
-    /// Which stream this is. Every call asks, also one that sampling leaves out.
+    /// Which stream this is. The answer must never change.
     fn key(&self) -> Result<StreamKey, Fault>;
 
     fn abilities(&self) -> Abilities {
-        Abilities::QUEUE
+        Abilities::EVENTS
     }
 
-    /// Makes what keeps this stream's spans. One is in use for each key. It is dropped when it has
-    /// no span left and a report is made or the stream falls out of use, and then made again.
+    /// Makes what marks this stream's spans. One is in use for each key. It is dropped when no span
+    /// is left and a report is made or the stream falls out of use, and then made again.
     fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault>;
 
     /// The stream's events, for `Event`, `Timer` and `Op`.
@@ -37,58 +41,73 @@ pub(crate) struct Abilities {
     /// A span holds all the work that any thread queues between its two ends. So callees inherit
     /// the stream, and the spans of two threads can overlap.
     pub is_queue: bool,
+    /// Spans finish in the order in which they ended.
+    pub finishes_in_order: bool,
     /// The span stands for work that was queued before the call. Such a call has no host time, no
     /// range and no sampling.
     pub is_measured_elsewhere: bool,
+    /// The marks are set and read by the program's own code. That code may take the program's
+    /// locks, and it gives a span's length without its position.
+    pub is_programs_own: bool,
+    /// The device's floor, which is the time of an empty span, is measured before the first call.
+    pub has_floor: bool,
     /// A span cannot be much longer than the host's time since it began.
     pub keeps_host_pace: bool,
     /// An estimate of the host's nanoseconds that a span costs outside `begin` and `end`.
-    pub unseen_cost_ns: u32,
+    pub unseen_cost_ns: u16,
 }
 
 impl Abilities {
-    pub const QUEUE: Self = Self {
+    pub const EVENTS: Self = Self {
         is_queue: true,
+        finishes_in_order: true,
         is_measured_elsewhere: false,
+        is_programs_own: false,
+        has_floor: true,
         keeps_host_pace: true,
         unseen_cost_ns: 0,
     };
     pub const MEASURED: Self = Self {
         is_queue: false,
+        finishes_in_order: false,
         is_measured_elsewhere: true,
+        has_floor: false,
         keeps_host_pace: false,
-        unseen_cost_ns: 0,
+        ..Self::EVENTS
     };
 }
 
-/// The spans of one stream. Any thread may call any method, but only one at a time calls
-/// `take_finished` or `running`.
+/// Marks and reads the spans of one stream. Several threads may call any method at once.
+///
+/// Marks are used again. They are fit for another span after a method has failed or cancelled
+/// their span, and after `read` has given it an outcome.
 pub(crate) trait Spans: Send + Sync {
-    fn begin(&self, id: SpanId, start: Start<'_>) -> Result<(), Fault>;
+    fn begin(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault>;
 
-    /// After an error the span is gone. Otherwise it must come out of `take_finished` once.
     /// `ask_if_started` says that [`SpanTime::had_started`] is worth a call to the driver.
-    fn end(&self, id: SpanId, ask_if_started: bool) -> Result<(), Fault>;
+    fn end(&self, marks: &mut Marks, ask_if_started: bool) -> Result<(), Fault>;
 
     /// Forgets a span that has not ended, without touching the stream, which may be gone.
-    fn cancel(&self, id: SpanId);
+    fn cancel(&self, marks: &mut Marks);
 
-    /// Appends ended spans whose outcome is known. [`Fault::Lost`] fails all the others, and ends
-    /// the use of this value. After any other error they stay in flight.
-    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault>;
+    /// Fills in the outcome of each span that has one. `batch` is in the order in which the spans
+    /// ended. [`Fault::Lost`] fails all the stream's other spans. After any other error they stay
+    /// in flight.
+    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault>;
+
+    /// Frees whatever the marks hold, in any state. It is the last call on this value.
+    fn release(&self, _all: &mut dyn Iterator<Item = Marks>) {}
 
     /// For a device that gives up its last spans only when it is made to. Each report gets one of
-    /// these, and calls it before every `take_finished`.
+    /// these, and calls it before every reading.
     fn prompt(&self) -> Option<Prompt> {
         None
     }
 
     fn describe(&self) -> DeviceInfo;
 
-    /// The innermost ended span that the device has started and not finished.
-    fn running(&self) -> Option<SpanId> {
-        None
-    }
+    /// Whether an ended span that has not finished may be what the device is busy with.
+    fn may_be_running(&self, marks: &mut Marks) -> bool;
 
     /// Whether the program has let go of the device, so that only this value keeps it.
     fn is_abandoned(&self) -> bool {
@@ -96,9 +115,31 @@ pub(crate) trait Spans: Send + Sync {
     }
 }
 
-/// A small number that no other unfinished span of the stream has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct SpanId(pub usize);
+/// What a backend keeps of one span.
+#[derive(Default)]
+pub(crate) struct Marks {
+    pub start: Handle,
+    pub end: Handle,
+    pub had_started: Option<bool>,
+    /// The caller needs [`SpanTime::start_ns`], even if that takes a call to the driver.
+    pub wants_position: bool,
+    /// The mutex is never locked. It lets a future that holds an open span be `Sync`.
+    state: Option<Box<Mutex<dyn Any + Send>>>,
+}
+
+impl Marks {
+    /// Room for whatever else the backend keeps. It is allocated once, and serves span after span.
+    pub(super) fn state<T: Any + Send + Default>(&mut self) -> &mut T {
+        let state = (self.state).get_or_insert_with(|| Box::new(Mutex::new(T::default())));
+        (state.get_mut().downcast_mut()).expect("marks stay with one backend")
+    }
+
+    /// The same, unless it would have to be allocated.
+    #[inline]
+    pub(super) fn existing_state<T: Any>(&mut self) -> Option<&mut T> {
+        self.state.as_mut()?.get_mut().downcast_mut()
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Start<'a> {
@@ -120,13 +161,6 @@ pub(crate) enum Effort {
     Report,
 }
 
-impl Effort {
-    /// The most spans to look at in one go.
-    pub fn limit(self) -> usize {
-        if self == Self::InCall { 64 } else { usize::MAX }
-    }
-}
-
 /// Whether the spans that are left will finish without more from the program.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Waiting {
@@ -137,12 +171,15 @@ pub(crate) enum Waiting {
 /// It is called under no lock, so it may do what runs the program's own callbacks.
 pub(crate) type Prompt = Box<dyn FnMut() -> Waiting>;
 
-pub(crate) type Finished = (SpanId, Result<SpanTime, Fault>);
+/// A span's outcome, or `None` while it has not finished.
+pub(crate) type Reading = Option<Result<SpanTime, Fault>>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct SpanTime {
     /// As the driver gave it. The caller refuses one that is negative or impossible.
     pub ns: f64,
+    /// The span's position: when it started, on a clock that all the stream's spans share.
+    pub start_ns: Option<i64>,
     /// It is the time between two marks, which is never below the device's floor.
     pub has_floor: bool,
     /// How long after [`Start::at`] the device started the span, on the host's clock.
@@ -157,6 +194,7 @@ impl SpanTime {
     pub fn new(ns: f64) -> Self {
         Self {
             ns,
+            start_ns: None,
             has_floor: false,
             delay_ns: None,
             had_started: None,

@@ -11,7 +11,7 @@ use super::events::{Context, Pairs};
 #[cfg(feature = "opencl")]
 use super::opencl;
 use super::polled::Polled;
-use super::{Abilities, DeviceId, Fault, Handle, Measurement, Spans, StreamKey, Target, gpu};
+use super::{Abilities, Fault, Handle, Measurement, Spans, StreamKey, Target, gpu};
 use crate::report::Backend;
 
 /// A stream of any backend, or the host's clock. Cheap to clone, and it keeps what it was made
@@ -145,12 +145,6 @@ impl Stream {
         Self(Kind::Gpu(gpu::Stream::lent(stream)))
     }
 
-    /// A quick test that is false if [`Stream::assumed`] would give none.
-    #[inline]
-    pub(crate) fn may_assume() -> bool {
-        gpu::may_have_context()
-    }
-
     /// The stream that work most likely runs on if this thread names none.
     #[inline]
     pub(crate) fn assumed() -> Option<Self> {
@@ -174,29 +168,19 @@ impl Stream {
         }
     }
 
-    /// The digest of a device stream's key, if it has one.
+    /// The key, if it will stay the same on this thread and the driver need not be asked for it.
     #[inline]
-    pub(crate) fn digest(&self) -> Option<u64> {
+    pub(crate) fn lasting_key(&self) -> Option<StreamKey> {
         match &self.0 {
-            Kind::Gpu(stream) => stream.key().ok().map(|key| key.digest()),
-            Kind::Shared(target) => target.key().ok().map(|key| key.digest()),
-            Kind::Host { .. } | Kind::Measured(_) | Kind::Unusable(..) => None,
+            Kind::Gpu(stream) if stream.is_raw() => None,
+            _ => self.key().ok(),
         }
     }
 
-    /// The device and the digest of `key`, or what stands in for them if there is no key.
+    /// The same as [`Abilities::is_measured_elsewhere`], but cheap enough for any call.
     #[inline]
-    pub(crate) fn identity(&self, key: &Result<StreamKey, Fault>) -> (DeviceId, u64) {
-        match key {
-            Ok(key) => (key.device, key.digest()),
-            Err(_) => (
-                DeviceId {
-                    backend: self.backend(),
-                    ordinal: None,
-                },
-                u64::MAX,
-            ),
-        }
+    pub(crate) fn is_measured_elsewhere(&self) -> bool {
+        matches!(self.0, Kind::Measured(_))
     }
 
     #[inline]
@@ -204,16 +188,16 @@ impl Stream {
         match &self.0 {
             Kind::Shared(target) => target.abilities(),
             Kind::Measured(_) => Abilities::MEASURED,
-            Kind::Host { .. } | Kind::Gpu(_) | Kind::Unusable(..) => Abilities::QUEUE,
+            Kind::Host { .. } | Kind::Gpu(_) | Kind::Unusable(..) => Abilities::EVENTS,
         }
     }
 
-    /// Makes what keeps the spans of the stream that `key` names.
+    /// Makes what marks the spans of the stream that `key` names.
     pub(crate) fn open(&self, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
         match &self.0 {
             Kind::Shared(target) => target.clone().open(key),
-            Kind::Measured(measurement) => Ok(Box::new(Polled::new(measurement.describe()))),
-            _ => Ok(Box::new(Pairs::new(self.context(key)?, key))),
+            Kind::Measured(measurement) => Ok(Box::new(Polled(measurement.describe()))),
+            _ => Ok(Box::new(Pairs::new(self.context(key)?, key.stream))),
         }
     }
 

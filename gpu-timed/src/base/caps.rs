@@ -1,13 +1,17 @@
 //! The limits on everything that grows. `docs/promises.md` says what happens past each.
 
-/// Calls on one stream that have begun and have not been read. Async calls have as many again.
-pub(crate) const MAX_IN_FLIGHT: usize = 8192;
-pub(crate) const MAX_STREAMS: usize = 4096;
+/// With more calls than this in flight on a stream, only a sample of the next ones is timed.
+pub(crate) const THINNING_FROM: usize = 8192;
+/// Calls on one stream that have begun and have not been read.
+pub(crate) const MAX_IN_FLIGHT: usize = 40_960;
+/// Streams with calls in flight.
+pub(crate) const MAX_STREAMS: usize = 16_384;
+/// Past this many rows, calls share rows. That can take about as many again.
 pub(crate) const MAX_ROWS: usize = 16_384;
 pub(crate) const MAX_DEPTH: usize = 64;
 pub(crate) const LABELS_PER_SITE: usize = 256;
 pub(crate) const LABEL_BYTES: usize = 128;
-/// Names of spans, ops and recorded times.
-pub(crate) const NAMED_SITES: usize = 4096;
+/// Names of ops, passes and recorded times between two resets. Also the number of kinds of span.
+pub(crate) const MAX_NAMES: usize = 4096;
 /// Calls in the timeline.
 pub(crate) const MAX_SLICES: usize = 100_000;

@@ -9,7 +9,6 @@ pub(crate) mod first_hook;
 pub(crate) mod process;
 pub(crate) mod state;
 pub(crate) mod stderr;
-pub(crate) mod table;
 pub(crate) mod thread;
 
 pub(crate) use cause::Cause;

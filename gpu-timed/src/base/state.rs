@@ -28,7 +28,9 @@ impl State {
     pub const FIRST_CALL: u32 = 1 << 7;
     /// A call on an encoder is also a debug group.
     pub const GROUPS: u32 = 1 << 8;
-    const CHANGE: u32 = 1 << 9;
+    /// The program has paused timing, so a call only hands on its stream.
+    pub const PAUSED: u32 = 1 << 9;
+    const CHANGE: u32 = 1 << 10;
     pub const FINAL: u32 = Self::EXITING | Self::FORKED;
 
     /// Never the word's value once a call has got past [`State::is_idle`].
@@ -46,7 +48,8 @@ impl State {
 
     #[inline]
     pub fn is_idle(self) -> bool {
-        cfg!(gpu_timed_off) || !self.has(Self::FIRST_CALL | Self::TIMING | Self::RANGES)
+        cfg!(gpu_timed_off)
+            || !self.has(Self::FIRST_CALL | Self::TIMING | Self::RANGES | Self::PAUSED)
     }
 
     /// Differs after each change of the settings and each reset.

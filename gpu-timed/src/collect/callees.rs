@@ -1,116 +1,427 @@
 //! The time of one call's callees on its stream, which is what its self time leaves out.
 //!
-//! It counts only once the call itself has a time, and either may be read first.
+//! A callee comes off its caller where its span lies inside the caller's. Most callees run one after
+//! another within the call, so their times are summed. Two kinds need more:
+//!
+//! - Async callees and those on other threads can overlap. From when the first begins until none is
+//!   running they form a *stretch*, which counts from its earliest start to its latest end.
+//! - A callee can reach past the call's span. The rest of it goes to the call's own caller.
+//!
+//! The sum counts only once the call itself has a time, and the spans may be read in any order.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use slab::Slab;
 
-use super::{Destination, Span};
-use crate::base::caps::MAX_IN_FLIGHT;
-use crate::base::clock::Tick;
+use super::{Entry, Span};
+use crate::backend::Stream;
+use crate::base::caps::THINNING_FROM;
 use crate::registry::{Registry, RowId};
 
-/// In [`Callees::ns`]: the call counts in its row's total.
-const SETTLED: u64 = 1 << 63;
+/// More callees than this that wait for their caller's position are taken to lie inside it.
+const MAX_PIECES: usize = 1024;
 
-#[derive(Default)]
-pub(crate) struct Callees {
-    ns: AtomicU64,
-    /// Used only once the call has been made a `Parent`.
-    parallel: Mutex<Parallel>,
+/// From one position of a stream to another.
+type Interval = Range<i64>;
+
+pub(crate) struct Callees(Mutex<Ledger>);
+
+struct Ledger {
+    row: RowId,
+    resets: u32,
+    call: Call,
+    /// The weighted sum, until the call's row has taken it. After that it goes straight there.
+    ns: Option<u64>,
+    has_ended: bool,
+    /// The callees of the call that encloses this one. It is set when it may be needed.
+    outer: Option<Arc<Callees>>,
+    stretches: Slab<Stretch>,
+    /// The stretch that has callees running, or had when the call ended.
+    running: Option<usize>,
+    /// Callees that were read before the call, and may reach past it.
+    pieces: Vec<Interval>,
 }
 
-/// Callees on several threads can overlap, so their own times must not be added up. One stretch of
-/// time covers them instead, from when the first begins until none is running.
+/// What has become of the call.
+enum Call {
+    Unread,
+    /// It is in its row's total, at this position if that is known.
+    Counted(Option<Interval>),
+    /// It has no time, so its callees come off its caller.
+    Failed,
+}
+
 #[derive(Default)]
-struct Parallel {
-    running: usize,
+struct Stretch {
+    running: u32,
+    links: u32,
+    /// It is more than one callee wholly inside the call, so its callees' positions are needed.
+    is_compound: bool,
+    /// From the earliest start to the latest end that has been read.
+    hull: Option<Interval>,
+    credited_ns: u64,
+    /// The stream gives no positions, so the stretch has a span of its own.
+    is_covered: bool,
     cover: Option<Cover>,
-    caller_has_ended: bool,
+    /// The stretch has outlasted the call, and goes on as a callee of the call's caller.
+    heir: Option<Link>,
 }
 
-enum Cover {
-    Host(Tick),
-    Device(Span),
+/// A span round a stretch. The stream is kept to begin the heir's.
+type Cover = (Span, Stream);
+
+/// A callee's way to come off its caller.
+pub(crate) struct Link {
+    callees: Arc<Callees>,
+    stretch: Option<usize>,
+    is_running: bool,
 }
 
-impl Callees {
-    /// Adds the weighted time of a callee of a call in `row`.
-    pub fn add(&self, ns: u64, registry: &Registry, row: RowId) {
-        let add = |sum: u64| (sum < SETTLED).then(|| sum.saturating_add(ns).min(SETTLED - 1));
-        if self
-            .ns
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
-            .is_err()
-        {
-            registry.add_callee_time(row, ns);
+fn interval(start: i64, ns: u64) -> Interval {
+    start..start.saturating_add_unsigned(ns)
+}
+
+fn length(interval: Interval) -> u64 {
+    interval.end.saturating_sub(interval.start).max(0) as u64
+}
+
+impl Ledger {
+    fn new(row: RowId, resets: u32) -> Self {
+        Self {
+            row,
+            resets,
+            call: Call::Unread,
+            ns: Some(0),
+            has_ended: false,
+            outer: None,
+            stretches: Slab::new(),
+            running: None,
+            pieces: Vec::new(),
         }
     }
 
-    /// Gives the time so far, now that the call counts. What comes later goes straight to its row.
-    pub fn settle(&self) -> u64 {
-        self.ns.swap(SETTLED, Ordering::Relaxed) & !SETTLED
-    }
-
-    /// Begins a callee that may overlap others. `begin_span` is `None` on the host's clock. False
-    /// if the caller has ended, so that the callee is no part of its time.
-    pub fn join(&self, begin_span: Option<impl FnOnce() -> Option<Span>>) -> bool {
-        let mut parallel = self.parallel.lock();
-        if parallel.caller_has_ended {
-            return false;
-        }
-        parallel.running += 1;
-        if parallel.running == 1 {
-            // Under the lock, so that no other callee's start comes before the cover's.
-            parallel.cover = match begin_span {
-                None => Some(Cover::Host(Tick::now())),
-                Some(begin) => begin().map(Cover::Device),
-            };
-        }
-        true
-    }
-
-    /// Ends a callee that has joined. `may_mark` is false if its stream may be gone.
-    pub fn leave(self: &Arc<Self>, registry: &Arc<Registry>, row: RowId, may_mark: bool) {
-        let mut parallel = self.parallel.lock();
-        parallel.running -= 1;
-        if parallel.running == 0 {
-            self.end_cover(parallel.cover.take(), registry, row, may_mark);
-        }
-    }
-
-    fn end_cover(
-        self: &Arc<Self>,
-        cover: Option<Cover>,
-        registry: &Arc<Registry>,
-        row: RowId,
-        may_mark: bool,
-    ) {
-        match cover {
-            Some(Cover::Host(began)) => self.add(began.elapsed(), registry, row),
-            Some(Cover::Device(span)) if may_mark => {
-                span.end(
-                    Destination::Callees(registry.clone(), row, self.clone()),
-                    false,
-                );
+    #[inline]
+    fn add(&mut self, ns: u64, registry: &Registry) {
+        match (&mut self.ns, &self.call, &self.outer) {
+            (Some(sum), ..) => *sum = sum.saturating_add(ns),
+            (None, Call::Failed, Some(outer)) => outer.0.lock().add(ns, registry),
+            (None, Call::Counted(_), _) if self.resets == registry.resets => {
+                registry.add_callee_time(self.row, ns);
             }
             _ => {}
         }
     }
 
-    /// The caller returns. Callees that are still running count up to here.
-    pub fn end_caller(self: &Arc<Self>, registry: &Arc<Registry>, row: RowId) {
-        let mut parallel = self.parallel.lock();
-        parallel.caller_has_ended = true;
-        // A callee cannot leave while this lock is held, and so keeps the stream alive.
-        self.end_cover(parallel.cover.take(), registry, row, true);
+    /// Adds the part of a callee that lies inside the call, and passes the rest on.
+    fn add_piece(&mut self, piece: Interval, weight: u32, registry: &Registry) {
+        let inside = match &self.call {
+            Call::Unread if weight == 1 && self.pieces.len() < MAX_PIECES => {
+                return self.pieces.push(piece);
+            }
+            Call::Unread | Call::Counted(None) => piece.clone(),
+            Call::Counted(Some(own)) => own.clone(),
+            Call::Failed => piece.end..piece.end,
+        };
+        let [start, end] = [inside.start, inside.end].map(|at| at.clamp(piece.start, piece.end));
+        self.add(length(start..end).saturating_mul(weight.into()), registry);
+        for outside in [piece.start..start, end..piece.end] {
+            if let Some(outer) = self.outer.as_ref().filter(|_| !outside.is_empty()) {
+                outer.0.lock().add_piece(outside, weight, registry);
+            }
+        }
     }
 
-    pub fn caller_has_ended(&self) -> bool {
-        self.parallel.lock().caller_has_ended
+    /// Adds what a stretch has grown by. One that has outlasted the call counts up to the call's end.
+    fn credit_stretch(&mut self, index: usize, registry: &Registry) {
+        let has_outlasted = self.has_ended && self.running == Some(index);
+        let stretch = &mut self.stretches[index];
+        let ns = match (&stretch.hull, &self.call) {
+            (Some(hull), _) if !has_outlasted => length(hull.clone()),
+            (Some(hull), Call::Counted(Some(own))) => length(hull.start..hull.end.min(own.end)),
+            _ => return,
+        };
+        let credited_ns = std::mem::replace(&mut stretch.credited_ns, ns);
+        self.add(ns.saturating_sub(credited_ns), registry);
+    }
+}
+
+impl Callees {
+    pub fn row(&self) -> RowId {
+        self.0.lock().row
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.0.lock().has_ended
+    }
+
+    /// These callees if their call is still open, or else those of the nearest open call round it.
+    pub fn of_open_call(self: &Arc<Self>) -> Option<Arc<Self>> {
+        let mut callees = self.clone();
+        loop {
+            let ledger = callees.0.lock();
+            let outer = ledger.has_ended.then(|| ledger.outer.clone());
+            drop(ledger);
+            match outer {
+                None => return Some(callees),
+                Some(outer) => callees = outer?,
+            }
+        }
+    }
+
+    /// Begins a callee that may overlap others or outlast the call. `begin_cover` is given for a
+    /// stream that has no positions.
+    pub fn join(
+        self: &Arc<Self>,
+        mut begin_cover: Option<&mut dyn FnMut() -> Option<Cover>>,
+    ) -> Option<Link> {
+        // Declared first, so that a cover which is not needed after all is dropped under no lock.
+        let mut cover = None;
+        let is_covered = begin_cover.is_some();
+        loop {
+            let callees = self.of_open_call()?;
+            let mut ledger = callees.0.lock();
+            if ledger.has_ended {
+                continue;
+            }
+            if let Some(begin) = begin_cover.take_if(|_| ledger.running.is_none()) {
+                drop(ledger);
+                cover = begin();
+                continue;
+            }
+            let index = ledger.running.unwrap_or_else(|| {
+                let cover = cover.take();
+                let is_covered = is_covered && cover.is_some();
+                ledger.stretches.insert(Stretch {
+                    is_covered,
+                    cover,
+                    ..Stretch::default()
+                })
+            });
+            ledger.running = Some(index);
+            let stretch = &mut ledger.stretches[index];
+            stretch.is_compound |= stretch.running > 0;
+            (stretch.running, stretch.links) = (stretch.running + 1, stretch.links + 1);
+            drop(ledger);
+            return Some(Link {
+                callees,
+                stretch: Some(index),
+                is_running: true,
+            });
+        }
+    }
+
+    /// The call returns. Says whether a callee is still running, so that the call's position is needed.
+    pub fn end_call(
+        self: &Arc<Self>,
+        outer: Option<&Arc<Self>>,
+        begin_span: &mut dyn FnMut(&Stream) -> Option<Span>,
+    ) -> bool {
+        let outer = outer.and_then(Self::of_open_call);
+        let mut ledger = self.0.lock();
+        let cover = ledger
+            .running
+            .and_then(|index| ledger.stretches[index].cover.take());
+        if ledger.running.is_none() {
+            (ledger.has_ended, ledger.outer) = (true, outer);
+            return false;
+        }
+        drop(ledger);
+        let stream = cover.as_ref().map(|cover| cover.1.clone());
+        self.end_cover(cover);
+        let mut begin_cover =
+            stream.map(|stream| move || Some((begin_span(&stream)?, stream.clone())));
+        let mut heir = outer
+            .as_ref()
+            .and_then(|outer| outer.join(begin_cover.as_mut().map(|it| it as _)));
+        heir.as_ref()
+            .inspect(|heir| heir.with_stretch(|stretch| stretch.is_compound = true));
+
+        let mut ledger = self.0.lock();
+        (ledger.has_ended, ledger.outer) = (true, outer);
+        let Some(index) = ledger.running else {
+            return false;
+        };
+        let stretch = &mut ledger.stretches[index];
+        (stretch.is_compound, stretch.heir) = (true, heir.take());
+        true
+    }
+
+    fn end_cover(self: &Arc<Self>, cover: Option<Cover>) {
+        if let Some((mut span, _stream)) = cover {
+            let mut entry = Entry::of_no_call();
+            entry.link = Some(Link::sum(self.clone()));
+            span.end(entry, false);
+        }
+    }
+
+    /// Gives the sum so far, now that the call counts in `row` with this time and position.
+    #[inline]
+    pub fn settle(
+        &self,
+        row: RowId,
+        ns: u64,
+        start: Option<i64>,
+        link: Option<&Link>,
+        registry: &Registry,
+    ) -> u64 {
+        let mut ledger = self.0.lock();
+        (ledger.row, ledger.call) = (row, Call::Counted(start.map(|start| interval(start, ns))));
+        if start.is_some() || !ledger.pieces.is_empty() {
+            Self::place_callees(&mut ledger, link, registry);
+        }
+        ledger.ns.take().unwrap_or(0)
+    }
+
+    /// The call has no time, so its callees come off the call that `link` leads to.
+    pub fn pass_on(&self, link: Option<&Link>, registry: &Registry) {
+        let mut ledger = self.0.lock();
+        ledger.call = Call::Failed;
+        Self::place_callees(&mut ledger, link, registry);
+        let ns = ledger.ns.take().unwrap_or(0);
+        ledger.add(ns, registry);
+    }
+
+    #[inline(never)]
+    fn place_callees(ledger: &mut Ledger, link: Option<&Link>, registry: &Registry) {
+        if !ledger.has_ended {
+            ledger.outer = link.map(|link| link.callees.clone());
+        }
+        while let Some(piece) = ledger.pieces.pop() {
+            ledger.add_piece(piece, 1, registry);
+        }
+        if let Some(index) = ledger.running {
+            ledger.credit_stretch(index, registry);
+        }
+    }
+}
+
+impl Link {
+    /// For a callee that overlaps no other.
+    #[inline]
+    pub fn sum(callees: Arc<Callees>) -> Self {
+        Self {
+            callees,
+            stretch: None,
+            is_running: false,
+        }
+    }
+
+    pub fn callees(&self) -> &Arc<Callees> {
+        &self.callees
+    }
+
+    pub fn is_sum(&self) -> bool {
+        self.stretch.is_none()
+    }
+
+    fn with_stretch(&self, work: impl FnOnce(&mut Stretch)) {
+        self.stretch
+            .inspect(|&index| work(&mut self.callees.0.lock().stretches[index]));
+    }
+
+    /// The callee has ended. Says whether its position is needed.
+    #[inline]
+    pub fn leave(&mut self) -> bool {
+        self.is_running && self.leave_stretch(true)
+    }
+
+    /// Without `may_mark` the stream may be gone.
+    #[inline(never)]
+    fn leave_stretch(&mut self, may_mark: bool) -> bool {
+        let Some(index) = self
+            .stretch
+            .filter(|_| std::mem::take(&mut self.is_running))
+        else {
+            return false;
+        };
+        let mut ledger = self.callees.0.lock();
+        let stretch = &mut ledger.stretches[index];
+        stretch.running -= 1;
+        let is_compound = stretch.is_compound;
+        if stretch.running == 0 {
+            let (cover, mut heir) = (stretch.cover.take(), stretch.heir.take());
+            // The heir leaves under no lock, since that may end a cover. A copy stays for the credit.
+            stretch.heir = heir.as_mut().map(Self::ended_copy);
+            if !ledger.has_ended {
+                ledger.running = None;
+            }
+            drop(ledger);
+            self.callees.end_cover(cover.filter(|_| may_mark));
+            heir.map(|mut heir| heir.leave_stretch(may_mark));
+        }
+        is_compound
+    }
+
+    fn ended_copy(&mut self) -> Self {
+        self.with_stretch(|stretch| stretch.links += 1);
+        Self {
+            callees: self.callees.clone(),
+            stretch: self.stretch,
+            is_running: false,
+        }
+    }
+
+    /// Gives the callee's time, and its position if that is known.
+    #[inline]
+    pub fn credit(&self, ns: u64, start: Option<i64>, weight: u32, registry: &Registry) {
+        let mut ledger = self.callees.0.lock();
+        match (self.stretch, start) {
+            (None, None) => ledger.add(ns.saturating_mul(weight.into()), registry),
+            (None, Some(start)) => ledger.add_piece(interval(start, ns), weight, registry),
+            (Some(index), _) => Self::credit_in_stretch(&mut ledger, index, ns, start, registry),
+        }
+    }
+
+    #[inline(never)]
+    fn credit_in_stretch(
+        ledger: &mut Ledger,
+        index: usize,
+        ns: u64,
+        start: Option<i64>,
+        registry: &Registry,
+    ) {
+        let has_outlasted = ledger.has_ended && ledger.running == Some(index);
+        let stretch = &mut ledger.stretches[index];
+        if stretch.is_covered {
+            return;
+        }
+        (stretch.heir.as_ref()).inspect(|heir| heir.credit(ns, start, 1, registry));
+        match start.map(|start| interval(start, ns)) {
+            Some(span) if stretch.is_compound => {
+                let hull = stretch.hull.get_or_insert(span.clone());
+                *hull = hull.start.min(span.start)..hull.end.max(span.end);
+                ledger.credit_stretch(index, registry);
+            }
+            Some(span) => ledger.add_piece(span, 1, registry),
+            None if has_outlasted => {}
+            None => ledger.add(ns, registry),
+        }
+    }
+
+    #[inline(never)]
+    fn release(&mut self, index: usize) {
+        self.leave_stretch(false);
+        let mut ledger = self.callees.0.lock();
+        let stretch = &mut ledger.stretches[index];
+        stretch.links -= 1;
+        let heir = (stretch.links == 0).then(|| stretch.heir.take());
+        // One that has outlasted the call may still wait for the call's position.
+        if heir.is_some() && ledger.running != Some(index) {
+            ledger.stretches.remove(index);
+        }
+        drop(ledger);
+    }
+}
+
+impl Drop for Link {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(index) = self.stretch {
+            self.release(index);
+        }
     }
 }
 
@@ -119,19 +430,36 @@ impl Callees {
 pub(crate) struct Spares(VecDeque<Arc<Callees>>);
 
 impl Spares {
-    pub fn take(&mut self) -> Arc<Callees> {
+    /// For a call in `row`. One that is not timed is in the row's total already, as an estimate.
+    pub fn take(&mut self, row: RowId, is_timed: bool, resets: u32) -> Arc<Callees> {
+        let call = || {
+            if is_timed {
+                Call::Unread
+            } else {
+                Call::Counted(None)
+            }
+        };
         // One that is still in use goes to the back, so that a long call holds up no other.
         for _ in 0..2.min(self.0.len()) {
             self.0.rotate_left(1);
             if let Some(last) = self.0.back_mut()
                 && let Some(unused) = Arc::get_mut(last)
             {
-                *unused = Callees::default();
+                let ledger = unused.0.get_mut();
+                (ledger.row, ledger.resets, ledger.call, ledger.ns) =
+                    (row, resets, call(), is_timed.then_some(0));
+                (ledger.has_ended, ledger.outer, ledger.running) = (false, None, None);
+                ledger.stretches.clear();
+                ledger.pieces.clear();
                 return last.clone();
             }
         }
-        let new = Arc::<Callees>::default();
-        if self.0.len() < MAX_IN_FLIGHT {
+        let new = Arc::new(Callees(Mutex::new(Ledger {
+            call: call(),
+            ns: is_timed.then_some(0),
+            ..Ledger::new(row, resets)
+        })));
+        if self.0.len() < THINNING_FROM {
             self.0.push_back(new.clone());
         }
         new

@@ -1,45 +1,45 @@
 //! One stream's calls in flight.
 
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use slab::Slab;
 
-use super::result::Destination;
+use super::queue::{BATCH, Batch, Queue, SpanId};
+use super::{Entry, Span};
+use crate::backend::devices::{self, FLOOR_SPANS, FloorClaim};
 use crate::backend::{
-    Abilities, Effort, Fault, Finished, Prompt, SpanId, Spans, Start, StreamKey, Waiting, usable,
+    Abilities, Effort, Fault, Marks, Prompt, Reading, Spans, Start, StreamKey, usable,
 };
 use crate::base::Cause;
-use crate::base::caps::MAX_IN_FLIGHT;
+use crate::base::caps::THINNING_FROM;
 use crate::base::clock::{MILLISECOND, Tick};
-use crate::registry::{Registry, RowId};
+use crate::registry::{self, Registry, RowId};
 
-/// A call reads a batch if it is this many since the last reading, or fewer if they were slow.
-const CALLS_PER_READ: u32 = 16;
+/// A call reads if it is this many since the last reading, or fewer if they were slow.
+const CALLS_PER_READ: u32 = BATCH as u32;
 const SLOW_CALLS_PER_READ: u32 = 4;
+/// More than one, so that a stream catches up.
+const BATCHES_PER_CALL: usize = 4;
 const UNUSED_AFTER: u64 = 1000 * MILLISECOND;
 
 pub(super) struct Lane {
     pub key: StreamKey,
     pub abilities: Abilities,
-    spans: Box<dyn Spans>,
+    pub spans: Box<dyn Spans>,
     /// Alive as long as the thread that opened the lane.
     opener: Weak<()>,
     /// The backend is never called under this lock.
-    calls: Mutex<Calls>,
-    /// Held by the one thread that reads, until it has passed on what it read.
-    reading: Mutex<Vec<Finished>>,
+    state: Mutex<State>,
+    has_seen_to_floor: AtomicBool,
+    floor_ns: OnceLock<u32>,
+    is_given_up: AtomicBool,
 }
 
 #[derive(Default)]
-struct Calls {
-    /// By span id.
-    slots: Slab<Slot>,
-    /// How many of them are of async calls, which have a cap of their own.
-    async_slots: usize,
-    /// How many plain calls are open.
-    open: usize,
-    ended: u64,
+struct State {
+    queue: Queue,
     /// The lane has left the table, and why if its device was lost.
     closed: Option<Option<Fault>>,
     last_used: Tick,
@@ -47,20 +47,16 @@ struct Calls {
     since_read: u32,
 }
 
-struct Slot {
-    is_async: bool,
-    /// Once the span has ended: how many ended before it, and where its time goes.
-    ended: Option<(u64, Destination)>,
-}
-
 /// A span to begin.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub start: Start<'a>,
+    /// No sample could stand for it, so it is timed even on a crowded stream.
+    pub is_rare: bool,
+    /// It may stay open for long, while the stream does other work.
     pub is_async: bool,
-    /// How many spans that are open on the stream belong to its callers. `None` if it is no call
-    /// of the program's.
-    pub open_callers: Option<usize>,
+    /// It is a sample, which stands for calls that have no marks.
+    pub needs_floor: bool,
 }
 
 /// Why a lane did not begin a span.
@@ -70,28 +66,12 @@ pub(super) enum Refusal {
     Cause(Cause),
 }
 
-/// A span that has begun. Dropping it gives up its place in the lane, with no time.
-pub(crate) struct Span {
-    pub(super) lane: Arc<Lane>,
-    pub id: SpanId,
-    /// A call that is not among its callers was open on the stream when it began.
-    pub overlaps: bool,
-    /// It counts in [`Calls::open`].
-    is_counted: bool,
-    has_ended: bool,
-}
-
-impl Calls {
-    fn remove(&mut self, id: SpanId) -> Option<Destination> {
-        let slot = self.slots.try_remove(id.0)?;
-        self.async_slots -= usize::from(slot.is_async);
-        slot.ended.map(|(_, destination)| destination)
-    }
-
-    /// Removes a span's slot only if the span has ended, whatever id a backend has given.
-    fn remove_ended(&mut self, id: SpanId) -> Option<Destination> {
-        self.slots.get(id.0)?.ended.as_ref()?;
-        self.remove(id)
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Lost(_) => Self::Closed(Some(fault)),
+            _ => Self::Cause(fault.into()),
+        }
     }
 }
 
@@ -107,118 +87,215 @@ impl Lane {
             abilities,
             spans,
             opener,
-            calls: Mutex::new(Calls {
+            state: Mutex::new(State {
                 last_used: Tick::now(),
-                ..Calls::default()
+                ..State::default()
             }),
-            reading: Mutex::default(),
+            has_seen_to_floor: AtomicBool::new(false),
+            floor_ns: OnceLock::new(),
+            is_given_up: AtomicBool::new(false),
         }
     }
 
-    /// Reads a batch if one is due, and begins a span.
-    pub fn begin(self: Arc<Self>, request: Request<'_>) -> Result<Span, Refusal> {
-        let mut calls = self.read_if_due(request.start.at)?;
-        if let Some(fault) = calls.closed {
+    /// Reads finished spans if that is due, and begins one. With `callers`, see [`Queue::run`].
+    #[inline]
+    pub fn begin(
+        self: Arc<Self>,
+        request: &Request<'_>,
+        callers: Option<impl Iterator<Item = SpanId> + Clone>,
+    ) -> Result<Span, Refusal> {
+        // The program's own clock is asked for no marks that nothing needs.
+        let has_floor =
+            self.abilities.has_floor || self.abilities.is_programs_own && request.needs_floor;
+        if has_floor && !self.has_seen_to_floor.load(Relaxed) {
+            self.measure_floor(request.start);
+        }
+        let mut state = self.read_if_due(request.start.at)?;
+        if let Some(fault) = state.closed {
             return Err(Refusal::Closed(fault));
         }
-        let Request {
-            is_async,
-            open_callers,
-            ..
-        } = request;
-        // Waiting would change the program, and dropping old calls would lose the one that the
-        // stream is stuck in.
-        let plain_slots = calls.slots.len() - calls.async_slots;
-        if MAX_IN_FLIGHT
-            <= if is_async {
-                calls.async_slots
-            } else {
-                plain_slots
-            }
-        {
-            return Err(Refusal::Cause(Cause::StreamFull));
+        let (id, weight) = state
+            .queue
+            .admit(request.is_rare, request.is_async)
+            .map_err(Refusal::Cause)?;
+        if let Some(callers) = callers {
+            state.queue.run(id, callers);
         }
-        let open_callers = open_callers.filter(|_| !is_async && self.abilities.is_queue);
-        let overlaps = open_callers.is_some_and(|callers| calls.open > callers);
-        calls.open += usize::from(open_callers.is_some());
-        calls.async_slots += usize::from(is_async);
-        let id = SpanId(calls.slots.insert(Slot {
-            is_async,
-            ended: None,
-        }));
-        drop(calls);
-        let is_counted = open_callers.is_some();
-        let span = Span {
-            lane: self,
-            id,
-            overlaps,
-            is_counted,
-            has_ended: false,
-        };
-        match span.lane.spans.begin(id, request.start) {
-            Ok(()) => Ok(span),
-            Err(fault @ Fault::Lost(_)) => Err(Refusal::Closed(Some(fault))),
-            Err(fault) => Err(Refusal::Cause(fault.into())),
+        let mut marks = state.queue.spare_marks.pop().unwrap_or_default();
+        drop(state);
+        match self.spans.begin(&mut marks, request.start) {
+            Ok(()) => Ok(Span::new(self, id, marks, weight)),
+            Err(fault) => {
+                self.with_queue(|queue| queue.forget(id, marks));
+                Err(fault.into())
+            }
         }
     }
 
-    fn read_if_due(&self, now: Tick) -> Result<MutexGuard<'_, Calls>, Refusal> {
-        let mut calls = self.calls.lock();
-        calls.last_used = now;
-        calls.since_read += 1;
-        let is_slow = || now.since(calls.last_read) >= MILLISECOND;
-        if calls.since_read < SLOW_CALLS_PER_READ || calls.since_read < CALLS_PER_READ && !is_slow()
-        {
-            return Ok(calls);
+    /// Queues a few empty spans, unless the device's floor is known or being measured.
+    #[cold]
+    fn measure_floor(&self, start: Start<'_>) {
+        let Some(claim) = FloorClaim::new(self.key.device).map(Arc::new) else {
+            return self.has_seen_to_floor.store(true, Relaxed);
+        };
+        let start = Start {
+            wants_delay: false,
+            ..start
+        };
+        for _ in 0..FLOOR_SPANS {
+            let Ok((id, _)) = self.with_queue(|queue| queue.admit(true, false)) else {
+                return;
+            };
+            let mut marks = Marks::default();
+            // A stream that is being captured gets another try with its next call.
+            if (self
+                .spans
+                .begin(&mut marks, start)
+                .and_then(|()| self.spans.end(&mut marks, false)))
+            .is_err()
+            {
+                return self.with_queue(|queue| queue.forget(id, marks));
+            }
+            self.has_seen_to_floor.store(true, Relaxed);
+            self.enqueue(id, marks, Entry::of_floor(claim.clone()));
         }
-        (calls.since_read, calls.last_read) = (0, now);
-        drop(calls);
+    }
+
+    #[inline]
+    pub fn with_queue<R>(&self, work: impl FnOnce(&mut Queue) -> R) -> R {
+        work(&mut self.state.lock().queue)
+    }
+
+    /// Keeps an ended span until it has been read.
+    #[inline]
+    pub fn enqueue(&self, id: SpanId, marks: Marks, mut entry: Entry) {
+        let mut state = self.state.lock();
+        if let Some(Some(fault)) = state.closed {
+            state.queue.forget(id, marks);
+            drop(state);
+            return entry.fail(fault.into());
+        }
+        entry.measured.overlapped |= state.queue.stop(id);
+        entry.order = state.queue.ended;
+        state.queue.ended += 1;
+        state.queue.unread += 1;
+        state.queue.push(marks, entry);
+    }
+
+    #[inline]
+    fn read_if_due(&self, now: Tick) -> Result<MutexGuard<'_, State>, Refusal> {
+        let mut state = self.state.lock();
+        state.last_used = now;
+        state.since_read += 1;
+        let is_slow = || now.since(state.last_read) >= MILLISECOND;
+        if state.since_read < SLOW_CALLS_PER_READ || state.since_read < CALLS_PER_READ && !is_slow()
+        {
+            return Ok(state);
+        }
+        (state.since_read, state.last_read) = (0, now);
+        drop(state);
         match self.read(Effort::InCall) {
-            Err(fault @ Fault::Lost(_)) => Err(Refusal::Closed(Some(fault))),
-            _ => Ok(self.calls.lock()),
+            Err(fault @ Fault::Lost(_)) => Err(fault.into()),
+            _ => Ok(self.state.lock()),
         }
     }
 
-    /// Passes on the times of finished spans. A timed call leaves that to a thread that is at it.
-    pub fn read(&self, effort: Effort) -> Result<Waiting, Fault> {
-        let reading = match effort {
-            Effort::InCall => self.reading.try_lock(),
-            _ => Some(self.reading.lock()),
+    /// Passes on the times of finished spans. Each thread that reads takes batches of its own, so
+    /// none waits for another.
+    #[inline(never)]
+    pub fn read(&self, effort: Effort) -> Result<(), Fault> {
+        let mut state = self.state.lock();
+        if state.queue.batches.is_empty() && state.closed.is_none() {
+            // The backend may have things of its own to free, or a fault to tell.
+            drop(state);
+            return self.spans.read(effort, &mut [], &mut []);
+        }
+        let unread = state.queue.unread;
+        let most = if effort == Effort::InCall {
+            BATCHES_PER_CALL
+        } else {
+            usize::MAX
         };
-        let Some(mut finished) = reading.filter(|_| self.calls.lock().closed.is_none()) else {
-            return Ok(Waiting::IsUseless);
-        };
-        let waiting = self.spans.take_finished(effort, &mut finished);
-        for (id, time) in finished.drain(..) {
-            let destination = self.calls.lock().remove_ended(id);
-            if let Some(destination) = destination {
-                destination.deliver(time.map_err(Cause::from), self.key, self.abilities);
+        for _ in 0..most.min(state.queue.batches.len()) {
+            let Some((mut batch, order)) = state.queue.take() else {
+                break;
+            };
+            drop(state);
+            let read = self.read_batch(effort, &mut batch);
+            let is_held_up = self.abilities.finishes_in_order && !batch.entries.is_empty();
+            state = self.state.lock();
+            state
+                .queue
+                .put_back(batch, order, self.abilities.finishes_in_order);
+            if let Some(Some(fault)) = state.closed {
+                return Err(fault);
+            }
+            read?;
+            if is_held_up {
+                return Ok(());
             }
         }
-        waiting
+        // Calls are being left out for spans that may all have finished, so the next call reads too.
+        if state.queue.unread >= THINNING_FROM && state.queue.unread < unread {
+            state.since_read = CALLS_PER_READ;
+        }
+        Ok(())
+    }
+
+    /// Leaves the entries of the unfinished spans, and moves their marks to the front.
+    fn read_batch(
+        &self,
+        effort: Effort,
+        Batch { marks, entries }: &mut Batch,
+    ) -> Result<(), Fault> {
+        let readings: &mut [Reading] = &mut [None; BATCH][..marks.len()];
+        let result = self.spans.read(effort, marks, readings);
+        // Only now, so that no entry is from after a later reset.
+        let registry = registry::current_for_report().ok_or(Fault::NotReady)?;
+        let (mut index, mut kept) = (0, 0);
+        entries.retain_mut(|entry| {
+            let reading = readings[index];
+            match reading {
+                Some(Ok(time)) => entry.deliver(&time, self, &registry),
+                Some(Err(fault)) => entry.fail(fault.into()),
+                None => {
+                    marks.swap(kept, index);
+                    kept += 1;
+                }
+            }
+            index += 1;
+            reading.is_none()
+        });
+        result
+    }
+
+    /// The time of an empty span, or zero while that is not known.
+    pub fn floor_ns(&self) -> u32 {
+        let find = || {
+            devices::floor_ns(self.key.device).map(|ns| *self.floor_ns.get_or_init(|| ns as u32))
+        };
+        self.floor_ns.get().copied().or_else(find).unwrap_or(0)
     }
 
     /// Counts every ended call as failed, and takes no more.
     pub fn fail(&self, fault: Fault) {
-        let mut calls = self.calls.lock();
-        calls.closed = Some(Some(fault));
-        let ids: Vec<_> = calls.slots.iter().map(|(id, _)| SpanId(id)).collect();
-        let failed: Vec<_> = ids
-            .into_iter()
-            .filter_map(|id| calls.remove_ended(id))
-            .collect();
-        drop(calls);
-        for destination in failed {
-            destination.deliver(Err(fault.into()), self.key, self.abilities);
+        let mut state = self.state.lock();
+        state.closed = Some(Some(fault));
+        let mut failed = Vec::new();
+        while let Some((mut batch, order)) = state.queue.take() {
+            failed.append(&mut batch.entries);
+            state.queue.put_back(batch, order, true);
         }
+        drop(state);
+        failed.iter_mut().for_each(|entry| entry.fail(fault.into()));
     }
 
     /// Takes no more spans if it has none, and says whether that was so.
     pub fn close_if_drained(&self) -> bool {
-        let mut calls = self.calls.lock();
-        let closes = calls.slots.is_empty() && calls.closed.is_none();
+        let mut state = self.state.lock();
+        let closes = state.queue.in_flight == 0 && state.closed.is_none();
         if closes {
-            calls.closed = Some(None);
+            state.closed = Some(None);
         }
         closes
     }
@@ -226,87 +303,73 @@ impl Lane {
     pub fn seems_unused(&self) -> bool {
         self.opener.strong_count() == 0
             || self.spans.is_abandoned()
-            || self.calls.lock().last_used.elapsed() > UNUSED_AFTER
+            || self.state.lock().last_used.elapsed() > UNUSED_AFTER
     }
 
-    pub fn len(&self) -> usize {
-        self.calls.lock().slots.len()
+    pub fn give_up_if_stuck(&self, patience: Duration) -> bool {
+        let is_late = |it: &(u64, Tick)| u128::from(it.1.elapsed()) > patience.as_nanos();
+        let is_stuck = |state: MutexGuard<'_, State>| state.queue.being_read.iter().any(is_late);
+        self.abilities.is_programs_own
+            && self.state.try_lock().is_some_and(is_stuck)
+            && !self.is_given_up.swap(true, Relaxed)
+    }
+
+    pub fn is_given_up(&self) -> bool {
+        self.is_given_up.load(Relaxed)
     }
 
     pub fn prompt(&self) -> Option<Prompt> {
         self.spans.prompt()
     }
 
-    pub fn calls_ended(&self) -> u64 {
-        self.calls.lock().ended
+    pub fn spans_ended(&self) -> u64 {
+        self.with_queue(|queue| queue.ended)
     }
 
-    /// Whether the first `count` calls to end have reached their rows.
+    /// Whether the first `count` spans to end have reached their rows.
     pub fn has_read(&self, count: u64) -> bool {
-        let _nobody_is_reading = self.reading.lock();
-        let is_unread = |slot: &Slot| slot.ended.as_ref().is_some_and(|ended| ended.0 < count);
-        !self
-            .calls
-            .lock()
-            .slots
-            .iter()
-            .any(|(_, slot)| is_unread(slot))
+        self.with_queue(|queue| {
+            let being_read = queue.being_read.iter().map(|it| it.0);
+            being_read
+                .chain(queue.batches.iter().map(Batch::order))
+                .all(|order| order >= count)
+        })
     }
 
-    /// The row of the innermost call that the stream has started and not finished.
+    /// The row of the innermost call that the stream has started and not finished. Of those calls
+    /// it is the one that ended first.
     pub fn running_row(&self, registry: &Registry) -> Option<RowId> {
-        let _nobody_is_reading = self.reading.lock();
-        let id = self.spans.running()?;
-        self.calls
-            .lock()
-            .slots
-            .get(id.0)?
-            .ended
-            .as_ref()?
-            .1
-            .row_in(registry)
+        let mut taken =
+            self.with_queue(|queue| Vec::from_iter(std::iter::from_fn(|| queue.take())));
+        let spans = taken
+            .iter_mut()
+            .flat_map(|(batch, _)| batch.entries.iter().zip(&mut batch.marks));
+        let mut calls = Vec::from_iter(spans.filter(|(entry, _)| entry.sample.row != RowId::NONE));
+        calls.sort_by_key(|(entry, _)| entry.order);
+        let running = (calls.into_iter())
+            .find_map(|(entry, marks)| self.spans.may_be_running(marks).then_some(entry));
+        let row = running
+            .filter(|entry| entry.resets == registry.resets)
+            .map(|entry| entry.sample.row);
+        self.with_queue(|queue| {
+            for (batch, order) in taken.into_iter().rev() {
+                queue.put_back(batch, order, true);
+            }
+        });
+        row
     }
 }
 
-impl Span {
-    /// Ends the span. Its time, or the reason that it has none, will reach `destination`.
-    pub(super) fn try_end(
-        &mut self,
-        destination: Destination,
-        ask_if_started: bool,
-    ) -> Result<(), Fault> {
-        let lane = &*self.lane;
-        let mut calls = lane.calls.lock();
-        if let Some(Some(fault)) = calls.closed {
-            drop(calls);
-            destination.deliver(Err(fault.into()), lane.key, lane.abilities);
-            return Ok(());
-        }
-        // First, since another thread can read the span as soon as it has ended.
-        calls.slots[self.id.0].ended = Some((calls.ended, destination));
-        calls.ended += 1;
-        calls.open -= usize::from(self.is_counted);
-        self.has_ended = true;
-        drop(calls);
-        lane.spans
-            .end(self.id, ask_if_started)
-            .inspect_err(|&fault| {
-                let destination = lane.calls.lock().remove_ended(self.id);
-                destination
-                    .into_iter()
-                    .for_each(|it| it.deliver(Err(fault.into()), lane.key, lane.abilities));
-            })
-    }
-}
-
-impl Drop for Span {
-    #[inline]
+impl Drop for Lane {
     fn drop(&mut self) {
-        if !self.has_ended && usable().is_ok() {
-            self.lane.spans.cancel(self.id);
-            let mut calls = self.lane.calls.lock();
-            calls.open -= usize::from(self.is_counted);
-            calls.remove(self.id);
+        let Queue {
+            batches,
+            spare_marks,
+            ..
+        } = &mut self.state.get_mut().queue;
+        if usable().is_ok() {
+            let unread = batches.iter_mut().flat_map(|batch| batch.marks.drain(..));
+            self.spans.release(&mut unread.chain(spare_marks.drain(..)));
         }
     }
 }

@@ -2,28 +2,32 @@
 //! timed calls read finished ones in batches, and so do [`poll`] and [`flush`].
 
 mod callees;
+mod entry;
 mod lane;
+mod lanes;
+mod queue;
 mod receipt;
-mod result;
-mod table;
+mod span;
 
 use std::time::{Duration, Instant};
 
 use crate::backend::{self, Effort, Waiting};
 use crate::registry::{Registry, RowId};
-pub(crate) use callees::{Callees, Spares};
-pub(crate) use lane::{Request, Span};
+pub(crate) use callees::{Callees, Link, Spares};
+pub(crate) use entry::Entry;
+pub(crate) use lane::Request;
+pub(crate) use lanes::{Lanes, is_surely_empty};
+pub(crate) use queue::SpanId;
 pub(crate) use receipt::Receipt;
-pub(crate) use result::{Destination, EndedCall};
-pub(crate) use table::{Lanes, is_surely_empty};
+pub(crate) use span::Span;
 
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Reads every call that has finished.
 pub(crate) fn poll() {
-    for lane in table::all() {
-        table::read(&lane, Effort::Snapshot);
+    for lane in lanes::all() {
+        lanes::read(&lane, Effort::Snapshot);
     }
 }
 
@@ -33,40 +37,39 @@ pub(crate) fn poll() {
 /// It polls, since a driver's own wait has no timeout.
 pub(crate) fn flush(timeout: Duration, registry: &Registry) -> Vec<Option<RowId>> {
     let started = Instant::now();
-    let lanes = table::all().into_iter();
-    let mut lanes: Vec<_> = lanes
-        .map(|lane| (lane.calls_ended(), lane.prompt(), lane))
-        .collect();
+    let lanes = lanes::all().into_iter().filter(|lane| !lane.is_given_up());
+    let mut lanes = Vec::from_iter(lanes.map(|lane| (lane.spans_ended(), lane.prompt(), lane)));
     let mut pause = FIRST_PAUSE;
     loop {
         lanes.retain_mut(|(goal, prompt, lane)| {
             let prompted = prompt.as_mut().map_or(Waiting::Helps, |prompt| prompt());
-            let read = table::read(lane, Effort::Report);
+            let read = lanes::read(lane, Effort::Report);
             [prompted, read] == [Waiting::Helps; 2] && !lane.has_read(*goal)
         });
         if lanes.is_empty() || started.elapsed() >= timeout {
-            return lanes
-                .iter()
-                .map(|(.., lane)| lane.running_row(registry))
-                .collect();
+            return Vec::from_iter(lanes.iter().map(|(.., lane)| lane.running_row(registry)));
         }
         std::thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 
+/// Has later flushes pass over each `Source` that has not answered for `patience`, and says whether
+/// there was a new one.
+pub(crate) fn give_up_on_stuck_sources(patience: Duration) -> bool {
+    let lanes = lanes::all_if_free().into_iter();
+    lanes.filter(|lane| lane.give_up_if_stuck(patience)).count() > 0
+}
+
 /// Lets go of the events and contexts of all streams that have nothing in flight.
 pub(crate) fn release() {
-    table::all().iter().for_each(table::close_if_drained);
+    lanes::all().iter().for_each(lanes::close_if_drained);
     backend::tidy();
 }
 
 /// Lets go of those that also seem to be out of use.
 pub(crate) fn release_unused() {
-    let lanes = table::all();
-    lanes
-        .iter()
-        .filter(|lane| lane.seems_unused())
-        .for_each(table::close_if_drained);
+    let unused = lanes::all().into_iter().filter(|lane| lane.seems_unused());
+    unused.for_each(|lane| lanes::close_if_drained(&lane));
     backend::tidy();
 }

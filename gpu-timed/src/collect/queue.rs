@@ -30,6 +30,8 @@ pub(super) struct Batch {
 pub(super) struct Queue {
     /// Spans that have begun and have not been read.
     pub in_flight: usize,
+    /// Those of them that have ended.
+    pub unread: usize,
     /// How many spans have ended.
     pub ended: u64,
     pub batches: VecDeque<Batch>,
@@ -64,11 +66,18 @@ impl Queue {
     /// Waiting for room would change the program, and dropping old spans would lose the one that
     /// the stream is stuck in. So a full stream takes an ever thinner sample of the new ones.
     #[inline]
-    pub fn admit(&mut self, is_rare: bool) -> Result<(SpanId, u32), Cause> {
-        let weight = if self.in_flight < THINNING_FROM {
-            1
-        } else {
-            self.thin(is_rare)?
+    pub fn admit(&mut self, is_rare: bool, is_async: bool) -> Result<(SpanId, u32), Cause> {
+        let weight = match self.in_flight < THINNING_FROM {
+            true => 1,
+            // Many open async calls thin only their own kind.
+            false => self.thin(
+                is_rare,
+                if is_async {
+                    self.in_flight
+                } else {
+                    self.unread
+                },
+            )?,
         };
         self.in_flight += 1;
         self.begun += 1;
@@ -76,21 +85,12 @@ impl Queue {
     }
 
     #[cold]
-    fn thin(&mut self, is_rare: bool) -> Result<u32, Cause> {
-        if self.in_flight
-            >= if is_rare {
-                MAX_IN_FLIGHT
-            } else {
-                ROOM_FOR_SAMPLES
-            }
-        {
+    fn thin(&mut self, is_rare: bool, load: usize) -> Result<u32, Cause> {
+        if self.in_flight >= MAX_IN_FLIGHT || load >= ROOM_FOR_SAMPLES && !is_rare {
             return Err(Cause::StreamFull);
         }
-        let period = if is_rare {
-            1
-        } else {
-            2 << ((self.in_flight - THINNING_FROM) / THINNING_STEP)
-        };
+        let excess = load.checked_sub(THINNING_FROM).filter(|_| !is_rare);
+        let period = excess.map_or(1, |excess| 2 << (excess / THINNING_STEP));
         let seed = || fastrand::Rng::with_seed(Tick::ZERO.elapsed());
         let is_kept = self.random.get_or_insert_with(seed).u32(..period) == 0;
         is_kept.then_some(period).ok_or(Cause::Thinned)
@@ -163,7 +163,8 @@ impl Queue {
     pub fn put_back(&mut self, mut batch: Batch, order: u64, finishes_in_order: bool) {
         let at = self.being_read.iter().position(|it| it.0 == order);
         at.map(|at| self.being_read.swap_remove(at));
-        self.in_flight -= batch.marks.len() - batch.entries.len();
+        let read = batch.marks.len() - batch.entries.len();
+        (self.in_flight, self.unread) = (self.in_flight - read, self.unread - read);
         self.spare_marks
             .extend(batch.marks.drain(batch.entries.len()..));
         if finishes_in_order && !batch.entries.is_empty() {

@@ -1,14 +1,13 @@
 //! One call's own time, for whoever ended it.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::lane::{Lane, Span};
-use super::table;
+use super::lane::Lane;
+use super::{Span, lanes};
 use crate::backend::Effort;
 use crate::base::Cause;
-use crate::base::caps::MAX_IN_FLIGHT;
 
 #[derive(Default)]
 pub(crate) struct Receipt(Mutex<Parts>);
@@ -31,7 +30,7 @@ impl Receipt {
         parts.unread += 1;
         parts
             .lanes
-            .extend(span.map(|span| std::sync::Arc::downgrade(&span.lane)));
+            .extend(span.and_then(|span| span.lane.as_ref()).map(Arc::downgrade));
     }
 
     /// Gives a part its outcome, and says whether the call is withdrawn.
@@ -60,14 +59,7 @@ impl Receipt {
         outcome().or_else(|| {
             let lanes = self.0.lock().lanes.clone();
             for lane in lanes.iter().filter_map(Weak::upgrade) {
-                // Batch by batch, since a snapshot's reading would wait for another thread's.
-                for _ in 0..2 * MAX_IN_FLIGHT / Effort::InCall.limit() {
-                    let before = lane.len();
-                    table::read(&lane, Effort::InCall);
-                    if lane.len() >= before {
-                        break;
-                    }
-                }
+                lanes::read(&lane, Effort::Snapshot);
             }
             outcome()
         })

@@ -90,6 +90,7 @@ impl<F: ?Sized> Timed<'_, F> {
 
 impl<F: ?Sized> Drop for Timed<'_, F> {
     fn drop(&mut self) {
+        self.task.cancel();
         self.finish();
     }
 }

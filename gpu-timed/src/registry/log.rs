@@ -1,15 +1,13 @@
-//! One thread's counts, and its host samples on their way to their rows. The thread writes without
-//! a lock, and a report can read at any time.
+//! One thread's counts, and its host samples on their way to their rows.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use super::{HostSample, Outcome, Registry, RowId};
+use super::counts::{CountTable, Counter};
+use super::{HostSample, Registry};
 use crate::base::state::lock_unless_stuck;
-use crate::base::table::Sparse;
 use crate::base::thread::keeping_errno;
 
 const CAPACITY: usize = 512;
@@ -17,39 +15,12 @@ const CAPACITY: usize = 512;
 const EMPTY_EVERY: usize = 128;
 
 pub(super) struct Log {
-    counts: Sparse<Counts>,
-    /// Apart from the other counts, since few rows have any.
-    recursive: Sparse<Counter>,
+    pub counts: CountTable,
     /// Host time spent in drivers.
-    driver_ns: Counter,
+    pub driver_ns: Counter,
     unread: Mutex<Consumer<HostSample>>,
     /// A sample that its thread may still take back.
     tentative: Mutex<Option<HostSample>>,
-}
-
-/// One thread's calls in one row. A call is counted when it begins, so that none can be lost.
-#[derive(Default)]
-pub(crate) struct Counts {
-    /// Calls that have an outcome, or will.
-    pub started: Counter,
-    /// Calls that sampling left out.
-    pub skipped: Counter,
-}
-
-/// A count that one thread writes and any may read.
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
-
-impl Counter {
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    #[inline]
-    pub fn add(&self, count: u64) {
-        self.0.store(self.get() + count, Ordering::Relaxed);
-    }
 }
 
 /// The writing end of a log.
@@ -64,16 +35,12 @@ impl Writer {
     pub fn new(registry: Arc<Registry>) -> Self {
         let (ring, consumer) = RingBuffer::new(CAPACITY);
         let log = Arc::new(Log {
-            counts: Sparse::new(),
-            recursive: Sparse::new(),
+            counts: CountTable::new(),
             driver_ns: Counter::default(),
             unread: Mutex::new(consumer),
             tentative: Mutex::default(),
         });
-        let mut logs = registry.logs.lock();
-        logs.push(log.clone());
-        registry.log_count.store(logs.len(), Ordering::Release);
-        drop(logs);
+        registry.logs.push(log.clone());
         Self {
             registry,
             log,
@@ -83,25 +50,16 @@ impl Writer {
     }
 
     #[inline]
-    pub fn counts(&self, row: RowId) -> &Counts {
-        self.log.counts.get_or_default(row.index())
+    pub fn counts(&self) -> &CountTable {
+        &self.log.counts
     }
 
-    /// The same, unless they would have to be allocated.
     #[inline]
-    pub fn existing_counts(&self, row: RowId) -> Option<&Counts> {
-        self.log.counts(row)
-    }
-
-    pub fn count_recursive(&self, row: RowId) {
-        self.log.recursive.get_or_default(row.index()).add(1);
-    }
-
     pub fn add_driver_time(&self, ns: u64) {
-        self.log.driver_ns.add(ns);
+        self.log.driver_ns.add(ns as i64);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, sample: HostSample) {
         // It is never full: see `empty`.
         let _ = self.ring.push(sample);
@@ -131,8 +89,9 @@ impl Writer {
 
     #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
     pub fn withdraw(&self) {
-        let sample = self.log.tentative.lock().take();
-        sample.inspect(|sample| self.registry.add(&sample.call, Outcome::Withdrawn));
+        if let Some(host) = self.log.tentative.lock().take() {
+            self.counts().of(host.sample.row).started.add(-1);
+        }
     }
 }
 
@@ -141,11 +100,17 @@ fn read_ring(ring: &mut Consumer<HostSample>, registry: &Registry) {
         return;
     };
     for samples in <[_; 2]>::from(chunk.as_slices()) {
-        for run in samples.chunk_by(HostSample::is_like) {
-            registry.with_stats(run[0].call.row, |stats| stats.add_run(run));
-        }
+        add(samples, registry);
     }
     chunk.commit_all();
+}
+
+fn add(samples: &[HostSample], registry: &Registry) {
+    for run in samples.chunk_by(|a, b| a.sample.row == b.sample.row) {
+        registry.tree.with_stats(run[0].sample.row, |stats| {
+            (run.iter()).for_each(|host| stats.add_timed(&host.sample, &host.measured()));
+        });
+    }
 }
 
 impl Log {
@@ -153,22 +118,8 @@ impl Log {
     pub fn read(&self, registry: &Registry) {
         if let Some(mut unread) = lock_unless_stuck(&self.unread) {
             read_ring(&mut unread, registry);
-            if let Some(sample) = lock_unless_stuck(&self.tentative).and_then(|mut it| it.take()) {
-                registry.add(&sample.call, Outcome::Timed(sample.measured()));
-            }
+            let tentative = lock_unless_stuck(&self.tentative).and_then(|mut it| it.take());
+            add(tentative.as_slice(), registry);
         }
-    }
-
-    #[inline]
-    pub fn counts(&self, row: RowId) -> Option<&Counts> {
-        self.counts.get(row.index())
-    }
-
-    pub fn recursive_calls(&self, row: RowId) -> u64 {
-        self.recursive.get(row.index()).map_or(0, Counter::get)
-    }
-
-    pub fn driver_ns(&self) -> u64 {
-        self.driver_ns.get()
     }
 }

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use super::summary::Summary;
-use super::{Circumstances, Registry, site};
+use super::{Circumstances, Registry, Tree};
 use crate::base::Cause;
 use crate::base::caps::*;
 use crate::base::clock::MILLISECOND;
@@ -15,10 +16,6 @@ use crate::report::{Note, NoteKind, Report, Row, StreamSource, first_call};
 const NAMES_PER_NOTE: usize = 4;
 const HOST_BOUND_SHARE: f64 = 0.5;
 const COSTLY_SHARE: f64 = 0.05;
-/// A row is named if at least this share of its time is in calls that overlapped unrelated ones.
-const OVERLAP_SHARE: f64 = 0.05;
-/// An estimate from fewer timed calls than this is rough.
-const FEW_SAMPLES: u64 = 10;
 
 struct Notes<'a> {
     written: Vec<Note>,
@@ -47,6 +44,7 @@ pub(super) fn write(
     }
     notes.fallbacks();
     notes.rows_to_doubt();
+    notes.caps(&registry.tree);
     notes
         .written
         .extend(first_call::note(notes.rows.iter().map(|it| &it.row)));
@@ -107,13 +105,13 @@ impl Notes<'_> {
     /// A call whose stream the program chose, also if that is the host's clock, gets no note.
     fn fallbacks(&mut self) {
         let mut by_type = BTreeMap::<_, Vec<&str>>::new();
-        for Summary { row, key, .. } in &self.rows {
+        for Summary { row, step, .. } in &self.rows {
             let clock = match row.stream_source {
                 StreamSource::None => "the host clock",
                 StreamSource::Assumed => "a guessed stream",
                 _ => continue,
             };
-            if let Some(found) = key.step.site.foreign.found() {
+            if let Some(found) = step.site.foreign.found() {
                 by_type.entry((found, clock)).or_default().push(name(row));
             }
         }
@@ -139,14 +137,14 @@ impl Notes<'_> {
         );
         self.add_for_rows(
             NoteKind::Overlap,
-            |Summary { row, overlapped_ns, .. }| *overlapped_ns as f64 > OVERLAP_SHARE * row.total_ns().unwrap_or(0) as f64,
-            "began while another thread's or task's call was open on the same stream. Each holds the other's \
+            |summary| summary.row.overlapped_ns > 0,
+            "ran while another thread's or task's call was open on the same stream. Each holds the other's \
              work, so the rows add up to more than the stream's time. If one is part of the other, hand \
              `Parent::current()` to the thread and enter it there. Otherwise give each a stream of its own.",
         );
         self.add_for_rows(
             NoteKind::UntimedFuture,
-            |summary| summary.key.step.site.makes_future,
+            |summary| summary.step.site.makes_future,
             "returns a future, and only its making was timed. Make it an `async fn`, or end it in an `async` block.",
         );
         self.add_for_rows(
@@ -156,12 +154,26 @@ impl Notes<'_> {
         );
         self.add_for_rows(
             NoteKind::FewSamples,
-            |Summary { row, .. }| row.time.as_ref().is_some_and(|time| time.estimated) && row.timed < FEW_SAMPLES,
-            &format!("fewer than {FEW_SAMPLES} calls were timed, so the total is rough. The first call is never scaled up."),
+            |Summary { row, .. }| row.time.as_ref().is_some_and(|time| time.estimated && time.margin_ns.is_none()),
+            "the total is scaled up from calls that are too few, or no random sample, to give it a margin.",
         );
-        let rows = self.rows.iter().map(|summary| &summary.row);
-        let overflowed = rows.filter(|row| row.label.as_deref() == Some(site::OTHER_NAME));
-        let functions: Vec<_> = overflowed.map(|row| row.function.as_str()).collect();
+    }
+
+    fn caps(&mut self, tree: &Tree) {
+        let past_cap = (self.rows.iter()).filter(|summary| tree.is_past_cap(summary.step.label));
+        let (named, labelled): (Vec<&Summary>, _) =
+            past_cap.partition(|it| it.step.site.is_named_by_label());
+        let functions = Vec::from_iter(labelled.iter().map(|it| it.row.function.as_str()));
+        let cap = |cap: usize| count(cap as u64);
+        if !named.is_empty() {
+            self.add(NoteKind::RowCap, format!("More than {} names were given at run time; the rest share `(other)`. Use fewer names.", cap(MAX_NAMES)));
+        }
+        if tree.has_met_row_cap.load(Ordering::Relaxed) {
+            self.add(NoteKind::RowCap, format!("Past {} rows, a function's new labels share `(other)`, and then new rows go under `(other)`. No time is lost. Use fewer labels, or GPU_TIMED_FILTER.", cap(MAX_ROWS)));
+        }
+        if tree.has_met_depth_cap.load(Ordering::Relaxed) {
+            self.add(NoteKind::DepthCap, format!("Calls nested deeper than {MAX_DEPTH} are listed under `(other)`. Their time is also in their callers' totals."));
+        }
         if !functions.is_empty() {
             let text = format!(
                 "more than {LABELS_PER_SITE} labels; the rest share `(other)`. Use a label with fewer values."
@@ -207,20 +219,20 @@ fn explain(cause: Cause) -> (NoteKind, String) {
             NoteKind::Capture,
             "made during graph capture. The graph's replays are not in the report; `cuda::GraphTimers` times them.".into(),
         ),
+        Cause::Thinned => (
+            NoteKind::Backlog,
+            format!("left out while over {} were in flight on the stream. The totals are scaled up from a random sample.", cap(THINNING_FROM)),
+        ),
         Cause::StreamFull => (
             NoteKind::Backlog,
-            format!("made while {} were in flight on the stream. It has stalled, or the host runs far ahead of it.", cap(MAX_IN_FLIGHT)),
+            "made while the stream had no room for more in flight. It has stalled, or the host runs far ahead of it.".into(),
         ),
         Cause::Overwritten => (
             NoteKind::Backlog,
             "in graph replays that were launched again before they had finished. The totals are scaled up from the others.".into(),
         ),
         Cause::StreamCap => (NoteKind::StreamCap, format!("made while {} other streams had calls in flight. Reuse streams.", cap(MAX_STREAMS))),
-        Cause::RowCap => (
-            NoteKind::RowCap,
-            format!("past the limit of {} rows or {} run-time names. Use fewer labels or names, or GPU_TIMED_FILTER.", cap(MAX_ROWS), cap(NAMED_SITES)),
-        ),
-        Cause::DepthCap => (NoteKind::DepthCap, format!("nested deeper than {MAX_DEPTH}. The time is in the callers' rows.")),
+        Cause::Cancelled => (NoteKind::Cancelled, "dropped unfinished, and so not in the times or rates.".into()),
         Cause::Panicked => (NoteKind::Panicked, "ended in a panic.".into()),
         Cause::NotLaunched => (NoteKind::DriverError, "in a `replay` that did not launch the captured graph.".into()),
         Cause::OutOfOrder => (
@@ -234,7 +246,7 @@ fn explain(cause: Cause) -> (NoteKind, String) {
                 .into(),
         ),
         Cause::Unsubmitted => (NoteKind::Unsubmitted, "recorded and never submitted, so the work never ran and is not in the totals.".into()),
-        Cause::Impossible => (NoteKind::Invalid, "given a negative or impossible time by the driver.".into()),
+        Cause::Impossible | Cause::Withdrawn => (NoteKind::Invalid, "given a negative or impossible time by the driver.".into()),
     }
 }
 

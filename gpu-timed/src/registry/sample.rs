@@ -4,35 +4,64 @@ use super::RowId;
 use crate::base::Cause;
 use crate::base::clock::Tick;
 
-/// The `bytes`, `flops` and `items` of a call.
-#[derive(Clone, Copy)]
-pub(crate) struct Work(pub [f64; 3]);
+/// The `bytes`, `flops` and `items` of a call, or their sums.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Work {
+    /// Zero where none was given.
+    pub amounts: [f64; 3],
+    /// A bit for each amount that was given.
+    pub given: u8,
+}
 
 impl Work {
-    /// NaN stands for an option that was not given.
-    pub const NONE: Self = Self([f64::NAN; 3]);
+    pub const NONE: Self = Self {
+        amounts: [0.0; 3],
+        given: 0,
+    };
 
     #[inline]
     pub fn is_given(&self) -> bool {
-        self.0.iter().any(|amount| !amount.is_nan())
+        self.given != 0
     }
 
     #[inline]
-    pub fn amounts(self) -> [Option<f64>; 3] {
-        self.0
-            .map(|amount| Some(amount).filter(|amount| !amount.is_nan()))
+    pub fn set(&mut self, kind: usize, amount: f64) {
+        self.amounts[kind] = amount;
+        self.given |= 1 << kind;
+    }
+
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        self.amounts = [0, 1, 2].map(|kind| self.amounts[kind] + other.amounts[kind]);
+        self.given |= other.given;
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            amounts: self.amounts.map(|amount| amount * factor),
+            ..self
+        }
+    }
+
+    /// The amounts that a report can show.
+    pub(super) fn figures(&self) -> [Option<f64>; 3] {
+        let figure = |kind: usize| (self.given >> kind & 1 == 1).then_some(self.amounts[kind]);
+        [0, 1, 2].map(|kind| figure(kind).filter(|amount| amount.is_finite()))
     }
 }
 
-/// What is known of a timed call on one stream when it begins.
+/// A call that was chosen to be timed, on one of its streams.
 #[derive(Clone, Copy)]
-pub(crate) struct Call {
+pub(crate) struct Sample {
     pub row: RowId,
-    /// The caller's row, if this call's time is part of the caller's on the same stream.
+    /// The row of the call that encloses this one on the same stream, if any.
     pub within: RowId,
-    /// The caller is itself being timed, and reports this call's time when it has its own. Until
-    /// then the time is not taken off the caller's self time.
+    /// The enclosing call is timed too, and reports this one's time along with its own. Until then
+    /// the time is not taken off its self time.
     pub caller_reports: bool,
+    /// It lies inside another call of its row. So it adds to the row's self time and work, and not
+    /// to its calls or total.
+    pub is_recursive: bool,
     /// Its work is far above the usual, so it stands for no other call.
     pub is_outlier: bool,
     /// How many streams of this row's device the call is on. The slowest gives the row its time.
@@ -45,13 +74,26 @@ pub(crate) struct Call {
     pub work: Work,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Outcome {
-    Timed(Measured),
-    Untimed(Cause),
-    /// It was no call after all: it became part of a graph, or it only dropped a future.
-    Withdrawn,
+impl Sample {
+    /// A call on one stream that was sure to be timed, has no work and lies within no other.
+    #[inline]
+    pub fn new(row: RowId, began: Tick) -> Self {
+        Self {
+            row,
+            within: RowId::NONE,
+            caller_reports: false,
+            is_recursive: false,
+            is_outlier: false,
+            parts: 1,
+            serial: 0,
+            weight: 1,
+            began,
+            work: Work::NONE,
+        }
+    }
 }
+
+pub(crate) type Outcome = Result<Measured, Cause>;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Measured {
@@ -70,27 +112,22 @@ pub(crate) struct Measured {
     pub asked_one_in: u8,
     /// `ns` is the time between two marks on the device.
     pub has_floor: bool,
-    /// A call that is not among its callers was open on its stream when it began.
+    /// How much of `ns` the marks themselves took, as far as that is known.
+    pub floor_ns: u32,
+    /// For some of its time, a call that is neither its caller nor its callee ran on its stream.
     pub overlapped: bool,
 }
 
 /// A timed call on the host's clock, on its way through a thread's log.
 #[derive(Clone, Copy)]
 pub(crate) struct HostSample {
-    pub call: Call,
+    pub sample: Sample,
     pub ns: u64,
     pub callees_ns: u64,
     pub callees_host_ns: u64,
 }
 
 impl HostSample {
-    /// Whether the two count in the same way towards the same row.
-    #[inline]
-    pub fn is_like(&self, other: &Self) -> bool {
-        let kind = |call: &Call| (call.row, call.within, call.weight, call.caller_reports);
-        kind(&self.call) == kind(&other.call)
-    }
-
     #[inline]
     pub fn measured(&self) -> Measured {
         Measured {

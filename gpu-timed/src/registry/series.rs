@@ -63,23 +63,6 @@ impl Series {
         Some(displaced)
     }
 
-    /// Adds times of weight one, and gives their sum. The shortest calls, whose cost matters most,
-    /// have few different times, so equal ones are counted first and then added together.
-    #[inline]
-    pub fn add_all(&mut self, times: impl Iterator<Item = u64>) -> u128 {
-        let (before, mut repeats) = (self.sum, [(0, 0); 32]);
-        for ns in times {
-            let (same, count) = &mut repeats[ns as usize % 32];
-            if *same != ns && *count > 0 {
-                self.add(*same, std::mem::take(count));
-            }
-            (*same, *count) = (ns, *count + 1);
-        }
-        let repeats = repeats.into_iter().filter(|&(_, count)| count > 0);
-        repeats.for_each(|(ns, count)| self.add(ns, count));
-        self.sum - before
-    }
-
     pub fn mean(&self) -> Option<u64> {
         self.sum
             .checked_div(self.weight.into())

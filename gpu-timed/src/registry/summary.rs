@@ -1,18 +1,13 @@
 //! Turns the registry into a [`Report`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
-use super::log::{Counts, Log};
-use super::site::{self, Identity};
-use super::stats::Within;
-use super::{PathId, Registry, RowId, RowKey, notes};
+use super::counts::CountTable;
+use super::self_time::{Nesting, subtract_callees};
+use super::site::{self, Identities};
+use super::{Registry, RowId, Step, notes, tree};
 use crate::backend::{DeviceId, devices};
-use crate::base::state::lock_unless_stuck;
 use crate::base::{Cause, clock};
 use crate::report::{Device, Reason, Report, Row};
 
@@ -34,37 +29,27 @@ pub(crate) struct Circumstances<'a> {
 /// A row that has calls, with what the notes and its callers need to know of it.
 pub(super) struct Summary {
     pub row: Row,
-    pub key: RowKey,
+    pub step: Step,
     pub causes: BTreeMap<Cause, u64>,
-    pub overlapped_ns: u128,
-    within: Vec<Within>,
-    callees_ns: u128,
+    pub nesting: Nesting,
+    device: DeviceId,
     marked: u64,
-}
-
-/// The name of the last step of each path.
-pub(super) struct PathNames {
-    identities: FxHashMap<usize, Identity>,
-    pub names: Vec<String>,
 }
 
 type Devices = BTreeMap<DeviceId, devices::Device>;
 
 impl Registry {
     pub fn report(&self, circumstances: &Circumstances<'_>) -> Report {
-        let mut logs = self.logs();
-        logs.iter().for_each(|log| log.read(self));
-        // Rows before paths, so that every row's path has a name.
-        let rows: Vec<_> = self.tree.row_ids().zip(self.tree.rows()).collect();
-        let (names, devices) = (self.path_names(), devices::all());
-        let summarise = |(id, &(key, path)): (RowId, &(RowKey, PathId))| {
-            let summary = self.summary(id, key, &mut logs)?;
-            Some(self.named(summary, path, &names, &devices))
-        };
-        let mut rows: Vec<_> = rows.into_iter().map(summarise).collect();
+        let logs = || self.logs.iter().map(|(_, log)| log);
+        logs().for_each(|log| log.read(self));
+        let rows = Vec::from_iter(self.tree.rows());
+        let identities = Identities::of(rows.iter().map(|(_, row)| &*row.path));
+        let devices = devices::all();
+        let summary = |(id, row)| self.summary(id, row, &identities, &devices);
+        let mut rows = Vec::from_iter(rows.into_iter().map(summary));
         subtract_callees(&mut rows);
 
-        let driver_ns: u64 = logs.iter().map(|log| log.driver_ns()).sum();
+        let driver_ns: u64 = logs().map(|log| log.driver_ns.get() as u64).sum();
         let own_ns: f64 = rows
             .iter()
             .flatten()
@@ -92,84 +77,46 @@ impl Registry {
         report
     }
 
-    fn logs(&self) -> Vec<Arc<Log>> {
-        lock_unless_stuck(&self.logs).map_or_else(Vec::new, |logs| logs.clone())
-    }
-
     /// The statistics are copied, so that the row is locked only for that long. The counts are read
     /// after them, so that no call is seen to end before it began.
-    fn summary(&self, id: RowId, key: RowKey, logs: &mut Vec<Arc<Log>>) -> Option<Summary> {
-        let stats = self
-            .with_stats(id, |stats| stats.clone())
-            .unwrap_or_default();
-        if !logs.is_empty() && self.log_count.load(Ordering::Acquire) > logs.len() {
-            *logs = self.logs();
-        }
-        let sum = Counts::default();
-        for counts in logs.iter().filter_map(|log| log.counts(id)) {
-            sum.started.add(counts.started.get());
-            sum.skipped.add(counts.skipped.get());
-        }
-        let recursive_calls = logs.iter().map(|log| log.recursive_calls(id)).sum();
-        Some(Summary {
-            row: stats.figures(&sum, recursive_calls, key.device == DeviceId::HOST)?,
-            key,
-            causes: stats.causes,
-            overlapped_ns: stats.overlapped_ns,
-            within: stats.within,
-            callees_ns: stats.callees_ns,
-            marked: stats.marked,
-        })
-    }
-
-    pub(super) fn path_names(&self) -> PathNames {
-        let steps: Vec<_> = self.tree.steps().collect();
-        let identities = site::identify(steps.iter().map(|step| step.site));
-        let name = |step: &&super::Step| {
-            site::with_label(
-                &identities[&step.site.id()].name,
-                self.tree.label_text(step.label),
-            )
-        };
-        let names = steps.iter().map(name).collect();
-        PathNames { identities, names }
-    }
-
-    fn named(
+    fn summary(
         &self,
-        summary: Summary,
-        path: PathId,
-        names: &PathNames,
+        id: RowId,
+        row: &tree::Row,
+        identities: &Identities,
         devices: &Devices,
-    ) -> Summary {
-        let (PathNames { identities, names }, key) = (names, summary.key);
-        let site = key.step.site;
-        let mut steps: Vec<_> = self.tree.upwards(path).collect();
+    ) -> Option<Summary> {
+        let stats = (self.tree.with_stats(id, |stats| stats.clone())).unwrap_or_default();
+        let counts = CountTable::sum(self.logs.iter().map(|(_, log)| &log.counts), id);
+        let (path, kind, site) = (&row.path, row.kind, row.path.step.site);
+        let figures = stats.figures(&counts, kind.device == DeviceId::HOST)?;
+        let mut steps = Vec::from_iter(path.upwards().map(|path| identities.get(path)));
         steps.reverse();
-        let floor = floor_ns(devices, key.device).filter(|_| summary.marked > 0);
+        let floor = floor_ns(devices, kind.device).filter(|_| stats.marked > 0);
         let row = Row {
-            path: steps
-                .iter()
-                .map(|(path, _)| names[path.index()].clone())
-                .collect(),
-            sites: steps
-                .iter()
-                .map(|(_, step)| identities[&step.site.id()].fingerprint)
-                .collect(),
-            function: identities[&site.id()].function.clone(),
+            path: steps.iter().map(|step| step.name.clone()).collect(),
+            sites: steps.iter().map(|step| step.fingerprint).collect(),
+            function: identities.get(path).function.clone(),
             file: site.file.into(),
             line: site.line,
-            label: self.tree.label_text(key.step.label).map(String::from),
-            backend: key.device.backend,
-            device: key.device.ordinal,
-            stream_source: key.source,
-            is_async: key.is_async,
+            label: (path.label().filter(|_| !site.is_named_by_label())).map(String::from),
+            backend: kind.device.backend,
+            device: kind.device.ordinal,
+            stream_source: kind.source,
+            is_async: kind.is_async,
             transfer: site.transfer,
-            at_floor: (floor.zip(summary.row.time.as_ref()))
+            at_floor: (floor.zip(figures.time.as_ref()))
                 .is_some_and(|(floor, time)| time.p90_ns as f64 <= NEAR_FLOOR * floor as f64),
-            ..summary.row
+            ..figures
         };
-        Summary { row, ..summary }
+        Some(Summary {
+            row,
+            step: path.step,
+            causes: stats.causes,
+            nesting: stats.nesting,
+            device: kind.device,
+            marked: stats.marked,
+        })
     }
 }
 
@@ -184,7 +131,7 @@ impl Summary {
         } else {
             row.timed + skipped
         };
-        let floor = floor_ns(devices, self.key.device).unwrap_or(0);
+        let floor = floor_ns(devices, self.device).unwrap_or(0);
         row.timed as f64 * clock::timed_call_cost()
             + skipped as f64 * clock::counted_call_cost()
             + on_streams as f64 * clock::stream_cost()
@@ -196,52 +143,8 @@ fn floor_ns(devices: &Devices, id: DeviceId) -> Option<u64> {
     devices.get(&id)?.floor_ns()
 }
 
-/// The callees' time within one row.
-#[derive(Clone, Copy, Default)]
-struct Callees {
-    weighted_ns: u128,
-    unreported_ns: u128,
-    /// By the callees' own totals, which is the better estimate of `weighted_ns`.
-    total_ns: f64,
-    is_estimated: bool,
-}
-
-/// Only the callees of calls that count in a row's total are taken off it. Those of an open or
-/// failed call are not, and callees that ran side by side count for the time that they covered.
-fn subtract_callees(rows: &mut [Option<Summary>]) {
-    let mut callees = vec![Callees::default(); rows.len()];
-    for Summary { row, within, .. } in rows.iter().flatten() {
-        let Some(time) = &row.time else { continue };
-        let all_ns: u128 = within.iter().map(|part| part.ns).sum();
-        for part in within {
-            let Some(sum) = callees.get_mut(part.caller.index()) else {
-                continue;
-            };
-            sum.weighted_ns += part.ns;
-            sum.unreported_ns += part.unreported_ns;
-            sum.total_ns += time.total_ns as f64 * (part.ns as f64 / all_ns.max(1) as f64);
-            sum.is_estimated |= time.estimated;
-        }
-    }
-    for (summary, callees) in rows.iter_mut().zip(callees) {
-        let Some(summary) = summary else { continue };
-        let mut ns = summary.callees_ns + callees.unreported_ns;
-        if callees.is_estimated {
-            ns = (callees.total_ns * (ns as f64 / callees.weighted_ns.max(1) as f64)).round()
-                as u128;
-        }
-        if let Some(time) = &mut summary.row.time {
-            time.self_ns = u128::from(time.total_ns).saturating_sub(ns) as u64;
-            time.self_estimated |= callees.is_estimated;
-        }
-        if let Some(host) = &mut summary.row.host {
-            host.self_estimated |= callees.is_estimated;
-        }
-    }
-}
-
 fn devices_of(rows: &[Option<Summary>], devices: &Devices) -> Vec<Device> {
-    let ids = BTreeSet::from_iter(rows.iter().flatten().map(|summary| summary.key.device));
+    let ids = BTreeSet::from_iter(rows.iter().flatten().map(|summary| summary.device));
     let device = |id: DeviceId| {
         let mut info = devices
             .get(&id)

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{Call, Registry, RowId};
+use super::site::Identities;
+use super::{Registry, RowId, Sample};
 use crate::backend::StreamKey;
 use crate::base::caps::MAX_SLICES;
 use crate::base::clock::Tick;
@@ -62,10 +63,10 @@ fn push_bounded<T>(latest: &mut VecDeque<T>, item: T) {
 }
 
 impl Recent {
-    pub fn add(&self, call: &Call, host: HostSlice, device: Option<DeviceSlice>) {
+    pub fn add(&self, sample: &Sample, host: HostSlice, device: Option<DeviceSlice>) {
         let entry = Entry {
-            row: call.row,
-            began: call.began,
+            row: sample.row,
+            began: sample.began,
             host,
             device,
         };
@@ -103,8 +104,10 @@ impl Registry {
             .into_iter()
             .for_each(|arrow| push_bounded(&mut kept.arrows, arrow));
 
-        let paths: Vec<_> = self.tree.rows().map(|&(_, path)| path).collect();
-        let names = Vec::from_iter(self.path_names().names.into_iter().map(Arc::<str>::from));
+        let paths = Vec::from_iter(self.tree.rows().map(|(_, row)| &*row.path));
+        let identities = Identities::of(paths.iter().copied());
+        let name = |path| Arc::<str>::from(&*identities.get(path).name);
+        let names = Vec::from_iter(paths.into_iter().map(name));
         let origin = self.began.get().copied().unwrap_or_else(Tick::now);
         let mut timeline = Timeline {
             arrows: kept.arrows.iter().copied().collect(),
@@ -120,8 +123,7 @@ impl Registry {
             device,
         } in &kept.calls
         {
-            // A row that is being added just now may be found before it is listed.
-            let Some(path) = paths.get(row.index()) else {
+            let Some(row_name) = names.get(row.index()) else {
                 continue;
             };
             let (start_ns, Thread { number, name }) = (began.since(origin), &*host.thread);
@@ -147,7 +149,7 @@ impl Registry {
             });
             timeline.calls.push(timeline::Call {
                 id: host.id,
-                name: names[path.index()].clone(),
+                name: row_name.clone(),
                 thread: *number,
                 host: Slice {
                     start_ns,

@@ -1,267 +1,354 @@
-//! The labels, call paths and rows, each known by a small number. Finding one takes no lock.
+//! The labels, call paths and rows, each known by a number. Reading one by its number takes no lock.
 
-use std::hash::BuildHasher;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxBuildHasher;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
 
-use super::site::{self, Site};
+use super::site::{self, OTHER_NAME, Site};
+use super::stats::Stats;
 use crate::backend::{DeviceId, nvtx};
-use crate::base::Cause;
-use crate::base::caps::{LABELS_PER_SITE, MAX_DEPTH, MAX_ROWS};
-use crate::base::table::Table;
-use crate::report::StreamSource;
+use crate::base::caps::{LABELS_PER_SITE, MAX_DEPTH, MAX_NAMES, MAX_ROWS};
+use crate::base::state::lock_unless_stuck;
+use crate::report::{Backend, StreamSource};
+
+/// How many rows there may be before each of [`Tree::coarser_keys`] is no longer given one.
+const ROW_LIMITS: [usize; 5] = [
+    MAX_ROWS,
+    MAX_ROWS + MAX_ROWS / 4,
+    2 * MAX_ROWS,
+    2 * MAX_ROWS + 1024,
+    ROW_IDS,
+];
+/// No row has a number this high.
+pub(super) const ROW_IDS: usize = 2 * MAX_ROWS + 1024 + Backend::MAX_COUNT;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct LabelId(u32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct PathId(u32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct LabelId(u16);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct PathId(u16);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct RowId(u16);
+pub(crate) struct RowId(u32);
 
 impl LabelId {
-    pub const NONE: Self = Self(u16::MAX);
-    /// Stands for the labels past a cap.
-    const OTHER: Self = Self(u16::MAX - 1);
-
-    #[inline]
-    pub fn bits(self) -> u64 {
-        self.0.into()
-    }
+    pub const NONE: Self = Self(u32::MAX);
 }
 
 impl PathId {
     /// Above the outermost calls.
-    pub const ROOT: Self = Self(u16::MAX);
-    /// Where calls are counted that a cap keeps from a path of their own.
-    pub const OVERFLOW: Self = Self(0);
-
-    #[inline]
-    pub fn bits(self) -> u64 {
-        self.0.into()
-    }
+    pub const ROOT: Self = Self(u32::MAX);
 
     pub(super) fn index(self) -> usize {
-        self.0.into()
+        self.0 as usize
     }
 }
 
 impl RowId {
-    pub const NONE: Self = Self(u16::MAX);
-    pub const OVERFLOW: Self = Self(0);
+    /// What is added to this row is dropped.
+    pub const NONE: Self = Self(u32::MAX);
 
     #[inline]
     pub fn index(self) -> usize {
-        self.0.into()
+        self.0 as usize
     }
 }
 
 /// The last call of a path.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Step {
     pub site: &'static Site,
     pub caller: PathId,
     pub label: LabelId,
 }
 
-/// What the calls of one row have in common.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct RowKey {
-    pub step: Step,
+/// What tells the rows of one path apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RowKind {
     pub device: DeviceId,
     pub source: StreamSource,
     pub is_async: bool,
 }
 
-/// One of a site's labels, or with no text the site itself.
-struct Label {
-    site: &'static Site,
-    text: Option<Box<str>>,
-    /// In the site's own entry, how many labels it has.
-    count: AtomicUsize,
-    range: OnceLock<nvtx::Name>,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RowKey {
+    pub step: Step,
+    pub kind: RowKind,
 }
 
+/// Where in the tree a call is counted.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub row: RowId,
+    pub path: PathId,
+    /// A cap has put the call elsewhere than under its caller.
+    pub is_moved: bool,
+}
+
+/// A call and its callers. It outlives a reset without keeping the rest of the tree.
+pub(crate) struct Path {
+    pub id: PathId,
+    pub step: Step,
+    label: Option<Arc<str>>,
+    caller: Option<Arc<Path>>,
+    resets: u32,
+}
+
+pub(super) struct Row {
+    pub path: Arc<Path>,
+    pub kind: RowKind,
+    stats: Mutex<Stats>,
+    /// The exit report has given up on the lock, and need not wait for it again.
+    is_stuck: AtomicBool,
+}
+
+struct Label {
+    site: &'static Site,
+    text: Arc<str>,
+    range: OnceLock<nvtx::Name>,
+    /// This is the site's `(other)`, and has stood in for a label past the cap on labels.
+    is_past_cap: AtomicBool,
+}
+
+#[derive(Default)]
+struct Index {
+    labels: FxHashMap<&'static Site, FxHashMap<Arc<str>, LabelId>>,
+    paths: FxHashMap<Step, PathId>,
+    rows: FxHashMap<RowKey, RowId>,
+}
+
+#[derive(Default)]
 pub(crate) struct Tree {
-    labels: Table<Label>,
-    /// A caller's path has a lower number than its callees'.
-    paths: Table<Step>,
-    rows: Table<(RowKey, PathId)>,
+    labels: boxcar::Vec<Label>,
+    paths: boxcar::Vec<Arc<Path>>,
+    rows: boxcar::Vec<Row>,
+    /// Threads remember what they find here, and a report does not use it.
+    index: RwLock<Index>,
+    resets: u32,
+    pub(super) has_met_row_cap: AtomicBool,
+    pub(super) has_met_depth_cap: AtomicBool,
 }
 
 impl Step {
-    #[inline]
-    fn hash(&self) -> u64 {
-        self.site.id() as u64 ^ self.caller.bits() << 20 ^ self.label.bits() << 36
+    /// Whether the two are calls of one function, whatever their labels.
+    pub fn is_same_function(&self, other: &Self) -> bool {
+        self.site == other.site && (!self.site.is_named_by_label() || self.label == other.label)
     }
 }
 
-impl RowKey {
-    #[inline]
-    fn hash(&self) -> u64 {
-        self.step.hash() ^ u64::from(self.device.ordinal.unwrap_or(0)) << 52
+impl Path {
+    /// This path, and then that of each of its callers.
+    pub fn upwards(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |path| path.caller.as_deref())
+    }
+
+    pub fn label(&self) -> Option<&str> {
+        self.label.as_deref()
     }
 }
 
 impl Tree {
-    pub(super) fn new() -> Self {
-        let tree = Self {
-            labels: Table::new(MAX_ROWS + LABELS_PER_SITE / 4),
-            paths: Table::new(MAX_ROWS + 1),
-            rows: Table::new(MAX_ROWS + 1),
-        };
-        // The first path and the first row are those of the overflow.
-        let key = RowKey {
-            step: Step {
-                site: &site::OTHER,
-                caller: PathId::ROOT,
-                label: LabelId::NONE,
-            },
-            device: DeviceId::HOST,
-            source: StreamSource::None,
-            is_async: false,
-        };
-        tree.intern_row(&key);
-        tree
+    pub(super) fn new(resets: u32) -> Self {
+        Self {
+            resets,
+            ..Self::default()
+        }
     }
 
-    /// The number of a site's label, or that of `(other)` past the cap.
+    /// The number of a site's label, or that of its `(other)` past the cap.
     pub fn label(&self, site: &'static Site, text: &str) -> LabelId {
-        let (hash, is_it) = Self::label_key(site, Some(text));
-        let intern = || {
-            let count = &self
-                .site_entry(site)
-                .filter(|_| text != site::OTHER_NAME)?
-                .count;
-            let has_room = || count.load(Ordering::Acquire) < LABELS_PER_SITE;
-            let make = || {
-                has_room().then(|| {
-                    count.fetch_add(1, Ordering::Release);
-                    Label::new(site, Some(text))
-                })
-            };
-            has_room().then(|| self.labels.intern(hash, is_it, make))?
+        let cap = match site.is_named_by_label() {
+            true => MAX_NAMES,
+            false => LABELS_PER_SITE,
         };
-        let found = self.labels.find(hash, is_it).or_else(intern);
-        found.map_or(LabelId::OTHER, |(number, _)| LabelId(number))
+        let find = |index: &Index| {
+            let labels = index.labels.get(site);
+            let is_full = labels.is_some_and(|labels| {
+                labels.len() - usize::from(labels.contains_key(OTHER_NAME)) >= cap
+            }) || self.labels.count() >= MAX_ROWS + MAX_NAMES
+                && !site.is_named_by_label();
+            let found = labels.and_then(|labels| labels.get(text).copied());
+            (found, is_full && text != OTHER_NAME)
+        };
+        let found = find(&self.index.read());
+        if let (None, false) = found {
+            let mut index = self.index.write();
+            if let (None, false) = find(&index) {
+                let text = Arc::<str>::from(text);
+                let label = LabelId(self.labels.push(Label {
+                    site,
+                    text: text.clone(),
+                    range: OnceLock::new(),
+                    is_past_cap: AtomicBool::new(false),
+                }) as u32);
+                index.labels.entry(site).or_default().insert(text, label);
+                return label;
+            }
+            drop(index);
+            return self.label(site, text);
+        }
+        found.0.unwrap_or_else(|| {
+            let other = self.label(site, OTHER_NAME);
+            let is_past_cap = &self.labels[other.0 as usize].is_past_cap;
+            is_past_cap.store(true, Ordering::Relaxed);
+            other
+        })
     }
 
-    fn label_key(site: &'static Site, text: Option<&str>) -> (u64, impl Fn(&Label) -> bool + Copy) {
-        let is_it = move |label: &Label| label.site == site && label.text.as_deref() == text;
-        (FxBuildHasher.hash_one((site.id(), text)), is_it)
-    }
-
-    fn site_entry(&self, site: &'static Site) -> Option<&Label> {
-        let (hash, is_it) = Self::label_key(site, None);
-        Some(
-            self.labels
-                .intern(hash, is_it, || Some(Label::new(site, None)))?
-                .1,
-        )
+    #[inline]
+    pub fn is_label(&self, label: LabelId, site: &'static Site, text: &str) -> bool {
+        (self.labels.get(label.0 as usize)).is_some_and(|it| it.site == site && *it.text == *text)
     }
 
     pub fn label_text(&self, label: LabelId) -> Option<&str> {
-        match label {
-            LabelId::OTHER => Some(site::OTHER_NAME),
-            LabelId(number) => self.labels.get(number)?.text.as_deref(),
-        }
+        Some(&self.labels.get(label.0 as usize)?.text)
+    }
+
+    pub(super) fn is_past_cap(&self, label: LabelId) -> bool {
+        (self.labels.get(label.0 as usize)).is_some_and(|it| it.is_past_cap.load(Ordering::Relaxed))
     }
 
     /// The registered name of a call's NVTX range.
     pub fn range(&self, site: &'static Site, label: LabelId) -> nvtx::Name {
-        let register = || site.register_range(self.label_text(label));
-        let entry = match label {
-            LabelId::NONE => self.site_entry(site),
-            LabelId(number) => self.labels.get(number),
-        };
-        entry.map_or_else(register, |entry| *entry.range.get_or_init(register))
-    }
-
-    /// The row of `key` and its path, or the cap that leaves no room for them.
-    pub fn row(&self, key: &RowKey) -> Result<(RowId, PathId), Cause> {
-        match self.rows.find(key.hash(), |row| row.0 == *key) {
-            Some((row, &(_, path))) if row != RowId::OVERFLOW.0 => Ok((RowId(row), path)),
-            _ => self.add_row(key),
+        match self.labels.get(label.0 as usize) {
+            Some(Label { text, range, .. }) => {
+                *range.get_or_init(|| site.register_range(Some(text)))
+            }
+            None => site.range(),
         }
     }
 
+    /// `None` for the root.
+    pub fn path(&self, path: PathId) -> Option<&Arc<Path>> {
+        self.paths.get(path.index())
+    }
+
+    pub fn upwards(&self, path: PathId) -> impl Iterator<Item = &Path> {
+        self.path(path).into_iter().flat_map(|path| path.upwards())
+    }
+
+    pub fn row_path(&self, row: RowId) -> Option<(&Path, RowKind)> {
+        self.rows.get(row.index()).map(|row| (&*row.path, row.kind))
+    }
+
+    /// The row of `key`, or past a cap the row that it shares with the fewest others.
     #[cold]
-    fn add_row(&self, key: &RowKey) -> Result<(RowId, PathId), Cause> {
+    pub fn place(&self, key: &RowKey) -> Place {
         key.step.site.mark_called();
-        if key.step.caller == PathId::OVERFLOW || *key.step.site == site::OTHER {
-            return Err(Cause::RowCap);
+        let is_too_deep = self.upwards(key.step.caller).count() >= MAX_DEPTH;
+        if !is_too_deep && let Some(place) = self.row(key, ROW_LIMITS[0]) {
+            return place;
         }
-        if self.upwards(key.step.caller).count() >= MAX_DEPTH {
-            return Err(Cause::DepthCap);
-        }
-        self.intern_row(key).ok_or(Cause::RowCap)
-    }
-
-    fn intern_row(&self, key: &RowKey) -> Option<(RowId, PathId)> {
-        let make = || Some((*key, self.path(key.step)?));
-        let (row, &(_, path)) = self.rows.intern(key.hash(), |row| row.0 == *key, make)?;
-        Some((RowId(row), path))
-    }
-
-    fn path(&self, step: Step) -> Option<PathId> {
-        let (path, _) = self
-            .paths
-            .intern(step.hash(), |known| *known == step, || Some(step))?;
-        Some(PathId(path))
-    }
-
-    /// The row here that is `row` in the tree from before a reset, with its path and label.
-    pub fn import(&self, old: &Self, row: RowId) -> Option<(RowId, PathId, LabelId)> {
-        let &(key, _) = old.rows.get(row.0)?;
-        let step = self.import_step(old, key.step)?;
-        let (row, path) = self.intern_row(&RowKey { step, ..key })?;
-        Some((row, path, step.label))
-    }
-
-    fn import_step(&self, old: &Self, step: Step) -> Option<Step> {
-        let caller = match old.paths.get(step.caller.0) {
-            Some(&caller) => self.path(self.import_step(old, caller)?)?,
-            None => PathId::ROOT,
+        let (cap, first) = match is_too_deep {
+            true => (&self.has_met_depth_cap, 2),
+            false => (&self.has_met_row_cap, 1),
         };
-        let label = old
-            .label_text(step.label)
-            .map_or(LabelId::NONE, |text| self.label(step.site, text));
-        Some(Step {
-            caller,
-            label,
-            ..step
+        cap.store(true, Ordering::Relaxed);
+        let mut keys = self
+            .coarser_keys(key)
+            .into_iter()
+            .zip(ROW_LIMITS)
+            .skip(first);
+        let found = keys.find_map(|(coarser, limit)| {
+            Some(Place {
+                is_moved: coarser.step.caller != key.step.caller
+                    || coarser.step.site != key.step.site,
+                ..self.row(&coarser, limit)?
+            })
+        });
+        found.expect("there is room for a row of each backend")
+    }
+
+    /// `key`, and the keys that stand in for it. They give up in turn its label, its callers, its
+    /// function and its device.
+    fn coarser_keys(&self, key: &RowKey) -> [RowKey; 5] {
+        let RowKey { mut step, mut kind } = *key;
+        if step.label != LabelId::NONE && !step.site.is_named_by_label() {
+            step.label = self.label(step.site, OTHER_NAME);
+        }
+        let other = Step {
+            site: &site::OTHER,
+            caller: PathId::ROOT,
+            label: LabelId::NONE,
+        };
+        let caller = self.intern_path(&mut self.index.write(), other).id;
+        let [same, unlabelled, moved, by_device] =
+            [key.step, step, Step { caller, ..step }, other].map(|step| RowKey { step, kind });
+        (kind.device.ordinal, kind.source, kind.is_async) = (None, StreamSource::Option, false);
+        let by_backend = RowKey { step: other, kind };
+        [same, unlabelled, moved, by_device, by_backend]
+    }
+
+    /// Finds the row, or adds it unless there are `limit` already.
+    fn row(&self, key: &RowKey, limit: usize) -> Option<Place> {
+        let found = self.index.read().rows.get(key).copied();
+        let row = found.or_else(|| {
+            let mut index = self.index.write();
+            if index.rows.len() < limit && !index.rows.contains_key(key) {
+                let row = self.rows.push(Row {
+                    path: self.intern_path(&mut index, key.step).clone(),
+                    kind: key.kind,
+                    stats: Mutex::default(),
+                    is_stuck: AtomicBool::new(false),
+                });
+                index.rows.insert(*key, RowId(row as u32));
+            }
+            index.rows.get(key).copied()
+        })?;
+        Some(Place {
+            row,
+            path: self.rows[row.index()].path.id,
+            is_moved: false,
         })
     }
 
-    /// The last step of `path`, and then that of each of its callers.
-    pub fn upwards(&self, path: PathId) -> impl Iterator<Item = (PathId, &Step)> {
-        let step = |path: PathId| Some((path, self.paths.get(path.0)?));
-        std::iter::successors(step(path), move |(_, last)| step(last.caller))
+    fn intern_path(&self, index: &mut Index, step: Step) -> &Arc<Path> {
+        let id = index.paths.entry(step).or_insert_with(|| {
+            let path = |id: usize| Path {
+                id: PathId(id as u32),
+                step,
+                label: (self.labels.get(step.label.0 as usize)).map(|label| label.text.clone()),
+                caller: self.path(step.caller).cloned(),
+                resets: self.resets,
+            };
+            PathId(self.paths.push_with(|id| Arc::new(path(id))) as u32)
+        });
+        &self.paths[id.index()]
     }
 
-    pub(super) fn row_ids(&self) -> impl Iterator<Item = RowId> + use<> {
-        (0..self.rows.len() as u16).map(RowId)
-    }
-
-    pub(super) fn rows(&self) -> impl Iterator<Item = &(RowKey, PathId)> {
-        self.rows.iter()
-    }
-
-    pub(super) fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.paths.iter()
-    }
-}
-
-impl Label {
-    fn new(site: &'static Site, text: Option<&str>) -> Self {
-        Self {
-            site,
-            text: text.map(Box::from),
-            count: AtomicUsize::new(0),
-            range: OnceLock::new(),
+    /// The number here of a path that may be from before a reset.
+    pub fn import(&self, path: &Path) -> PathId {
+        if path.resets == self.resets {
+            return path.id;
         }
+        let site = path.step.site;
+        let step = Step {
+            site,
+            caller: (path.caller.as_ref()).map_or(PathId::ROOT, |caller| self.import(caller)),
+            label: (path.label()).map_or(LabelId::NONE, |text| self.label(site, text)),
+        };
+        self.intern_path(&mut self.index.write(), step).id
+    }
+
+    #[inline]
+    pub(super) fn with_stats<R>(
+        &self,
+        row: RowId,
+        work: impl FnOnce(&mut Stats) -> R,
+    ) -> Option<R> {
+        let row = self.rows.get(row.index())?;
+        let mut stats = row.stats.try_lock().or_else(|| {
+            let stats =
+                (!row.is_stuck.load(Ordering::Relaxed)).then(|| lock_unless_stuck(&row.stats))?;
+            row.is_stuck.store(stats.is_none(), Ordering::Relaxed);
+            stats
+        })?;
+        Some(work(&mut stats))
+    }
+
+    pub(super) fn rows(&self) -> impl Iterator<Item = (RowId, &Row)> {
+        (0..self.rows.count()).map_while(|id| Some((RowId(id as u32), self.rows.get(id)?)))
     }
 }

@@ -59,6 +59,9 @@ impl Draw {
     }
 
     pub fn since(&self, earlier: &Self) -> Self {
+        if (self.samples, self.blind) == (earlier.samples, earlier.blind) {
+            return Self::default();
+        }
         Self {
             samples: self.samples.saturating_sub(earlier.samples),
             others: self.others.saturating_sub(earlier.others),
@@ -96,8 +99,8 @@ impl Draw {
         (self.others > 0).then(|| self.others_ns.map(|ns| ns as f64 / self.others as f64))
     }
 
-    /// How far the time of `left_out` calls may be from that many mean ones. `None` if the `timed`
-    /// calls cannot tell.
+    /// How far the time of `left_out` calls may be from that many mean ones. `None` if the calls that
+    /// were `timed` since the last reset cannot tell.
     pub fn margin_ns(&self, left_out: f64, timed: u64) -> Option<u64> {
         // A backlog is no random draw, so its errors need not cancel.
         let [mean, _] = self.mean_ns().filter(|_| self.blind == 0)?;

@@ -98,12 +98,17 @@ pub enum Reason {
     Unsupported,
     /// Its work was recorded and never submitted.
     Unsubmitted,
+    /// The call was a future that was dropped unfinished.
+    Cancelled,
     /// A reason of a later release.
     #[serde(untagged)]
     Other(Name),
 }
 
 impl Backend {
+    /// No process has more, counting those with names of their own.
+    pub(crate) const MAX_COUNT: usize = 1024;
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Cuda => "cuda",
@@ -128,6 +133,7 @@ impl Reason {
             Self::Invalid => "invalid",
             Self::Unsupported => "unsupported",
             Self::Unsubmitted => "unsubmitted",
+            Self::Cancelled => "cancelled",
             Self::Other(name) => name.as_str(),
         }
     }

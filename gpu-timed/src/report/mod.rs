@@ -1,6 +1,7 @@
 //! Results as plain data: a [`Report`] and its parts. The fields mirror the report file.
 
 mod diff;
+mod draw;
 #[cfg(feature = "cli")]
 mod excerpt;
 pub(crate) mod file;
@@ -29,6 +30,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(feature = "cli")]
 pub(crate) use diff::Gate;
 pub use diff::{Change, Diff, Verdict};
+pub(crate) use draw::Draw;
 pub use format::Format;
 pub use kinds::{Backend, Reason, StreamSource};
 pub use name::Name;
@@ -210,6 +212,10 @@ pub struct Row {
     /// The share of timed calls whose time the host may have set, where a backend can tell: the host
     /// spent over half that time in the call, and the device had begun it when it returned.
     pub host_bound: Option<f64>,
+    /// The time of the calls during which another thread's or task's call ran on the same stream.
+    /// Each of them may hold some of the other's work.
+    #[serde(default)]
+    pub overlapped_ns: u64,
     /// The calls are as short as an empty pair of events, so they get no rate.
     #[serde(default)]
     pub at_floor: bool,

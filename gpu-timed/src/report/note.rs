@@ -24,6 +24,7 @@ pub(crate) enum NoteKind {
     AssumedStream,
     Backlog,
     Budget,
+    Cancelled,
     Capture,
     DepthCap,
     DriverError,

@@ -190,6 +190,10 @@ impl<'a> Groups<'a> {
             if let Some((sum, time)) = sum.time.as_mut().zip(row.time.as_ref()) {
                 sum.self_ns = sum.self_ns.saturating_add(time.self_ns);
             }
+            let sums = [&mut sum.bytes, &mut sum.flops, &mut sum.items];
+            for (sum, amount) in sums.into_iter().zip([row.bytes, row.flops, row.items]) {
+                *sum = amount.map(|amount| sum.unwrap_or(0.0) + amount).or(*sum);
+            }
         }
         if let Some(time) = &mut sum.time {
             let is_estimate = |&(id, row): &(_, _)| tree.self_is_estimate(&tree.nodes[id], row);

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, Row};
+use super::{Draw, Reason, Row};
 
 /// A row's sums since the last reset, to which each call adds once and which never fall.
 ///
-/// A sampled call adds its amount times the inverse of its chance. The totals in
-/// [`Time`](super::Time) are the better estimate, but they are made anew for each report and can
+/// The work is exact. A sampled call adds its time also for the calls that it stands for. The totals
+/// in [`Time`](super::Time) are the better estimate, but they are made anew for each report and can
 /// fall. With no estimate the two agree.
 ///
 /// ```
@@ -19,7 +19,7 @@ use super::{Reason, Row};
 #[serde(default)]
 #[non_exhaustive]
 pub struct Running {
-    /// How many calls the other sums stand for.
+    /// How many calls the times stand for.
     pub calls: u64,
     /// Time on the backend's clock.
     pub time_ns: u64,
@@ -31,6 +31,9 @@ pub struct Running {
     pub flops: Option<f64>,
     /// The `items` option.
     pub items: Option<f64>,
+    /// The part of the times that is estimated.
+    #[serde(skip_serializing_if = "Draw::is_empty")]
+    pub(crate) draw: Draw,
 }
 
 impl Row {
@@ -49,6 +52,7 @@ impl Row {
                 bytes: self.bytes,
                 flops: self.flops,
                 items: self.items,
+                draw: Draw::default(),
             })
         })
     }

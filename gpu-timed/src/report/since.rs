@@ -1,5 +1,7 @@
 //! The calls between two snapshots of one process.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::pairing::pair;
@@ -108,6 +110,7 @@ fn row_since(later: &Row, earlier: &Row) -> Row {
     let mut row = later.clone();
     row.timed = later.timed.saturating_sub(earlier.timed);
     row.recursive_calls = (later.recursive_calls).saturating_sub(earlier.recursive_calls);
+    row.overlapped_ns = later.overlapped_ns.saturating_sub(earlier.overlapped_ns);
     row.untimed.retain(|reason, count| {
         let before = earlier.untimed.get(reason);
         let before = before.filter(|_| *reason != Reason::Pending);
@@ -128,24 +131,48 @@ fn row_since(later: &Row, earlier: &Row) -> Row {
         bytes: work(now.bytes, then.bytes),
         flops: work(now.flops, then.flops),
         items: work(now.items, then.items),
+        draw: now.draw.since(&then.draw),
     };
-    let sample = Sample::of(&row);
-    let time = |later: &Option<Time>, earlier: &Option<Time>, sum_ns: Option<u64>| {
-        time_since(later.as_ref()?, earlier.as_ref()?, sum_ns?, sample?)
-    };
-    row.time = time(&later.time, &earlier.time, Some(running.time_ns));
-    row.host = time(&later.host, &earlier.host, running.host_ns);
+    let count = |reason| row.untimed.get(&reason).copied().unwrap_or(0) as f64;
+    let (skipped, backlog) = (count(Reason::Sampling), count(Reason::Backlog));
+    // Calls that were left out would have been captured, or have failed, as often as the others.
+    let chosen = row.calls as f64 - skipped - count(Reason::Pending);
+    let counting = (row.timed as f64 + backlog) / chosen.max(1.0);
+    let left_out = skipped * counting + backlog;
 
-    // Work is scaled as the time was, which keeps the rate that the timed calls had. Where the
-    // running time is no measure of that, it is scaled as the calls were.
-    let scale = row.total_ns().zip(sample).map(|(total_ns, sample)| {
-        match running.time_ns == 0 || sample.backlog > 0.0 {
-            true => sample.calls / running.calls.max(1) as f64,
-            false => total_ns as f64 / running.time_ns as f64,
+    // A row on the host's clock has one series for both.
+    let host_clock = usize::from(now.host_ns != Some(now.time_ns));
+    let measured_ns = (running.draw).measured_ns([running.time_ns, running.host_ns.unwrap_or(0)]);
+    let weighted_ns = running.draw.weighted_ns(measured_ns);
+    let timed_in_run = later.timed;
+    let time = |later: &Option<Time>, earlier: &Option<Time>, clock: usize| {
+        let (later, earlier) = (later.as_ref()?, earlier.as_ref()?);
+        let mut time = time_since(later, earlier, measured_ns[clock], weighted_ns[clock])
+            .filter(|_| row.timed > 0)?;
+        if left_out > 0.0 {
+            let mean_ns = running.draw.mean_ns().unwrap_or([time.mean_ns as f64; 2]);
+            let margin_ns = running.draw.margin_ns(left_out, timed_in_run);
+            time.margin_ns =
+                margin_ns.map(|ns| (ns as f64 * mean_ns[clock] / mean_ns[0].max(1.0)) as u64);
+            time.total_ns = time
+                .total_ns
+                .saturating_add((left_out * mean_ns[clock]).round() as u64);
+            (time.estimated, time.self_estimated) = (true, true);
         }
-    });
+        let callees_ns = |time: &Time| time.total_ns.saturating_sub(time.self_ns);
+        time.self_ns =
+            (time.total_ns).saturating_sub(callees_ns(later).saturating_sub(callees_ns(earlier)));
+        Some(time)
+    };
+    (row.time, row.host) = (
+        time(&later.time, &earlier.time, 0),
+        time(&later.host, &earlier.host, host_clock),
+    );
+
+    let share = (row.timed as f64 + left_out) / (row.timed as f64 + skipped + backlog).max(1.0);
+    let amounts = [running.bytes, running.flops, running.items];
     [row.bytes, row.flops, row.items] =
-        [running.bytes, running.flops, running.items].map(|amount| Some(amount? * scale?));
+        amounts.map(|amount| Some(amount? * share).filter(|_| row.time.is_some()));
     row.first_work = [None; 3];
     row.host_bound = later.host_bound.filter(|_| running.calls > 0).map(|share| {
         let before = earlier.host_bound.unwrap_or(0.0) * then.calls as f64;
@@ -171,7 +198,7 @@ fn estimate_self_times(rows: &mut [Row], whole_run: &[Row]) {
     }
     // By caller and clock: the callees' time in the whole run, and in the interval.
     let mut callees = FxHashMap::<_, [f64; 2]>::default();
-    for (part, whole) in rows.iter().zip(whole_run).filter(|(it, _)| !it.is_async) {
+    for (part, whole) in rows.iter().zip(whole_run) {
         let path = whole.path.split_last().map_or(&[][..], |it| it.1);
         let sites = whole.sites.split_last().map_or(&[][..], |it| it.1);
         for (index, row) in [whole, part].into_iter().enumerate() {
@@ -199,79 +226,44 @@ fn estimate_self_times(rows: &mut [Row], whole_run: &[Row]) {
     }
 }
 
-/// The timed calls of an interval, and the calls that they stand for.
-#[derive(Clone, Copy)]
-struct Sample {
-    timed: f64,
-    calls: f64,
-    /// The part of `calls` that no sample's weight allows for.
-    backlog: f64,
-}
-
-impl Sample {
-    /// `None` if no call was timed.
-    fn of(row: &Row) -> Option<Self> {
-        let count = |reason| row.untimed.get(&reason).copied().unwrap_or(0) as f64;
-        let (timed, backlog) = (row.timed as f64, count(Reason::Backlog));
-        // Calls that were left out would have been captured, or have failed, as often as the others.
-        let chosen = row.calls as f64 - count(Reason::Sampling) - count(Reason::Pending);
-        let scale = 1.0 + count(Reason::Sampling) / chosen.max(1.0);
-        (row.timed > 0).then_some(Self {
-            timed,
-            calls: (timed + backlog) * scale,
-            backlog: backlog * scale,
-        })
+/// The calls that were timed in an interval, which took `measured_ns` in all. With the calls that the
+/// samples stand for, that is `weighted_ns`.
+fn time_since(later: &Time, earlier: &Time, measured_ns: u64, weighted_ns: u64) -> Option<Time> {
+    let mut before = FxHashMap::from_iter(earlier.histogram.iter().copied());
+    // A call that began before the earlier report's first one has since put that into the histogram.
+    let new_first = (later.first_ns != earlier.first_ns).then_some(later.first_ns);
+    if new_first.is_some() {
+        let buckets = later.histogram.iter().map(|bucket| bucket.0);
+        *before
+            .entry(buckets.min_by_key(|ns| ns.abs_diff(earlier.first_ns))?)
+            .or_default() += 1;
     }
-}
-
-/// `sum_ns` is how far the running sum rose.
-fn time_since(later: &Time, earlier: &Time, sum_ns: u64, sample: Sample) -> Option<Time> {
-    let before = FxHashMap::from_iter(earlier.histogram.iter().copied());
     let gained = |&(ns, weight): &(u64, u64)| {
         let weight = weight.saturating_sub(before.get(&ns).copied().unwrap_or(0));
         (weight > 0).then_some((ns, weight))
     };
-    let histogram: Vec<_> = later.histogram.iter().filter_map(gained).collect();
-    let in_range = |&(ns, _): &(u64, u64)| ns.max(later.min_ns).min(later.max_ns);
+    let mut histogram = BTreeMap::from_iter(later.histogram.iter().filter_map(gained));
+    new_first
+        .into_iter()
+        .for_each(|ns| *histogram.entry(ns).or_default() += 1);
+    let in_range = |ns: u64| match new_first {
+        Some(first) if ns == first => ns,
+        _ => ns.max(later.min_ns).min(later.max_ns),
+    };
     let mut time = Time {
-        total_ns: sum_ns,
+        total_ns: measured_ns,
         first_sum_ns: Some(0),
-        min_ns: in_range(histogram.first()?),
-        max_ns: in_range(histogram.last()?),
-        histogram,
+        min_ns: in_range(*histogram.first_key_value()?.0),
+        max_ns: in_range(*histogram.last_key_value()?.0),
+        histogram: Vec::from_iter(histogram),
         ..Time::default()
     };
     time.set_percentiles();
 
     let weight = time.weight() as f64;
-    let squares_about = |centre: f64| -> f64 {
-        let square = |it: &(u64, u64)| it.1 as f64 * (in_range(it) as f64 - centre).powi(2);
-        time.histogram.iter().map(square).sum()
-    };
-    // For a backlog the running sum rose by the mean of the whole run, which may be far from this one.
-    let sum_ns = match sample.backlog > 0.0 {
-        true => time.histogram_sum_ns(),
-        false => sum_ns as f64,
-    };
-    let (mean, median) = (sum_ns / weight, time.p50_ns as f64);
-    let stddev_ns = (squares_about(mean) / weight).sqrt() as u64;
-    if sample.calls > sample.timed || weight > sample.timed {
-        // The weights add up to the number of calls only on average, but that number is known. The
-        // calls too many or too few count as typical ones, so a steady row has a steady total.
-        let total =
-            sum_ns + (sample.calls - sample.backlog - weight) * median + sample.backlog * mean;
-        let calls_per_sample = sample.calls.max(weight) / sample.timed;
-        let variance = (calls_per_sample - 1.0) * squares_about(median) * sample.calls / weight;
-        // Two standard errors, and the histogram's resolution.
-        time.margin_ns = Some((2.0 * variance.sqrt() + total / 100.0) as u64);
-        time.total_ns = total as u64;
-        time.estimated = true;
-    }
+    let mean = weighted_ns as f64 / weight;
+    let square = |&(ns, weight): &(u64, u64)| weight as f64 * (in_range(ns) as f64 - mean).powi(2);
+    time.stddev_ns = (time.histogram.iter().map(square).sum::<f64>() / weight).sqrt() as u64;
     time.mean_ns = mean as u64;
-    time.stddev_ns = stddev_ns;
-    let callees_ns = |time: &Time| time.total_ns.saturating_sub(time.self_ns);
-    let callees_ns = callees_ns(later).saturating_sub(callees_ns(earlier));
-    time.self_ns = time.total_ns.saturating_sub(callees_ns);
-    time.self_estimated = time.estimated;
     Some(time)
 }

@@ -60,6 +60,7 @@ impl RowSum {
         row.at_floor &= other.at_floor || other.time.is_none();
         row.timed = row.timed.saturating_add(other.timed);
         row.recursive_calls = row.recursive_calls.saturating_add(other.recursive_calls);
+        row.overlapped_ns = row.overlapped_ns.saturating_add(other.overlapped_ns);
         for (&reason, &count) in &other.untimed {
             add(&mut row.untimed, reason, count);
         }

@@ -190,17 +190,16 @@ impl<'a> Tree<'a> {
             for row in &node.rows {
                 let Some(time) = &row.time else { continue };
                 let callers = self.callers(id).flat_map(|id| &self.nodes[id].rows);
-                let callers: Vec<_> = callers.filter(|it| it.clock() == row.clock()).collect();
-                if callers.iter().any(|caller| caller.transfer) {
+                if callers
+                    .filter(|it| it.clock() == row.clock())
+                    .any(|caller| caller.transfer)
+                {
                     continue;
                 }
-                // An async call is not subtracted from its caller, whose own time so holds it.
-                let inner = callers.iter().rev().skip(1).copied();
-                let in_caller = !callers.is_empty() && inner.chain([row]).any(|it| it.is_async);
                 let [compute, transfer] = sums.entry(row.clock()).or_default();
                 if row.transfer {
                     *transfer = transfer.saturating_add(time.total_ns);
-                } else if !in_caller {
+                } else {
                     *compute = compute.saturating_add(time.self_ns);
                 }
             }

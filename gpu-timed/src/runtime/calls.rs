@@ -7,7 +7,7 @@ use crate::backend::Stream;
 use crate::base::process::{self, Unforkable};
 use crate::base::state::{self, State};
 use crate::export;
-use crate::registry::site::{Named, Site};
+use crate::registry::site::{self, Site};
 use crate::scope::{self, Call, Guard, Task};
 
 /// Whether a call has anything to do. With timing off this is one load.
@@ -38,7 +38,7 @@ fn prepare() -> bool {
                 }
                 state::take_first_call();
             }
-            is_on
+            is_on || State::load().has(State::PAUSED)
         })
 }
 
@@ -64,20 +64,32 @@ pub fn enter(site: &'static Site, describe: impl FnMut(&mut Call<'_>)) -> Guard 
 }
 
 /// Begins a call that has a name and no annotation.
-pub(crate) fn enter_named(named: Named<'_>, describe: impl FnMut(&mut Call<'_>)) -> Guard {
+pub(crate) fn enter_named(
+    name: &str,
+    transfer: bool,
+    mut describe: impl FnMut(&mut Call<'_>),
+) -> Guard {
+    enter(site::named(transfer), |call| {
+        call.name(name);
+        describe(call);
+    })
+}
+
+/// Begins a call of a `tracing` span.
+#[cfg(feature = "tracing")]
+pub(crate) fn enter_span(
+    span: &'static tracing_core::Metadata<'static>,
+    describe: impl FnMut(&mut Call<'_>),
+) -> Guard {
     match is_on() && !scope::is_busy() {
-        true => Guard::open(scope::muted(|| named.site()), describe),
+        true => Guard::open(scope::muted(|| site::of_span(span)), describe),
         false => Guard::inert(),
     }
 }
 
 /// Counts a call whose time is measured elsewhere. `stream` runs only if timing is on.
 pub(crate) fn record(name: &str, stream: impl Fn() -> Stream) {
-    let named = Named {
-        name,
-        ..Named::default()
-    };
-    drop(enter_named(named, |call| {
+    drop(enter_named(name, false, |call| {
         call.argument(State::load().has(State::TIMING).then(&stream))
     }));
 }

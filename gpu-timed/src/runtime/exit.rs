@@ -1,6 +1,6 @@
 //! The report at exit. It never waits for good, whatever the other threads were doing.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use super::{PUBLISHED, config, publish, read};
@@ -11,6 +11,9 @@ use crate::{collect, export, scope};
 
 /// Time to read the calls in flight, beyond the wait for the device.
 const GRACE: Duration = Duration::from_secs(2);
+/// A `Source` that has not answered in this time waits for something that the exiting thread holds.
+/// Once one has, the others get less.
+const SOURCE_PATIENCE: [Duration; 2] = [Duration::from_millis(500), Duration::from_millis(20)];
 /// Time for another thread to finish writing the files.
 const WRITING: Duration = Duration::from_secs(30);
 
@@ -78,15 +81,24 @@ fn flush(timeout: Duration, registry: &Arc<Registry>) -> Vec<Option<RowId>> {
     if collect::is_surely_empty() {
         return Vec::new();
     }
-    let registry = registry.clone();
-    let reader = thread::spawn(move || scope::muted(|| collect::flush(timeout, &registry)));
-    let Ok(reader) = reader else {
-        return Vec::new();
-    };
     let started = Instant::now();
-    while !reader.is_finished() && started.elapsed() < timeout.saturating_add(GRACE) {
-        std::thread::sleep(Duration::from_micros(200));
+    let spawn = || {
+        let (registry, timeout) = (registry.clone(), timeout.saturating_sub(started.elapsed()));
+        let (sender, receiver) = mpsc::channel();
+        let read = move || sender.send(scope::muted(|| collect::flush(timeout, &registry)));
+        thread::spawn(read).ok().map(|_| receiver)
+    };
+    let (mut reader, [mut patience, less]) = (spawn(), SOURCE_PATIENCE);
+    while started.elapsed() < timeout.saturating_add(GRACE) {
+        match reader.as_ref().map(|reader| reader.recv_timeout(less)) {
+            None => return Vec::new(),
+            Some(Ok(unfinished)) => return unfinished,
+            Some(Err(mpsc::RecvTimeoutError::Disconnected)) => break,
+            Some(Err(_)) if collect::give_up_on_stuck_sources(patience) => {
+                (reader, patience) = (spawn(), less)
+            }
+            Some(Err(_)) => {}
+        }
     }
-    let unfinished = reader.is_finished().then(|| reader.join().ok());
-    unfinished.flatten().unwrap_or_else(|| vec![None])
+    vec![None]
 }

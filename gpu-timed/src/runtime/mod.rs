@@ -17,6 +17,8 @@ use crate::registry::{self, Circumstances, Registry, RowId};
 use crate::report::{Reason, Report};
 use crate::{collect, export, scope};
 pub use calls::enter;
+#[cfg(feature = "tracing")]
+pub(crate) use calls::enter_span;
 pub(crate) use calls::{enter_named, ranges_wanted, record};
 use config::{Mode, Settings};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};

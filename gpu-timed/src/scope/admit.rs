@@ -1,212 +1,186 @@
-//! Gives a call its caller and its row, counts it, and decides whether it is timed. Every kind of
-//! call comes through here.
+//! Gives a call its row and its frame, counts it, and decides whether it is timed.
 
-use super::frame::{Credit, Frame, Timing, Total, chain};
-use super::sampling::Pick;
-use super::thread::Local;
-use super::warm::{Key, Slot};
-use crate::backend::DeviceId;
-use crate::base::Cause;
+use super::Call;
+use super::frame::{Frame, Reach, Total};
+use super::recursion::{self, Repeat};
+use super::sampling::{FIRST_CALLS, Pick};
+use crate::backend::StreamKey;
 use crate::base::clock::Tick;
-use crate::base::state::State;
-use crate::registry::site::Site;
-use crate::registry::{Call, LabelId, Outcome, PathId, RowId, RowKey, Step, Work};
-use crate::report::StreamSource;
+use crate::registry::{PathId, Place, RowId, RowKey, RowKind, Sample, Step, Writer};
 
-/// What all the streams of a call have in common while it begins.
-pub(super) struct Opening {
-    pub serial: u64,
-    pub site: &'static Site,
-    pub label: LabelId,
-    pub source: StreamSource,
-    pub is_async: bool,
-    pub work: Work,
-    /// Where the call's own frames start.
-    pub first_frame: usize,
-    /// The last frame of its caller, and that caller's path. Its first stream decides.
-    pub caller: Option<usize>,
-    pub caller_path: PathId,
-    /// Whether it is timed. Unless that is settled beforehand, its first stream decides.
-    pub pick: Option<Pick>,
-    /// Its callees inherit its stream.
-    pub hands_down: bool,
+/// Where a call goes on one of its streams.
+pub(super) struct Seat {
+    pub place: Place,
+    /// The path that it was placed under.
+    pub caller: PathId,
+    pub is_recursive: bool,
+    pub is_folded: bool,
+    pub repeat: Option<Box<Repeat>>,
 }
 
-impl Local {
-    /// Admits a call on one of its streams, whose digest is `stream`. Gives a timing, with no time
-    /// of beginning yet, if it is to be timed there.
-    pub fn admit(&mut self, call: &mut Opening, device: DeviceId, stream: u64) -> Option<Timing> {
-        let is_first = self.frames.len() == call.first_frame;
-        let is_running = is_first && !call.site.root && self.running(call.site).next().is_some();
-        if is_first && !call.site.root {
-            call.caller = self.frames.len().checked_sub(1);
-            call.caller_path = self.frames.last().map_or(PathId::ROOT, |frame| frame.path);
-        }
-        if is_running && let Err(row) = self.place_again(call, stream) {
-            self.log.count_recursive(row);
-            return None;
-        }
-        let caller = call.caller_path;
-        let key = RowKey {
-            step: Step {
-                site: call.site,
-                caller,
-                label: call.label,
-            },
-            device,
-            source: call.source,
-            is_async: call.is_async,
-        };
-        let (row, path) = match self.log.registry.tree.row(&key) {
-            Ok(found) => found,
-            Err(cause) => {
-                self.overflow(call, is_first && caller != PathId::OVERFLOW, cause);
-                return None;
-            }
-        };
-        let is_beside = call
-            .caller
-            .is_some_and(|caller| self.frames[caller].is_beside)
-            || !call.site.root && call.caller != call.first_frame.checked_sub(1);
-        let pick = *call.pick.get_or_insert_with(|| {
-            self.sampling
-                .add_row(row, call.site, device != DeviceId::HOST);
-            let is_plain = !(is_running || is_beside || call.is_async || call.site.root);
-            let has_short_way = stream == 0 || self.sampling.may_skip(call.site);
-            if is_plain && has_short_way && !self.seen.has(State::RANGES | State::TRACE) {
-                let key = Key::new(call.site, stream, caller, call.label, call.source);
-                self.slots.remember(
-                    key,
-                    Slot {
-                        label: call.label,
-                        row,
-                        path,
-                        hands_down: call.hands_down,
-                    },
-                );
-            }
-            self.sampling
-                .pick(row, call.site, &call.work, &self.log.registry)
-        });
-        // The streams of one device share a row, in which the call counts once.
-        if self.frames[call.first_frame..]
-            .iter()
-            .all(|frame| frame.row != row)
-        {
-            self.count(row, pick);
-        }
-        self.frames.push(Frame {
-            stream,
-            is_root: is_first && call.site.root,
-            is_beside,
-            ..Frame::of_call(call.serial, call.site, call.label, row, path, pick)
-        });
-        pick.is_timed()
-            .then(|| self.timing(call, row, stream, pick))
-    }
+/// What a call's first stream decides for all of them.
+#[derive(Clone, Copy)]
+pub(super) struct Admission {
+    pub pick: Pick,
+    pub is_recursive: bool,
+    /// It is among the first calls of its row on this thread.
+    pub is_early: bool,
+    caller: PathId,
+}
 
-    #[inline(always)]
-    pub fn count(&self, row: RowId, pick: Pick) {
-        pick.counter(self.log.counts(row)).add(1);
-    }
-
-    fn running(&self, site: &'static Site) -> impl Iterator<Item = &Frame> {
-        let frames = chain(&self.frames).map(|(_, frame)| frame);
-        frames.filter(move |frame| frame.site == Some(site))
-    }
-
-    /// Places a call of a function that is running already, or gives the row that it is a recursion of.
-    ///
-    /// Recursion needs the same label and stream. On another stream the function is at work twice,
-    /// as when a pool runs one job inside another, so the call goes beside the running one.
-    #[cold]
-    fn place_again(&self, call: &mut Opening, stream: u64) -> Result<(), RowId> {
-        let on_stream = || {
-            self.running(call.site)
-                .filter(|frame| frame.stream == stream)
-        };
-        if let Some(running) = on_stream().find(|frame| frame.label == call.label) {
-            return Err(running.row);
-        }
-        // Only a caller counts, and not a call that this one's caller has itself gone beside.
-        let callers = self.log.registry.tree.upwards(call.caller_path);
-        let outermost = callers.filter(|(_, step)| step.site == call.site).last();
-        if let Some((_, step)) = outermost.filter(|_| on_stream().next().is_none()) {
-            call.caller_path = step.caller;
-            call.caller = chain(&self.frames)
-                .find(|(_, it)| it.path == step.caller)
-                .map(|(at, _)| at);
-        }
-        Ok(())
-    }
-
-    /// Counts a call that a cap keeps from having a row.
-    #[cold]
-    fn overflow(&mut self, call: &Opening, needs_frame: bool, cause: Cause) {
-        self.count(RowId::OVERFLOW, Pick::CERTAIN);
-        let counted = new_call(RowId::OVERFLOW, Pick::CERTAIN, Work::NONE);
-        self.log.registry.add(&counted, Outcome::Untimed(cause));
-        // Without a frame its callees would be taken for its caller's. Too deep, they are so too.
-        if needs_frame && cause == Cause::RowCap {
-            self.frames.push(Frame::at(call.serial, PathId::OVERFLOW));
+impl Seat {
+    #[inline]
+    pub fn plain(place: Place, caller: PathId) -> Self {
+        Self {
+            place,
+            caller,
+            is_recursive: false,
+            is_folded: false,
+            repeat: None,
         }
     }
+}
 
-    fn timing(&mut self, call: &Opening, row: RowId, stream: u64, pick: Pick) -> Timing {
-        let mut timing = Timing {
-            serial: call.serial,
-            call: Call {
-                serial: call.serial as u32,
-                ..new_call(row, pick, call.work)
-            },
-            caller_frame: None,
-            credit: Credit::None,
-            in_panic: std::thread::panicking(),
-        };
-        // An async call may outlast its caller, or overlap its siblings.
-        let Some(last) = call.caller.filter(|_| !call.is_async) else {
-            return timing;
-        };
-        // Beside a running call, its host time is already part of that call's.
-        timing.caller_frame = (last + 1 == call.first_frame).then_some(last as u32);
-        let serial = self.frames[last].serial;
-        let mut frames = self.frames[..=last]
-            .iter_mut()
-            .rev()
-            .take_while(|it| it.serial == serial);
-        let Some(caller) = frames.find(|it| it.stream == stream && it.total != Total::Absent)
-        else {
-            return timing;
-        };
-        timing.call.within = caller.row;
-        timing.credit = match &caller.callees {
-            // The cover cannot stand for the calls that a sample does.
-            Some(callees) if caller.is_shared && pick.weight == 1 => Credit::Cover(callees.clone()),
-            Some(callees) if caller.is_shared && callees.caller_has_ended() => {
-                timing.call.within = RowId::NONE;
-                return timing;
-            }
-            Some(callees) => Credit::Sum(callees.clone()),
-            None if caller.total != Total::Timed => return timing,
-            None if stream == 0 && timing.caller_frame.is_some() => Credit::Frame,
-            None => Credit::Sum(caller.callees.insert(self.spare_callees.take()).clone()),
-        };
-        timing.call.caller_reports = true;
-        timing
+impl Admission {
+    #[inline]
+    pub fn sample(&self, call: &Call<'_>, row: RowId) -> Sample {
+        Sample {
+            is_recursive: self.is_recursive,
+            is_outlier: self.pick.is_outlier,
+            serial: call.serial as u32,
+            weight: self.pick.weight,
+            work: call.work,
+            ..Sample::new(row, Tick::ZERO)
+        }
     }
 }
 
 #[inline]
-pub(super) fn new_call(row: RowId, pick: Pick, work: Work) -> Call {
-    Call {
-        row,
-        within: RowId::NONE,
-        caller_reports: false,
-        is_outlier: pick.is_outlier,
-        parts: 1,
-        serial: 0,
-        weight: pick.weight,
-        began: Tick::ZERO,
-        work,
+fn row_key(call: &Call<'_>, caller: PathId, stream: &StreamKey) -> RowKey {
+    let (site, label, source, is_async) = (call.site, call.label, call.source, call.is_async);
+    RowKey {
+        step: Step {
+            site,
+            caller,
+            label,
+        },
+        kind: RowKind {
+            device: stream.device,
+            source,
+            is_async,
+        },
     }
+}
+
+/// Admits a call on its first stream, and leaves its frame on top. `None` for recursion that needs
+/// no frame. With `is_certain` it is timed whatever sampling would say.
+#[inline(always)]
+pub(super) fn first(
+    call: &mut Call<'_>,
+    stream: &StreamKey,
+    is_certain: bool,
+) -> Option<Admission> {
+    let caller = call.local.frames.last().filter(|_| !call.site.root);
+    let (caller, is_folded) = caller.map_or((PathId::ROOT, false), |it| (it.path, it.is_folded));
+    let (key, local) = (row_key(call, caller, stream), &mut *call.local);
+    let seat = match local.cache.plain_place(key) {
+        Some(place) if !is_folded => Seat::plain(place, caller),
+        _ => recursion::seat(local, key, stream, &call.work)?,
+    };
+    let (row, log) = (seat.place.row, &local.log);
+    let pick = match is_certain {
+        true => Pick::CERTAIN,
+        false => (local.sampling).pick(row, call.site, stream, &call.work, &log.registry),
+    };
+    let counts = log.counts().of(row);
+    match seat.is_recursive {
+        true => log.counts().recursive(row).add(1),
+        false => pick.counter(counts).add(1),
+    }
+    if !pick.is_timed() && call.work.is_given() && seat.repeat.is_none() {
+        log.counts().add_work(row, &call.work);
+    }
+    let admission = Admission {
+        pick,
+        is_recursive: seat.is_recursive,
+        is_early: counts.started.get() <= FIRST_CALLS as i64,
+        caller: seat.caller,
+    };
+    let reach = if call.site.root {
+        Reach::Enclosing
+    } else {
+        Reach::Callers
+    };
+    push(call, seat, stream, pick, reach);
+    Some(admission)
+}
+
+/// Admits a call on another of its streams. Those of one device share a row, in which it counts once.
+pub(super) fn another(call: &mut Call<'_>, stream: &StreamKey, admission: &Admission) {
+    let (key, local) = (row_key(call, admission.caller, stream), &mut *call.local);
+    let place = local.cache.place(key, &local.log.registry.tree);
+    let mut own = (local.frames.iter().rev()).take_while(|frame| frame.serial == call.serial);
+    let is_folded = place.is_moved || own.clone().any(|frame| frame.is_folded);
+    if own.all(|frame| frame.row != place.row) {
+        admission
+            .pick
+            .counter(local.log.counts().of(place.row))
+            .add(1);
+        if !admission.pick.is_timed() && call.work.is_given() {
+            local.log.counts().add_work(place.row, &call.work);
+        }
+    }
+    let seat = Seat {
+        is_folded,
+        ..Seat::plain(place, admission.caller)
+    };
+    push(call, seat, stream, admission.pick, Reach::Callers);
+}
+
+#[inline(always)]
+fn push(call: &mut Call<'_>, seat: Seat, stream: &StreamKey, pick: Pick, reach: Reach) {
+    let (serial, site, label) = (call.serial, Some(call.site), call.label);
+    // Built in place, which `push` would not do.
+    call.local.frames.extend(std::iter::once_with(|| Frame {
+        site,
+        label,
+        path: seat.place.path,
+        row: seat.place.row,
+        stream: *stream,
+        total: if pick.is_timed() {
+            Total::Timed
+        } else {
+            Total::Sampled
+        },
+        is_recursive: seat.is_recursive,
+        may_move: seat.repeat.as_ref().is_some_and(|repeat| repeat.may_move()),
+        is_folded: seat.is_folded,
+        repeat: seat.repeat,
+        ..Frame::root(serial, reach)
+    }));
+}
+
+/// Moves an open call to `row`, where it is no recursion. A call that already has its
+/// outcome, or that is on several streams of a device, stays. Says whether it moved.
+pub(super) fn recount(frame: &mut Frame, row: RowId, log: &Writer) -> bool {
+    let pick = match &mut frame.timing {
+        Some(timing) if timing.sample.parts == 1 => {
+            (timing.sample.row, timing.sample.is_recursive) = (row, false);
+            Pick::CERTAIN
+        }
+        None if frame.total == Total::Sampled => Pick::LEFT_OUT,
+        _ => return false,
+    };
+    let (counts, old) = (log.counts(), std::mem::replace(&mut frame.row, row));
+    frame.path = log
+        .registry
+        .tree
+        .row_path(row)
+        .map_or(frame.path, |(path, _)| path.id);
+    pick.counter(counts.of(row)).add(1);
+    match std::mem::take(&mut frame.is_recursive) {
+        true => counts.recursive(old).add(-1),
+        false => pick.counter(counts.of(old)).add(-1),
+    }
+    true
 }

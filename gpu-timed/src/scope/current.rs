@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Call;
-use super::thread::{self, Local};
-use crate::backend::{AsStream, Stream};
+use super::thread;
+use crate::backend::{AsStream, Fault, Stream, StreamKey};
 use crate::base::thread::thread_number;
 use crate::report::{Note, NoteKind, StreamSource};
 
@@ -19,75 +19,69 @@ pub(super) struct Current {
     pub serial: u64,
     /// `None` hides the streams below it.
     pub stream: Option<Stream>,
+    /// The stream's key, unless that must be asked for each time.
+    key: Option<StreamKey>,
 }
 
-impl Local {
-    #[inline]
-    pub fn current_stream(&self) -> Option<&Stream> {
-        self.currents.last()?.stream.as_ref()
-    }
-
-    #[inline]
-    pub fn pop_current(&mut self) {
-        self.currents.truncate(self.currents.len() - 1);
-    }
-
-    /// A `use_stream` guard may drop in any order, so the one to remove need not be the last.
-    #[inline]
-    pub fn remove_current(&mut self, serial: u64) {
-        let mut later = self
-            .currents
-            .iter()
-            .rev()
-            .take_while(|current| current.serial >= serial);
-        match later.position(|current| current.serial == serial) {
-            None => {}
-            Some(0) => self.pop_current(),
-            Some(back) => drop(self.currents.remove(self.currents.len() - 1 - back)),
+impl Current {
+    pub fn new(serial: u64, stream: Option<Stream>) -> Self {
+        let key = stream.as_ref().and_then(Stream::lasting_key);
+        Self {
+            serial,
+            stream,
+            key,
         }
     }
 }
 
-/// False if this thread is sure to have no stream to guess.
+/// A key that stands in for a stream's own, and why the stream has none.
+type Unknown = (StreamKey, Fault);
+
+fn key_of(stream: &Stream) -> Result<StreamKey, Unknown> {
+    (stream.key()).map_err(|fault| (StreamKey::unknown(stream.backend()), fault))
+}
+
+/// Applies the rules that follow the options and the arguments, and gives the key of the call's
+/// first stream. A call that inherits its stream is left without one of its own.
 #[inline(always)]
-pub(super) fn may_assume() -> bool {
-    Stream::may_assume() && ASSUMED_FOR.load(Ordering::Relaxed) != NOBODY_AGAIN
-}
-
-impl Call<'_> {
-    /// Applies the rules that follow the options and the arguments.
-    pub(super) fn choose_stream(&mut self) {
-        if self.is_named() || self.site.host || self.began.is_some() {
-            return;
+pub(super) fn choose(call: &mut Call<'_>) -> Result<StreamKey, Unknown> {
+    if !(call.is_named() || call.site.host || call.began.is_some()) {
+        if let Some(Current {
+            stream: Some(stream),
+            key,
+            ..
+        }) = call.local.currents.last().filter(|_| !call.site.root)
+        {
+            (call.stream, call.source) = (None, StreamSource::Current);
+            return key.map_or_else(|| key_of(stream), Ok);
         }
-        if let Some(stream) = self.local.current_stream().filter(|_| !self.site.root) {
-            (self.stream, self.source) = (Some(stream.clone()), StreamSource::Current);
-        } else if self.source == StreamSource::None
+        if call.source == StreamSource::None
             && ASSUMED_FOR.load(Ordering::Relaxed) != NOBODY_AGAIN
             && let Some(stream) = Stream::assumed()
         {
-            self.assume(stream);
+            assume(call, stream);
         }
     }
+    call.stream.as_ref().map_or(Ok(StreamKey::HOST), key_of)
+}
 
-    /// An event on the default stream is a barrier across all blocking streams, so with a second
-    /// thread the guess would serialise the program.
-    #[inline(never)]
-    fn assume(&mut self, stream: Stream) {
-        let (this, relaxed) = (thread_number(), Ordering::Relaxed);
-        let first = ASSUMED_FOR.compare_exchange(NOBODY_YET, this, relaxed, relaxed);
-        if first.is_ok() || first == Err(this) {
-            (self.stream, self.source) = (Some(stream), StreamSource::Assumed);
-            return;
-        }
-        ASSUMED_FOR.store(NOBODY_AGAIN, relaxed);
-        self.local.log.registry.add_note(Note::new(
-            NoteKind::AssumedStream,
-            "A second thread made a timed call without a stream. Events on the default stream would \
-             serialise the threads, so such calls are now on the host clock. Name the stream with \
-             `stream =` or `use_stream`, or hand it on with `Parent`.",
-        ));
+/// An event on the default stream is a barrier across all blocking streams, so with a second
+/// thread the guess would serialise the program.
+#[inline(never)]
+fn assume(call: &mut Call<'_>, stream: Stream) {
+    let (this, relaxed) = (thread_number(), Ordering::Relaxed);
+    let first = ASSUMED_FOR.compare_exchange(NOBODY_YET, this, relaxed, relaxed);
+    if first.is_ok() || first == Err(this) {
+        (call.stream, call.source) = (Some(stream), StreamSource::Assumed);
+        return;
     }
+    ASSUMED_FOR.store(NOBODY_AGAIN, relaxed);
+    call.local.log.registry.add_note(Note::new(
+        NoteKind::AssumedStream,
+        "A second thread made a timed call without a stream. Events on the default stream would \
+         serialise the threads, so such calls are now on the host clock. Name the stream with \
+         `stream =` or `use_stream`, or hand it on with `Parent`.",
+    ));
 }
 
 /// Makes `stream` the thread's current stream until the guard drops. A timed call that names no
@@ -106,10 +100,7 @@ pub fn use_stream(stream: &(impl AsStream + ?Sized)) -> StreamGuard {
     StreamGuard {
         serial: thread::with(|local| {
             let serial = local.next_serial();
-            local.currents.push(Current {
-                serial,
-                stream: Some(stream),
-            });
+            local.currents.push(Current::new(serial, Some(stream)));
             serial
         }),
         thread: PhantomData,

@@ -3,84 +3,96 @@
 use std::sync::Arc;
 
 use super::graph::Graph;
-use super::sampling::Pick;
-use crate::backend::{Stream, StreamKey};
+use super::recursion::Repeat;
+use crate::backend::{Abilities, Stream, StreamKey};
 use crate::base::clock::Tick;
-use crate::collect::{Callees, Span};
+use crate::collect::{Callees, Link, Span, SpanId};
 use crate::registry::site::Site;
-use crate::registry::{Call, LabelId, PathId, Registry, RowId};
+use crate::registry::{LabelId, Path, PathId, Registry, RowId, Sample};
 
-/// An open call's place in the tree. A call on several streams has one for each, in a row.
-#[derive(Clone)]
+/// An open call on one stream or on the host's clock. A call on several has one for each, in a row.
 pub(super) struct Frame {
     /// The call's number on its thread.
     pub serial: u64,
-    /// `None` for a frame that is no call with a row of its own.
+    /// `None` for a frame that only gives callees their path.
     pub site: Option<&'static Site>,
-    /// The digest of the stream's key, or zero on the host's clock.
-    pub stream: u64,
+    pub label: LabelId,
+    /// What its callees are listed under.
     pub path: PathId,
     pub row: RowId,
-    pub label: LabelId,
+    pub stream: StreamKey,
     pub total: Total,
-    /// The frames below this one are not its callers.
-    pub is_root: bool,
-    /// It or a caller went beside a running call, so its path does not name all that is running.
-    pub is_beside: bool,
-    /// A `Parent` has been made of it, so callees may come from several threads at once.
+    pub reach: Reach,
+    /// It lies inside another call of its row.
+    pub is_recursive: bool,
+    /// It may yet go to another row, so no recursion can share this one.
+    pub may_move: bool,
+    /// Its path does not name all the calls that it is in.
+    pub is_folded: bool,
+    /// Its callees may overlap or outlast it: it is a `Parent`, or has an async call inside.
     pub is_shared: bool,
-    /// It keeps a span open on its stream, and is not async.
-    pub has_span: bool,
-    /// The weighted time of this thread's callees on the host's clock, if the call is on it too.
+    /// It stands for a call that is open elsewhere, and ends there.
+    pub is_copy: bool,
+    pub span: SpanId,
+    /// On the host's clock, the weighted time of the callees that ran before it was shared.
     pub callees_ns: u64,
     /// In a call's last frame, the weighted host time of this thread's callees on any stream.
     pub callees_host_ns: u64,
-    /// The time of callees that end or are read somewhere else.
+    /// The time of its other callees on its stream.
     pub callees: Option<Arc<Callees>>,
+    pub repeat: Option<Box<Repeat>>,
+    pub timing: Option<Timing>,
 }
 
-/// How a call gets into its row's total, which decides how its callees come off the self time.
+/// How a call gets into its row's total.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Total {
     Absent,
     /// Sampling left it out, so it is estimated.
     Sampled,
-    /// A cap left it out, so it is estimated.
+    /// A crowded stream left it out, so it is estimated.
     Backlog,
     Timed,
 }
 
-/// An open call that is being timed on one stream or on the host's clock.
+/// What the frames below one are to it and to its callees.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Callers,
+    /// It is a `root`: they enclose it, and are not in its path.
+    Enclosing,
+    /// A `Parent` was entered: they are other work that the thread has put aside.
+    Unrelated,
+}
+
+/// What a call that is being timed needs at its end.
 pub(super) struct Timing {
-    pub serial: u64,
-    pub call: Call,
-    /// The last frame of the caller that its host time is part of.
-    pub caller_frame: Option<u32>,
-    pub credit: Credit,
+    pub sample: Sample,
+    pub caller: Caller,
+    pub is_async: bool,
+    /// It is among the first calls of its row on this thread.
+    pub is_early: bool,
     /// The call is itself part of a panic's clean-up.
     pub in_panic: bool,
+    /// `None` on the host's clock.
+    pub marked: Option<Marked>,
 }
 
-/// How a call's time reaches a caller that reports its callees' time.
-pub(super) enum Credit {
+/// How a call's time comes off that of the call which encloses it.
+pub(super) enum Caller {
+    /// No timed call encloses it.
     None,
-    /// Through the caller's frame.
-    Frame,
-    Sum(Arc<Callees>),
-    /// As part of the time that parallel callees cover.
-    Cover(Arc<Callees>),
+    /// Through the frame with this index.
+    Frame(usize),
+    Link(Link),
 }
 
-/// An open call's timing on one stream of a device.
-pub(super) struct DeviceTiming {
-    pub timing: Timing,
-    pub registry: Arc<Registry>,
-    /// Which of the call's frames is this stream's.
-    pub frame: usize,
-    pub key: StreamKey,
+/// A call's start on a stream.
+pub(super) struct Marked {
     pub start: Start,
     /// Keeps the stream alive for the end mark.
     pub stream: Stream,
+    pub abilities: Abilities,
     /// When the function's own code took over.
     pub resumed: Tick,
 }
@@ -91,96 +103,140 @@ pub(super) enum Start {
     Node(Arc<Graph>, usize),
 }
 
-impl Frame {
-    /// A frame that only gives callees their path.
+/// A frame that is on no thread. It keeps little of its registry, and can still find its path in another.
+pub(super) struct Detached {
+    pub frame: Frame,
+    path: Option<Arc<Path>>,
+    resets: u32,
+}
+
+impl Caller {
+    pub fn link(&self) -> Option<&Link> {
+        match self {
+            Self::Link(link) => Some(link),
+            _ => None,
+        }
+    }
+
     #[inline]
-    pub fn at(serial: u64, path: PathId) -> Self {
-        Self {
-            serial,
-            site: None,
-            stream: 0,
-            path,
-            row: RowId::NONE,
-            label: LabelId::NONE,
-            total: Total::Absent,
-            is_root: false,
-            is_beside: false,
-            is_shared: false,
-            has_span: false,
-            callees_ns: 0,
-            callees_host_ns: 0,
-            callees: None,
-        }
-    }
-
-    /// The frame of a call on the host's clock.
-    #[inline]
-    pub fn of_call(
-        serial: u64,
-        site: &'static Site,
-        label: LabelId,
-        row: RowId,
-        path: PathId,
-        pick: Pick,
-    ) -> Self {
-        let total = if pick.is_timed() {
-            Total::Timed
-        } else {
-            Total::Sampled
-        };
-        Self {
-            site: Some(site),
-            row,
-            label,
-            total,
-            ..Self::at(serial, path)
-        }
-    }
-
-    /// Adds a callee's weighted host time, which `is_within` says is also part of the call's own.
-    #[inline]
-    pub fn add_callee(&mut self, weighted_ns: u64, is_within: bool) {
-        self.callees_host_ns = self.callees_host_ns.saturating_add(weighted_ns);
-        if is_within {
-            self.callees_ns = self.callees_ns.saturating_add(weighted_ns);
-        }
-    }
-
-    /// A frame that hides all the calls below it.
-    pub fn root(serial: u64) -> Self {
-        Self {
-            is_root: true,
-            ..Self::at(serial, PathId::ROOT)
-        }
-    }
-
-    /// A copy that callees can be under, without their time counting towards the call.
-    pub fn outline(&self) -> Self {
-        Self {
-            total: Total::Absent,
-            is_shared: false,
-            callees: None,
-            ..*self
-        }
-    }
-
-    /// Carries the frame over a reset. Its call is forgotten, but its callees keep their path.
-    pub fn import(&mut self, registry: &Registry, old: &Registry) {
-        *self = self.outline();
-        if self.site.is_some() {
-            match registry.tree.import(&old.tree, self.row) {
-                Some(imported) => (self.row, self.path, self.label) = imported,
-                None => (self.site, self.path) = (None, PathId::OVERFLOW),
-            }
+    pub fn take_link(&mut self) -> Option<Link> {
+        match std::mem::replace(self, Self::None) {
+            Self::Link(link) => Some(link),
+            _ => None,
         }
     }
 }
 
-/// The frames of the innermost call and of its callers, innermost first, each with its index.
+impl Frame {
+    /// A frame that is no call, and gives its callees no caller.
+    #[inline]
+    pub fn root(serial: u64, reach: Reach) -> Self {
+        Self {
+            serial,
+            site: None,
+            label: LabelId::NONE,
+            path: PathId::ROOT,
+            row: RowId::NONE,
+            stream: StreamKey::HOST,
+            total: Total::Absent,
+            reach,
+            is_recursive: false,
+            may_move: false,
+            is_folded: false,
+            is_shared: false,
+            is_copy: false,
+            span: SpanId::NONE,
+            callees_ns: 0,
+            callees_host_ns: 0,
+            callees: None,
+            repeat: None,
+            timing: None,
+        }
+    }
+
+    /// A copy that callees can be under somewhere else.
+    pub fn copy(&self) -> Self {
+        Self {
+            is_copy: true,
+            callees_ns: 0,
+            callees_host_ns: 0,
+            callees: self.callees.clone(),
+            repeat: None,
+            timing: None,
+            ..*self
+        }
+    }
+
+    /// Only a copy can outlast its call.
+    pub fn has_ended(&self) -> bool {
+        self.is_copy
+            && self
+                .callees
+                .as_ref()
+                .is_some_and(|callees| callees.has_ended())
+    }
+
+    pub fn span_mut(&mut self) -> Option<&mut Span> {
+        match &mut self.timing.as_mut()?.marked.as_mut()?.start {
+            Start::Span(span) => Some(span),
+            Start::Node(..) => None,
+        }
+    }
+
+    /// Carries the frame over a reset. Its call counts in no row, and its callees keep their path.
+    pub fn forget(&mut self, path: Option<&Arc<Path>>, registry: &Registry) {
+        self.path = path.map_or(PathId::ROOT, |path| registry.tree.import(path));
+        (self.site, self.row, self.total) = (None, RowId::NONE, Total::Absent);
+        (self.is_shared, self.callees, self.repeat) = (false, None, None);
+        if let Some(timing) = &mut self.timing {
+            timing.sample.row = RowId::NONE;
+        }
+    }
+}
+
+impl Detached {
+    pub fn new(frame: Frame, registry: &Registry) -> Self {
+        Self {
+            path: registry.tree.path(frame.path).cloned(),
+            resets: registry.resets,
+            frame,
+        }
+    }
+
+    pub fn resets(&self) -> u32 {
+        self.resets
+    }
+
+    pub fn copy(&self) -> Self {
+        Self {
+            frame: self.frame.copy(),
+            path: self.path.clone(),
+            resets: self.resets,
+        }
+    }
+
+    /// The frame, for a thread whose calls go into `registry`.
+    pub fn attach(mut self, serial: u64, registry: &Registry) -> Frame {
+        if self.resets != registry.resets {
+            self.frame.forget(self.path.as_ref(), registry);
+        }
+        self.frame.serial = serial;
+        self.frame
+    }
+}
+
+/// The frames that enclose a call which begins above `frames`, innermost first.
 #[inline]
-pub(super) fn chain(frames: &[Frame]) -> impl Iterator<Item = (usize, &Frame)> {
-    let mut is_hidden = false;
-    let is_visible =
-        move |(_, frame): &(usize, &Frame)| !std::mem::replace(&mut is_hidden, frame.is_root);
-    frames.iter().enumerate().rev().take_while(is_visible)
+pub(super) fn enclosing(frames: &[Frame]) -> impl Iterator<Item = &Frame> + Clone {
+    (frames.iter().rev()).take_while(|frame| frame.reach != Reach::Unrelated)
+}
+
+/// The spans that those frames hold on `stream`.
+#[inline]
+pub(super) fn enclosing_spans(
+    frames: &[Frame],
+    stream: &StreamKey,
+) -> impl Iterator<Item = SpanId> + Clone {
+    let holds_one = move |frame: &&Frame| frame.span != SpanId::NONE && frame.stream == *stream;
+    enclosing(frames).filter(holds_one).map(|frame| frame.span)
 }

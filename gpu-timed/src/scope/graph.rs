@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::admit::Opening;
-use super::close::Ending;
-use super::frame::Start;
+use super::close::{Ending, close};
+use super::frame::{Frame, Start};
 use super::thread::{self, Local};
-use super::{Call, muted};
+use super::{Call, muted, open};
 use crate::backend::gpu::graph::GraphEvent;
 use crate::backend::gpu::replay::{GraphSpan, Launch, Replay};
 use crate::backend::{self, Stream, StreamKey};
@@ -103,7 +102,7 @@ impl Graph {
                     Some(earlier) => earlier.settle(),
                     None => registry::current().remove_note(&not_replayed()),
                 }
-                local.count_replay(&captured.nodes, &replay, stream.key().ok(), began);
+                count_replay(local, &captured.nodes, &replay, stream.key().ok(), began);
             });
         }
         result
@@ -119,91 +118,94 @@ impl Graph {
     }
 }
 
-impl Local {
-    /// Begins a call on a stream that is being captured. A new capture replaces the graph's last.
-    #[cold]
-    pub fn begin_node(
-        &mut self,
-        call: &Opening,
-        stream: &Stream,
-        key: StreamKey,
-    ) -> Result<Start, Cause> {
-        let graph = self.capturing.clone().ok_or(Cause::Capture)?;
-        let start = GraphEvent::record(stream, key)?;
-        let mut open = self
-            .device_timings
-            .iter()
-            .rev()
-            .filter(|it| it.timing.serial != call.serial);
-        let caller = open
-            .find(|it| matches!(&it.start, Start::Node(other, _) if Arc::ptr_eq(other, &graph)));
+/// Begins a call on a stream that is being captured. A new capture replaces the graph's last.
+#[cold]
+pub(super) fn begin_node(call: &Call<'_>, stream: &Stream, key: StreamKey) -> Result<Start, Cause> {
+    let graph = call.local.capturing.clone().ok_or(Cause::Capture)?;
+    let start = GraphEvent::record(stream, key)?;
+    let is_in_graph = |frame: &&Frame| {
+        let start = frame
+            .timing
+            .as_ref()
+            .and_then(|it| Some(&it.marked.as_ref()?.start));
+        frame.serial != call.serial
+            && matches!(start, Some(Start::Node(other, _)) if Arc::ptr_eq(other, &graph))
+    };
+    let caller = call.local.frames.iter().rfind(is_in_graph);
 
-        let mut captured = graph.0.lock();
-        if captured
-            .nodes
-            .first()
-            .is_none_or(|first| first.span.start.capture != start.capture)
-        {
-            std::mem::take(&mut *captured)
-                .latest
-                .inspect(|latest| latest.settle());
-            self.log.registry.add_note(not_replayed());
-        }
-        captured.nodes.push(Node {
-            call: thread::trace_id(call.serial),
-            caller: caller.map(|caller| thread::trace_id(caller.timing.serial)),
-            site: call.site,
-            label: self.log.registry.tree.label_text(call.label).map(Box::from),
-            source: call.source,
-            work: call.work,
-            span: GraphSpan {
-                key,
-                start,
-                end: Err(Cause::Capture),
-            },
-        });
-        let node = captured.nodes.len() - 1;
-        drop(captured);
-        Ok(Start::Node(graph, node))
+    let mut captured = graph.0.lock();
+    if captured
+        .nodes
+        .first()
+        .is_none_or(|first| first.span.start.capture != start.capture)
+    {
+        std::mem::take(&mut *captured)
+            .latest
+            .inspect(|latest| latest.settle());
+        call.local.log.registry.add_note(not_replayed());
     }
+    captured.nodes.push(Node {
+        call: thread::trace_id(call.serial),
+        caller: caller.map(|caller| thread::trace_id(caller.serial)),
+        site: call.site,
+        label: call
+            .local
+            .log
+            .registry
+            .tree
+            .label_text(call.label)
+            .map(Box::from),
+        source: call.source,
+        work: call.work,
+        span: GraphSpan {
+            key,
+            start,
+            end: Err(Cause::Capture),
+        },
+    });
+    let node = captured.nodes.len() - 1;
+    drop(captured);
+    Ok(Start::Node(graph, node))
+}
 
-    /// Opens and closes each captured call as it was nested, under the innermost open call.
-    fn count_replay(
-        &mut self,
-        nodes: &[Node],
-        replay: &Arc<Replay>,
-        launched_on: Option<StreamKey>,
-        began: Tick,
-    ) {
-        // What was captured from the graph's first stream now runs on the stream of the launch.
-        let captured_on = nodes.first().map(|first| first.span.key);
-        let key_now = |key: StreamKey| {
-            launched_on
-                .filter(|now| Some(key) == captured_on && now.device == key.device)
-                .unwrap_or(key)
+/// Opens and closes each captured call as it was nested, under the innermost open call.
+fn count_replay(
+    local: &mut Local,
+    nodes: &[Node],
+    replay: &Arc<Replay>,
+    launched_on: Option<StreamKey>,
+    began: Tick,
+) {
+    // What was captured from the graph's first stream now runs on the stream of the launch.
+    let captured_on = nodes.first().map(|first| first.span.key);
+    let key_now = |key: StreamKey| {
+        launched_on
+            .filter(|now| Some(key) == captured_on && now.device == key.device)
+            .unwrap_or(key)
+    };
+    let (mut open, mut index) = (Vec::new(), 0);
+    for streams in nodes.chunk_by(|a, b| a.call == b.call) {
+        let node = &streams[0];
+        close_replayed(local, &mut open, node.caller);
+        let describe = |call: &mut Call<'_>| {
+            for (index, node) in (index..).zip(streams) {
+                call.option(Some(replay.stream(index, key_now(node.span.key))));
+            }
+            node.label.as_ref().inspect(|label| call.name(label));
+            (call.source, call.work, call.began) = (node.source, node.work, Some(began));
         };
-        let (mut open, mut index) = (Vec::new(), 0);
-        for streams in nodes.chunk_by(|a, b| a.call == b.call) {
-            let node = &streams[0];
-            self.close_replayed(&mut open, node.caller);
-            let describe = |call: &mut Call<'_>| {
-                for (index, node) in (index..).zip(streams) {
-                    call.option(Some(replay.stream(index, key_now(node.span.key))));
-                }
-                node.label.as_ref().inspect(|label| call.label(label));
-                (call.source, call.work, call.began) = (node.source, node.work, Some(began));
-            };
-            let opened = self.open(node.site, describe, None);
-            open.extend(opened.map(|opened| (node.call, opened.serial())));
-            index += streams.len();
-        }
-        self.close_replayed(&mut open, None);
+        let mut call = Call::new(local, node.site);
+        call.describe(describe);
+        let opened = open::open(&mut call);
+        open.extend(opened.map(|opened| (node.call, opened.serial())));
+        index += streams.len();
     }
+    close_replayed(local, &mut open, None);
+}
 
-    /// Closes the replayed calls, each given with its serial number, that are inside `caller`.
-    fn close_replayed(&mut self, open: &mut Vec<(u64, u64)>, caller: Option<u64>) {
-        while let Some((_, serial)) = open.pop_if(|(call, _)| Some(*call) != caller) {
-            self.close(&Ending::new(serial, Tick::now(), State::load()));
-        }
+/// Closes the replayed calls, each given with its serial number, that are inside `caller`.
+fn close_replayed(local: &mut Local, open: &mut Vec<(u64, u64)>, caller: Option<u64>) {
+    while let Some((_, serial)) = open.pop_if(|(call, _)| Some(*call) != caller) {
+        close(local, &Ending::new(serial, Tick::now(), State::load()));
     }
 }

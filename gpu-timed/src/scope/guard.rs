@@ -2,16 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::close::Ending;
-use super::frame::Start;
-use super::warm::Closed;
-use super::{Call, thread, warm};
-use crate::backend::{self, SpanId, nvtx};
+use super::close::{Ending, close};
+use super::frame::Frame;
+use super::{Call, open, thread};
+use crate::backend::{self, Handle, nvtx};
 use crate::base::clock::Tick;
 use crate::base::state::State;
 use crate::base::{Cause, Error, ErrorKind};
@@ -42,20 +40,13 @@ pub(super) struct Opened(NonZeroU64);
 impl Opened {
     const TIMED: u64 = 1;
     const RANGE: u64 = 1 << 1;
-    const WARM: u64 = 1 << 2;
-    const OPEN: NonZeroU64 = NonZeroU64::new(1 << 3).unwrap();
-    const FLAGS: u32 = 4;
+    const OPEN: NonZeroU64 = NonZeroU64::new(1 << 2).unwrap();
+    const FLAGS: u32 = 3;
 
     #[inline]
     pub fn new(serial: u64, is_timed: bool, has_range: bool) -> Self {
         let flags = (u64::from(is_timed) * Self::TIMED) | (u64::from(has_range) * Self::RANGE);
         Self(Self::OPEN | serial << Self::FLAGS | flags)
-    }
-
-    /// A call that was opened the short way.
-    #[inline]
-    pub fn warm(serial: u64, is_timed: bool) -> Self {
-        Self(Self::new(serial, is_timed, false).0 | Self::WARM)
     }
 
     #[inline]
@@ -69,66 +60,36 @@ impl Opened {
     }
 
     /// Reads the clock before anything else, and has `close` end the call.
+    #[inline(always)]
     pub fn end<R>(self, close: impl FnOnce(&mut thread::Local, Ending<'_>) -> R) -> Option<R> {
-        self.end_at(Tick::now(), close)
-    }
-
-    fn end_at<R>(
-        self,
-        at: Tick,
-        close: impl FnOnce(&mut thread::Local, Ending<'_>) -> R,
-    ) -> Option<R> {
+        let at = if self.has(Self::TIMED) {
+            Tick::now()
+        } else {
+            Tick::ZERO
+        };
         let state = State::load();
         if state.has(State::FINAL) {
             return None;
         }
-        thread::with(|local| {
-            let result = close(local, Ending::new(self.serial(), at, state));
-            if self.has(Self::RANGE) {
-                nvtx::pop();
-            }
-            result
-        })
+        thread::with(
+            #[inline(always)]
+            |local| {
+                let result = close(local, Ending::new(self.serial(), at, state));
+                if self.has(Self::RANGE) {
+                    nvtx::pop();
+                }
+                result
+            },
+        )
     }
 
-    #[inline]
+    #[inline(never)]
     #[cfg_attr(gpu_timed_off, allow(dead_code))]
     fn close(self) {
-        if self.has(Self::TIMED) {
-            self.close_timed()
-        } else {
-            self.close_untimed()
-        }
-    }
-
-    #[inline(never)]
-    fn close_untimed(self) {
-        match self
-            .has(Self::WARM)
-            .then(|| warm::close_skipped(self.serial()))
-        {
-            Some(Closed::Wholly) => {}
-            Some(Closed::ButForItsStream) => self.remove_current(),
-            Some(Closed::No) | None => self.close_generally(Tick::ZERO),
-        }
-    }
-
-    #[inline(never)]
-    fn remove_current(self) {
-        thread::with(|local| local.remove_current(self.serial()));
-    }
-
-    #[inline(never)]
-    fn close_timed(self) {
-        let at = Tick::now();
-        if !self.has(Self::WARM) || !warm::close_timed(self.serial(), at) {
-            self.close_generally(at);
-        }
-    }
-
-    #[inline(never)]
-    fn close_generally(self, at: Tick) {
-        self.end_at(at, |local, ending| local.close(&ending));
+        self.end(
+            #[inline(always)]
+            |local, ending| close(local, &ending),
+        );
     }
 }
 
@@ -154,13 +115,12 @@ impl Guard {
         let opened = thread::with(
             #[inline(always)]
             |local| {
-                // It is dropped by hand, since the compiler cannot see that there is mostly nothing to drop.
-                let mut call = ManuallyDrop::new(Call::new(local, site));
+                let mut call = Call::new(local, site);
                 call.describe(describe);
-                (!call.is_bare()).then(|| Call::open_described(&mut call))
+                open::open(&mut call)
             },
         );
-        Self::of(opened.and_then(|described| described.unwrap_or_else(|| warm::open_bare(site))))
+        Self::of(opened.flatten())
     }
 
     /// Ends the call now, and gives a handle to its own time, for a log line or a header. The call
@@ -183,13 +143,17 @@ impl Guard {
         let opened = self.opened.take().filter(|_| !cfg!(gpu_timed_off));
         let receipt = opened.and_then(|opened| {
             opened.end(|local, ending| {
-                let receipt = local
-                    .is_timed_everywhere(opened.serial())
-                    .then(Arc::default);
-                local.close(&Ending {
-                    receipt: receipt.as_ref(),
-                    ..ending
-                });
+                let mut own = local.frames_of(opened.serial()).peekable();
+                let is_timed = own.peek().is_some() && own.all(|frame| frame.timing.is_some());
+                drop(own);
+                let receipt = is_timed.then(Arc::default);
+                close(
+                    local,
+                    &Ending {
+                        receipt: receipt.as_ref(),
+                        ..ending
+                    },
+                );
                 receipt
             })
         });
@@ -202,22 +166,20 @@ impl Guard {
         Some(thread::trace_id(opened.serial()))
     }
 
-    /// The call's span on its first stream, for a backend whose marks only the caller can write.
+    /// The call's start mark on its first stream, for a backend whose marks only the caller can write.
     #[allow(dead_code, reason = "only some features have such a backend")]
-    pub(crate) fn span(&self) -> Option<SpanId> {
+    pub(crate) fn span(&self) -> Option<Handle> {
         let serial = self
             .opened
             .filter(|opened| opened.has(Opened::TIMED))?
             .serial();
         thread::with(|local| {
-            let first = local
-                .device_timings
-                .iter()
-                .find(|it| it.timing.serial == serial)?;
-            match &first.start {
-                Start::Span(span) => Some(span.id),
-                Start::Node(..) => None,
-            }
+            Some(
+                local
+                    .frames_of(serial)
+                    .find_map(Frame::span_mut)?
+                    .start_mark(),
+            )
         })?
     }
 }
@@ -282,3 +244,7 @@ impl fmt::Debug for CallTime {
         f.debug_struct("CallTime").finish_non_exhaustive()
     }
 }
+
+// No lock here is held while the program's code runs, so its panic leaves nothing half changed.
+impl std::panic::UnwindSafe for CallTime {}
+impl std::panic::RefUnwindSafe for CallTime {}

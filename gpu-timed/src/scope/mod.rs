@@ -3,29 +3,29 @@
 
 mod admit;
 mod budget;
+mod cache;
 mod close;
 mod current;
 mod frame;
 mod graph;
 mod guard;
+mod nesting;
 mod open;
 mod options;
 mod parent;
-#[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
-mod recorded;
+mod recursion;
 mod sampling;
-mod task;
 #[cfg(feature = "tracing")]
-mod tentative;
+mod spans;
+mod task;
 mod thread;
-mod warm;
 
 pub use current::{StreamGuard, use_stream};
 pub(crate) use graph::Graph;
 pub use guard::{CallTime, Guard};
 pub use options::Call;
 pub use parent::{Parent, ParentGuard};
-pub use task::Task;
 #[cfg(feature = "tracing")]
-pub(crate) use tentative::Tentative;
+pub(crate) use spans::Tentative;
+pub use task::Task;
 pub(crate) use thread::{Policy, configure, forget_ended_threads, is_busy, muted};

@@ -84,6 +84,7 @@ fn begin_cover(lanes: &mut Lanes, key: &StreamKey, stream: &Stream) -> Option<Sp
             wants_delay: false,
         },
         is_rare: true,
+        is_async: false,
         needs_floor: false,
     };
     lanes

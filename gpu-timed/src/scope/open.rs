@@ -1,271 +1,263 @@
 //! Begins a call.
 
-use super::Call;
-use super::admit::Opening;
-use super::current::Current;
-use super::frame::{Credit, DeviceTiming, Frame, Start, Timing, Total, chain};
+use super::admit::{self, Admission};
+use super::current::{self, Current};
+use super::frame::{Frame, Marked, Reach, Start, Timing, Total, enclosing_spans};
 use super::guard::Opened;
-use super::sampling::Pick;
-use super::thread::Local;
-use crate::backend::{self, DeviceId, Fault, Stream, StreamKey, nvtx};
+use super::{Call, graph, nesting};
+use crate::backend::{self, Fault, Stream, StreamKey, nvtx};
 use crate::base::Cause;
 use crate::base::clock::Tick;
 use crate::base::state::State;
-use crate::collect::{Request, Span};
-use crate::registry::site::Site;
-use crate::registry::{Outcome, PathId, RowId};
+use crate::collect::Request;
+use crate::registry::Sample;
 
-impl Local {
-    /// Opens a call the general way. An async call gives a place for the id of its range.
-    pub fn open(
-        &mut self,
-        site: &'static Site,
-        describe: impl FnMut(&mut Call<'_>),
-        async_range: Option<&mut Option<u64>>,
-    ) -> Option<Opened> {
-        let mut call = self.is_on().then(|| Call::new(self, site))?;
-        call.describe(describe);
-        call.open(async_range)
+/// Opens a call that has been described, and its range if a tool listens. `None` if its end has
+/// nothing to do.
+#[inline(never)]
+pub(super) fn open(call: &mut Call<'_>) -> Option<Opened> {
+    let (state, frames) = (call.local.seen, call.local.frames.len());
+    let (mut is_kept, mut has_range) = (true, false);
+    if state.has(State::FILTER | State::RANGES) {
+        is_kept = call.passes_filter();
+        has_range = is_kept && state.has(State::RANGES) && open_range(call);
     }
-
-    pub fn passes_filter(&self, site: &Site, state: State) -> bool {
-        (self.filter.as_ref()).is_none_or(|keeps| site.passes_filter(state, |path| keeps(path)))
-    }
-
-    fn begin_on_host(&mut self, mut timing: Timing) {
-        if let Credit::Cover(callees) = &timing.credit
-            && !callees.join(None::<fn() -> _>)
-        {
-            timing.leave_caller();
-        }
-        // Last, so that the call's time holds as little of ours as it can.
-        timing.call.began = Tick::now();
-        self.host_timings.push(timing);
-    }
-
-    /// Says whether the call is timed on any of its streams.
-    fn begin_on_streams(
-        &mut self,
-        call: &mut Opening,
-        first: &Stream,
-        others: &[Stream],
-        mut began: Option<Tick>,
-    ) -> bool {
-        let streams = || std::iter::once(first).chain(others);
-        // A captured call is one of many replays, and measuring elsewhere costs the device nothing.
-        if self.capturing.is_some() || first.abilities().is_measured_elsewhere {
-            call.pick = Some(Pick::CERTAIN);
-        }
-        let first_timing = self.device_timings.len();
-        for stream in streams() {
-            let key = stream.key();
-            let (device, digest) = stream.identity(&key);
-            if let Some(mut timing) = self.admit(call, device, digest) {
-                timing.call.began = *began.get_or_insert_with(Tick::now);
-                if !others.is_empty() {
-                    let on_device =
-                        streams().filter(|other| other.identity(&other.key()).0 == device);
-                    timing.call.parts = on_device.count() as u16;
-                }
-                self.begin_on_stream(call, timing, stream, key);
-            } else if self
-                .frames
-                .get(call.first_frame)
-                .is_none_or(|frame| frame.site.is_none())
-            {
-                // The call has no row on its first stream, so it has none on the others.
-                break;
-            }
-        }
-        let timings = &mut self.device_timings[first_timing..];
-        if !timings.is_empty() {
-            let resumed = Tick::now();
-            timings
-                .iter_mut()
-                .for_each(|timing| timing.resumed = resumed);
-        }
-        !timings.is_empty()
-    }
-
-    fn begin_on_stream(
-        &mut self,
-        call: &Opening,
-        mut timing: Timing,
-        stream: &Stream,
-        key: Result<StreamKey, Fault>,
-    ) {
-        let frame = self.frames.len() - 1;
-        let started = key.map_err(Cause::from).and_then(|key| {
-            let start = match self.begin_span(call, &mut timing, stream, key) {
-                Err(Cause::Capture) => self.begin_node(call, stream, key)?,
-                span => Start::Span(span?),
-            };
-            Ok((key, start))
-        });
-        match started {
-            Ok((key, start)) => {
-                self.frames[frame].has_span = !call.is_async;
-                self.device_timings.push(DeviceTiming {
-                    resumed: timing.call.began,
-                    timing,
-                    registry: self.log.registry.clone(),
-                    frame: frame - call.first_frame,
-                    key,
-                    start,
-                    stream: stream.clone(),
-                });
-            }
-            Err(cause) => {
-                let is_estimated = matches!(cause, Cause::StreamFull | Cause::StreamCap);
-                self.frames[frame].total = if is_estimated {
-                    Total::Backlog
-                } else {
-                    Total::Absent
-                };
-                self.log.registry.add(&timing.call, Outcome::Untimed(cause));
-            }
-        }
-    }
-
-    fn begin_span(
-        &mut self,
-        call: &Opening,
-        timing: &mut Timing,
-        stream: &Stream,
-        key: StreamKey,
-    ) -> Result<Span, Cause> {
-        let start = backend::Start {
-            stream,
-            at: timing.call.began,
-            wants_delay: false,
-        };
-        let cover = Request {
-            start,
-            is_async: false,
-            open_callers: None,
-        };
-        if let Credit::Cover(callees) = &timing.credit {
-            // Spans that are no stretch of one queue do not overlap, and cannot be covered.
-            if !stream.abilities().is_queue {
-                timing.credit = Credit::Sum(callees.clone());
-            } else if !callees.join(Some(|| self.lanes.begin(key, cover).ok())) {
-                timing.leave_caller();
-            }
-        }
-        let digest = key.digest();
-        let callers = chain(&self.frames).filter(|(_, it)| it.has_span && it.stream == digest);
-        let request = Request {
-            start: backend::Start {
-                wants_delay: State::load().has(State::TRACE),
-                ..start
-            },
-            is_async: call.is_async,
-            open_callers: Some(callers.count()),
-        };
-        let span = self.lanes.begin(key, request);
-        span.inspect_err(|_| timing.abandon_credit(&self.log.registry))
-    }
+    let is_timed = is_kept && state.has(State::TIMING) && count(call);
+    let hands_down = (call.site.root || call.is_named()) && hand_down(call);
+    let has_end = call.local.frames.len() > frames || hands_down || has_range;
+    has_end.then(|| Opened::new(call.serial, is_timed, has_range))
 }
 
-impl Timing {
-    /// The caller has returned already, so this call is no part of its time.
-    fn leave_caller(&mut self) {
-        (self.credit, self.call.within) = (Credit::None, RowId::NONE);
+/// Says whether a range was pushed that the call's end must pop.
+#[inline(never)]
+fn open_range(call: &mut Call<'_>) -> bool {
+    if call
+        .stream
+        .as_ref()
+        .is_some_and(Stream::is_measured_elsewhere)
+    {
+        return false;
     }
+    let name = call.local.log.registry.tree.range(call.site, call.label);
+    match call.is_async {
+        true => call.async_range = Some(nvtx::start(name)),
+        false => nvtx::push(name),
+    }
+    !call.is_async
 }
 
-impl Call<'_> {
-    /// Opens the call, and its range if a tool listens.
-    #[inline(never)]
-    pub(super) fn open(&mut self, async_range: Option<&mut Option<u64>>) -> Option<Opened> {
-        let (site, state) = (self.site, self.local.seen);
-        let (serial, is_async) = (self.local.next_serial(), async_range.is_some());
-        let is_kept = !state.has(State::FILTER) || self.local.passes_filter(site, state);
-        let has_range = is_kept && state.has(State::RANGES) && self.open_range(async_range);
-        let is_timed = is_kept && state.has(State::TIMING) && self.time(serial, is_async);
-        if site.root || self.is_named() {
-            self.hand_down(serial);
-        }
-        Some(Opened::new(serial, is_timed, has_range))
-    }
-
-    /// Whether the call's callees inherit the stream that it names.
-    fn hands_down(&self) -> bool {
-        self.is_named()
-            && self
-                .stream
-                .as_ref()
-                .is_none_or(|it| it.abilities().is_queue)
-    }
-
-    /// Says whether a range was pushed that the call's end must pop.
-    fn open_range(&self, async_range: Option<&mut Option<u64>>) -> bool {
-        if self
+/// Counts the call, and says whether it is timed.
+#[inline(always)]
+fn count(call: &mut Call<'_>) -> bool {
+    let mut fault = None;
+    let key = current::choose(call).unwrap_or_else(|(unknown, cause)| {
+        fault = Some(cause);
+        unknown
+    });
+    // A captured call is one of many replays, and measuring elsewhere costs the device nothing.
+    let is_certain = call.local.capturing.is_some() && !key.is_host()
+        || call
             .stream
             .as_ref()
-            .is_some_and(|it| it.abilities().is_measured_elsewhere)
-        {
-            return false;
-        }
-        let name = self.local.log.registry.tree.range(self.site, self.label);
-        let pushes = async_range.is_none();
-        match async_range {
-            Some(id) => *id = Some(nvtx::start(name)),
-            None => nvtx::push(name),
-        }
-        pushes
+            .is_some_and(Stream::is_measured_elsewhere);
+    let Some(admission) = admit::first(call, &key, is_certain) else {
+        return false;
+    };
+    if call.has_others && !admission.is_recursive {
+        return begin_on_streams(call, &admission, fault);
     }
+    if !admission.pick.is_timed() {
+        return false;
+    }
+    if key.is_host() {
+        begin_on_host(call, &admission);
+        return true;
+    }
+    let index = call.local.frames.len() - 1;
+    let began = call.began.unwrap_or_else(Tick::now);
+    let sample = Sample {
+        began,
+        ..admission.sample(call, call.local.frames[index].row)
+    };
+    let stream = (call.stream.as_ref().or(call.local.current_stream()))
+        .map_or(Stream::host(), Stream::clone);
+    begin_on_stream(call, [index; 2], sample, admission.is_early, stream, fault)
+}
 
-    /// Counts the call, and says whether it is timed.
-    fn time(&mut self, serial: u64, is_async: bool) -> bool {
-        self.choose_stream();
-        let (hands_down, local) = (self.hands_down(), &mut *self.local);
-        let mut opening = Opening {
-            serial,
-            site: self.site,
-            label: self.label,
-            source: self.source,
-            is_async,
-            work: self.work,
-            first_frame: local.frames.len(),
-            caller: None,
-            caller_path: PathId::ROOT,
-            pick: self.pick,
-            hands_down,
-        };
-        if let Some(stream) = self.stream.as_ref().filter(|stream| !stream.is_host()) {
-            return local.begin_on_streams(&mut opening, stream, &self.others, self.began);
-        }
-        let Some(timing) = local.admit(&mut opening, DeviceId::HOST, 0) else {
-            return false;
-        };
-        local.begin_on_host(timing);
-        true
-    }
+#[inline(always)]
+fn begin_on_host(call: &mut Call<'_>, admission: &Admission) {
+    let index = call.local.frames.len() - 1;
+    let mut sample = admission.sample(call, call.local.frames[index].row);
+    let caller = nesting::tie(call.local, index, &mut sample, &StreamKey::HOST, None);
+    let timing = call.local.frames[index].timing.insert(Timing {
+        sample,
+        caller,
+        is_async: call.is_async,
+        is_early: admission.is_early,
+        in_panic: std::thread::panicking(),
+        marked: None,
+    });
+    // Last, so that the call's time holds as little of ours as it can.
+    timing.sample.began = Tick::now();
+}
 
-    /// Sets what the call's callees inherit, also if the filter has left the call itself out.
-    fn hand_down(&mut self, serial: u64) {
-        let inherited = self
-            .hands_down()
-            .then(|| self.stream.take().unwrap_or(Stream::host()));
-        let local = &mut *self.local;
-        if inherited.is_some() || self.site.root {
-            local.currents.push(Current {
-                serial,
-                stream: inherited,
-            });
-        }
-        if self.site.root
-            && local
-                .frames
-                .last()
-                .is_none_or(|frame| frame.serial != serial)
-        {
-            local.frames.push(Frame::root(serial));
-        }
-        if !self.others.is_empty() {
-            self.others.clear();
-            local.spare_streams = std::mem::take(&mut self.others);
-        }
+/// Begins a call that names several streams and has been admitted on the first.
+#[inline(never)]
+fn begin_on_streams(call: &mut Call<'_>, admission: &Admission, fault: Option<Fault>) -> bool {
+    let (first, others) = (
+        call.local.frames.len() - 1,
+        std::mem::take(&mut call.local.other_streams),
+    );
+    let mut faults = smallvec::SmallVec::<[Option<Fault>; 8]>::from_elem(fault, 1);
+    for stream in &others {
+        let key = stream.key();
+        admit::another(
+            call,
+            &key.unwrap_or_else(|_| StreamKey::unknown(stream.backend())),
+            admission,
+        );
+        faults.push(key.err());
     }
+    let (began, mut is_timed) = (call.began.unwrap_or_else(Tick::now), false);
+    let first_stream = call.stream.clone();
+    let streams = first_stream
+        .iter()
+        .chain(&others)
+        .filter(|_| admission.pick.is_timed());
+    for ((index, stream), fault) in (first..).zip(streams).zip(faults) {
+        let row = call.local.frames[index].row;
+        let parts = call.local.frames[first..]
+            .iter()
+            .filter(|it| it.row == row)
+            .count() as u16;
+        let sample = Sample {
+            began,
+            parts,
+            ..admission.sample(call, row)
+        };
+        // Thinning is each stream's own, and would leave few calls with a time on all.
+        let is_rare = admission.is_early || parts > 1;
+        is_timed |= begin_on_stream(call, [first, index], sample, is_rare, stream.clone(), fault);
+    }
+    let resumed = Tick::now();
+    let timings = call.local.frames[first..]
+        .iter_mut()
+        .filter_map(|it| it.timing.as_mut());
+    timings
+        .filter_map(|it| it.marked.as_mut())
+        .for_each(|marked| marked.resumed = resumed);
+    call.local.other_streams = others;
+    is_timed
+}
+
+/// Sets the start mark of the frame at `index`, in a call whose frames start at `first`. Says
+/// whether that went well.
+#[inline(never)]
+fn begin_on_stream(
+    call: &mut Call<'_>,
+    [first, index]: [usize; 2],
+    mut sample: Sample,
+    is_early: bool,
+    stream: Stream,
+    fault: Option<Fault>,
+) -> bool {
+    let local = &mut *call.local;
+    let (key, abilities) = (local.frames[index].stream, stream.abilities());
+    let mut caller = nesting::tie(local, first, &mut sample, &key, Some(&stream));
+    let request = Request {
+        start: backend::Start {
+            stream: &stream,
+            at: sample.began,
+            wants_delay: local.seen.has(State::TRACE),
+        },
+        is_rare: is_early || sample.is_outlier,
+        is_async: call.is_async,
+        needs_floor: sample.weight > 1,
+    };
+    let callers = || enclosing_spans(&local.frames[..index], &key);
+    let span = match fault {
+        None => local
+            .lanes
+            .begin(&key, &request, abilities.is_queue.then(callers)),
+        Some(fault) => Err(fault.into()),
+    };
+    let start = match span {
+        Ok(span) => {
+            if span.weight > 1 {
+                sample.weight = sample.weight.saturating_mul(span.weight);
+                nesting::make_sample(&mut caller);
+            }
+            local.frames[index].span = span.id;
+            Start::Span(span)
+        }
+        Err(cause) => {
+            caller.take_link().map(|mut link| link.leave());
+            match begin_without_span(call, index, &sample, &stream, cause) {
+                Some(node) => node,
+                None => return false,
+            }
+        }
+    };
+    call.local.frames[index].timing = Some(Timing {
+        sample,
+        caller,
+        is_async: call.is_async,
+        is_early,
+        in_panic: std::thread::panicking(),
+        marked: Some(Marked {
+            start,
+            stream,
+            abilities,
+            resumed: Tick::now(),
+        }),
+    });
+    true
+}
+
+/// A call that was refused a span either goes into the graph that is being captured, or has no time.
+#[cold]
+fn begin_without_span(
+    call: &mut Call<'_>,
+    index: usize,
+    sample: &Sample,
+    stream: &Stream,
+    cause: Cause,
+) -> Option<Start> {
+    let node = match cause {
+        Cause::Capture => graph::begin_node(call, stream, call.local.frames[index].stream),
+        _ => Err(cause),
+    };
+    node.inspect_err(|&cause| {
+        let is_estimated = matches!(cause, Cause::Thinned | Cause::StreamFull | Cause::StreamCap);
+        call.local.frames[index].total = if is_estimated {
+            Total::Backlog
+        } else {
+            Total::Absent
+        };
+        call.local.log.registry.add(sample, &Err(cause));
+    })
+    .ok()
+}
+
+/// Sets what the call's callees inherit, also if the call itself is not counted. Says whether it did.
+#[inline(never)]
+fn hand_down(call: &mut Call<'_>) -> bool {
+    let is_named = call.is_named();
+    let (local, serial) = (&mut *call.local, call.serial);
+    local.other_streams.clear();
+    let named = is_named.then(|| call.stream.take().unwrap_or(Stream::host()));
+    let inherited = named.filter(|stream| stream.abilities().is_queue);
+    if inherited.is_none() && !call.site.root {
+        return false;
+    }
+    local.currents.push(Current::new(serial, inherited));
+    if call.site.root
+        && local
+            .frames
+            .last()
+            .is_none_or(|frame| frame.serial != serial)
+    {
+        local.frames.push(Frame::root(serial, Reach::Enclosing));
+    }
+    true
 }

@@ -9,48 +9,54 @@ use std::sync::Arc;
 #[cfg(feature = "cudarc")]
 use cudarc::driver::CudaStream;
 
-use super::sampling::Pick;
 use super::thread::Local;
 use crate::backend::Stream;
 use crate::base::caps::LABEL_BYTES;
 use crate::base::clock::Tick;
+use crate::base::fnv1a;
 use crate::base::state::State;
 use crate::registry::site::Site;
 use crate::registry::{LabelId, Work};
 use crate::report::{Note, NoteKind, StreamSource};
 
+/// How much of a label is read to tell it from others.
+const READ_BYTES: usize = 64 << 10;
+
 /// Filled in by the code that an annotation becomes.
 pub struct Call<'a> {
     pub(super) local: &'a mut Local,
     pub(super) site: &'static Site,
+    pub(super) serial: u64,
+    pub(super) is_async: bool,
     /// Which rule gave `stream`.
     pub(super) source: StreamSource,
     pub(super) stream: Option<Stream>,
-    /// The rest of `streams`.
-    pub(super) others: Vec<Stream>,
+    /// The rest of `streams` is in the thread's `other_streams`.
+    pub(super) has_others: bool,
     pub(super) label: LabelId,
     pub(super) work: Work,
-    pub(super) has_work: bool,
     /// When the work was queued, if it is measured elsewhere and that was before this call.
     pub(super) began: Option<Tick>,
-    /// Whether it is timed, if that has been decided.
-    pub(super) pick: Option<Pick>,
+    /// The id of an async call's range.
+    pub(super) async_range: Option<u64>,
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(local: &'a mut Local, site: &'static Site) -> Self {
+        local.state();
         Self {
+            serial: local.next_serial(),
             local,
             site,
+            is_async: false,
             source: StreamSource::None,
             stream: None,
-            others: Vec::new(),
+            has_others: false,
             label: LabelId::NONE,
             work: Work::NONE,
-            has_work: false,
             began: None,
-            pick: None,
+            async_range: None,
         }
     }
 
@@ -83,19 +89,21 @@ impl<'a> Call<'a> {
         self.stream.as_ref().is_some_and(Stream::is_of_host_data)
     }
 
-    #[inline]
-    pub(super) fn is_bare(&self) -> bool {
-        self.source == StreamSource::None && self.label == LabelId::NONE && !self.has_work
+    #[inline(never)]
+    pub(super) fn passes_filter(&self) -> bool {
+        let Some(keeps) = &self.local.filter else {
+            return true;
+        };
+        match self.local.log.registry.tree.label_text(self.label) {
+            Some(name) if self.site.is_named_by_label() => keeps(name),
+            _ => self.site.passes_filter(self.local.seen, |path| keeps(path)),
+        }
     }
 
-    /// The switches that the call begins under. A label belongs to one registry, so once the call
-    /// has one, the thread must not catch up with a reset.
-    #[inline]
-    pub(super) fn state(&mut self) -> State {
-        if self.label == LabelId::NONE {
-            self.local.state()
-        } else {
-            self.local.seen
+    /// Takes a text as the label just as it is. For a named site it is the call's name.
+    pub(crate) fn name(&mut self, name: &str) {
+        if self.is_counted() {
+            self.label = (self.local.cache).label(self.site, name, &self.local.log.registry.tree);
         }
     }
 
@@ -103,6 +111,33 @@ impl<'a> Call<'a> {
     #[inline]
     pub(super) fn is_named(&self) -> bool {
         matches!(self.source, StreamSource::Option | StreamSource::Argument)
+    }
+}
+
+/// For a call whose span goes into a list of commands that the caller holds.
+#[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
+impl Call<'_> {
+    /// The stream that an option or an argument has given the call so far.
+    pub(crate) fn named_stream(&self) -> Option<&Stream> {
+        static HOST: Stream = Stream::host();
+        self.is_named()
+            .then(|| self.stream.as_ref().unwrap_or(&HOST))
+    }
+
+    /// Takes the place of the named stream, or else counts as an argument's.
+    pub(crate) fn move_to(&mut self, stream: Stream) {
+        if !self.is_named() {
+            self.source = StreamSource::Argument;
+        }
+        self.stream = Some(stream);
+    }
+
+    /// The call's name and label, if the settings ask for a debug group.
+    pub(crate) fn debug_group(&mut self) -> Option<String> {
+        (self.local.seen.has(State::GROUPS) && self.passes_filter()).then(|| {
+            let label = self.local.log.registry.tree.label_text(self.label);
+            crate::registry::site::with_label(&self.site.function_and_name().1, label)
+        })
     }
 }
 
@@ -124,10 +159,14 @@ impl Call<'_> {
 
     #[inline(never)]
     fn add_other(&mut self, stream: Stream) {
-        if self.others.is_empty() {
-            self.others = std::mem::take(&mut self.local.spare_streams);
-        }
-        self.others.push(stream);
+        self.has_others = true;
+        self.local.other_streams.push(stream);
+    }
+
+    /// False while timing is paused, when a call only hands on its stream.
+    #[inline]
+    pub fn is_counted(&self) -> bool {
+        self.local.seen.has(State::TIMING | State::RANGES)
     }
 
     /// `streams` was given. If it stays empty, the call is on the host clock.
@@ -166,14 +205,19 @@ impl Call<'_> {
     }
 
     pub fn label(&mut self, label: &dyn Display) {
-        self.state();
         let Local {
-            label_text, log, ..
+            label_text: text,
+            cache,
+            log,
+            ..
         } = self.local;
-        label_text.clear();
+        text.clear();
         // An error is a full buffer or a `Display` that gave up; either way the start is the label.
-        let _ = write!(Clipped(label_text), "{label}");
-        self.label = log.registry.tree.label(self.site, label_text);
+        let _ = write!(Bounded(text), "{label}");
+        if text.len() > LABEL_BYTES {
+            shorten(text);
+        }
+        self.label = cache.label(self.site, text, &log.registry.tree);
     }
 
     #[inline]
@@ -194,23 +238,36 @@ impl Call<'_> {
     #[inline]
     fn work(&mut self, kind: usize, amount: f64) {
         if (0.0..f64::INFINITY).contains(&amount) {
-            (self.work.0[kind], self.has_work) = (amount, true);
+            self.work.set(kind, amount);
         }
     }
 }
 
-/// Keeps the first [`LABEL_BYTES`] of a text, and marks the cut.
-struct Clipped<'a>(&'a mut String);
+/// Keeps the first [`READ_BYTES`] of a text.
+struct Bounded<'a>(&'a mut String);
 
-impl Write for Clipped<'_> {
+impl Write for Bounded<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let room = LABEL_BYTES.checked_sub(self.0.len()).ok_or(fmt::Error)?;
+        let room = READ_BYTES - self.0.len();
         if text.len() <= room {
             self.0.push_str(text);
             return Ok(());
         }
-        let fits = (0..=room).rfind(|&end| text.is_char_boundary(end));
-        self.0.extend([&text[..fits.unwrap_or(0)], "…"]);
+        self.0.push_str(start_of(text, room));
         Err(fmt::Error)
     }
+}
+
+fn start_of(text: &str, bytes: usize) -> &str {
+    &text[..(0..=bytes)
+        .rfind(|&end| text.is_char_boundary(end))
+        .unwrap_or(0)]
+}
+
+/// Cuts a long label, and ends it in a hash of the whole, so that labels that differ stay apart.
+#[cold]
+fn shorten(label: &mut String) {
+    let hash = fnv1a(label);
+    label.truncate(start_of(label, LABEL_BYTES - "…12345678".len()).len());
+    let _ = write!(label, "…{hash:08x}");
 }

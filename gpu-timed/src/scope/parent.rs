@@ -4,13 +4,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::close::{Ending, close};
 use super::current::Current;
-use super::frame::{Frame, Total, chain};
+use super::frame::{Detached, Frame, Reach, enclosing};
+use super::nesting;
 use super::thread::{self, Local};
 use crate::backend::{Fault, Stream};
+use crate::base::clock::Tick;
 use crate::base::state::State;
-use crate::collect::Callees;
-use crate::registry::Registry;
 
 /// The running call and its stream, as a value that can go to another thread or task.
 ///
@@ -36,9 +37,8 @@ use crate::registry::Registry;
 pub struct Parent(Option<Arc<Snapshot>>);
 
 struct Snapshot {
-    registry: Arc<Registry>,
-    /// The call's frames and its callers', outermost first.
-    frames: Vec<Frame>,
+    /// Copies of the call's frames and of those that enclose it, innermost first.
+    frames: Vec<Detached>,
     stream: Option<Stream>,
 }
 
@@ -59,10 +59,11 @@ pub struct ParentGuard {
 impl Parent {
     /// The innermost timed call on this thread, and the current stream. Either may be none.
     pub fn current() -> Self {
-        let is_on = !cfg!(gpu_timed_off) && State::load().has(State::TIMING | State::UNSTARTED);
+        let is_on = !cfg!(gpu_timed_off)
+            && State::load().has(State::TIMING | State::PAUSED | State::UNSTARTED);
         Self(
             is_on
-                .then(|| thread::with(Local::snapshot))
+                .then(|| thread::with(Snapshot::take))
                 .flatten()
                 .map(Arc::new),
         )
@@ -76,7 +77,7 @@ impl Parent {
             .as_deref()
             .filter(|_| !State::load().has(State::FINAL));
         ParentGuard {
-            serial: snapshot.and_then(|it| thread::with(|local| local.enter_parent(it))),
+            serial: snapshot.and_then(|it| thread::with(|local| it.enter(local))),
             thread: PhantomData,
         }
     }
@@ -98,28 +99,19 @@ impl Parent {
     }
 }
 
-impl Local {
-    fn snapshot(&mut self) -> Snapshot {
-        self.state();
-        let (serial, depth) = (
-            self.frames.last().map(|it| it.serial),
-            chain(&self.frames).count(),
-        );
-        let share = |frame: &mut Frame| {
-            if Some(frame.serial) != serial || frame.total == Total::Absent {
-                return frame.outline();
-            }
-            let callees = frame.callees.get_or_insert_with(Arc::<Callees>::default);
-            // A call that is not timed is in its row's total already.
-            if frame.total != Total::Timed {
-                callees.settle();
-            }
-            frame.is_shared = true;
-            frame.clone()
-        };
-        let first = self.frames.len() - depth;
-        let frames = self.frames[first..].iter_mut().map(share).collect();
-        let stream = self.current_stream().map(|stream| match stream.is_lent() {
+impl Snapshot {
+    fn take(local: &mut Local) -> Self {
+        local.state();
+        nesting::share(local);
+        // Without those that have ended, a chain of follow-up jobs stays short. The innermost gives the path.
+        let open = (enclosing(&local.frames).enumerate()).filter(|(depth, frame)| {
+            *depth == 0
+                || frame.reach != Reach::Callers
+                || frame.site.is_some() && !frame.has_ended()
+        });
+        let frames =
+            Vec::from_iter(open.map(|(_, frame)| Detached::new(frame.copy(), &local.log.registry)));
+        let stream = local.current_stream().map(|stream| match stream.is_lent() {
             false => stream.clone(),
             true => Stream::unusable(
                 stream.backend(),
@@ -129,46 +121,31 @@ impl Local {
                 ),
             ),
         });
-        Snapshot {
-            registry: self.log.registry.clone(),
-            frames,
-            stream,
-        }
+        Self { frames, stream }
     }
 
-    fn enter_parent(&mut self, parent: &Snapshot) -> u64 {
-        self.state();
-        let (serial, registry) = (self.next_serial(), &self.log.registry);
-        self.frames.push(Frame::root(serial));
-        self.frames.extend(parent.frames.iter().map(|frame| {
-            let mut frame = Frame {
-                serial,
-                ..frame.clone()
-            };
-            if !Arc::ptr_eq(registry, &parent.registry) {
-                frame.import(registry, &parent.registry);
-            }
-            frame
-        }));
-        self.currents.push(Current {
-            serial,
-            stream: parent.stream.clone(),
-        });
+    fn enter(&self, local: &mut Local) -> u64 {
+        local.catch_up_with(self.frames.first().map_or(0, Detached::resets));
+        let (serial, registry) = (local.next_serial(), &local.log.registry);
+        local.frames.push(Frame::root(serial, Reach::Unrelated));
+        (local.frames).extend(
+            self.frames
+                .iter()
+                .rev()
+                .map(|it| it.copy().attach(serial, registry)),
+        );
+        local
+            .currents
+            .push(Current::new(serial, self.stream.clone()));
         serial
-    }
-
-    /// Takes frames off the thread that stood for a call which goes on elsewhere or later.
-    pub fn leave(&mut self, serial: u64) {
-        self.close_above(serial);
-        while self.frames.pop_if(|frame| frame.serial == serial).is_some() {}
-        self.remove_current(serial);
     }
 }
 
 impl Drop for ParentGuard {
     fn drop(&mut self) {
-        if let Some(serial) = self.serial.filter(|_| !State::load().has(State::FINAL)) {
-            thread::with(|local| local.leave(serial));
+        let state = State::load();
+        if let Some(serial) = self.serial.filter(|_| !state.has(State::FINAL)) {
+            thread::with(|local| close(local, &Ending::new(serial, Tick::ZERO, state)));
         }
     }
 }

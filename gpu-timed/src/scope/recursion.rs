@@ -21,8 +21,22 @@ pub(super) struct Repeat {
     outer: Arc<Callees>,
     /// Where it belongs if it does. `None` for recursion, which keeps its row.
     beside: Option<RowKey>,
-    /// Added at its end if it is not timed, when its row is certain.
-    pub work: Work,
+    /// It is recursion with no other call between the two.
+    is_direct: bool,
+    /// If it is not timed, this is counted once its row is certain.
+    work: Work,
+}
+
+impl Repeat {
+    pub fn may_move(&self) -> bool {
+        self.beside.is_some()
+    }
+
+    fn count_work(&self, frame: &Frame, log: &Writer) {
+        if frame.total == Total::Sampled && self.work.is_given() {
+            log.counts().add_work(frame.row, &self.work);
+        }
+    }
 }
 
 /// The seat of a call that may be a repeat or past a cap. `None` for recursion that needs no frame,
@@ -51,20 +65,24 @@ pub(super) fn seat(
             is_wanted(it) && it.site.is_some() && it.stream == *stream && !it.has_ended()
         })
     };
-    let repeat = |outer: &Frame, beside| {
+    let repeat = |outer: &Frame, beside, is_direct| {
         let outer = outer.callees.clone().filter(|_| outer.is_shared)?;
         Some(Box::new(Repeat {
             outer,
             beside,
+            is_direct,
             work: *work,
         }))
     };
     let mut is_folded = callers.last().is_some_and(|caller| caller.is_folded);
 
-    let outer = match find(&|it| it.site == Some(step.site) && it.label == step.label) {
+    let outer = match find(&|it| {
+        it.site == Some(step.site) && it.label == step.label && !it.may_move
+    }) {
         Some(outer) => outer,
         None => {
-            let mut around = namesakes(tree, step).map(|path| find(&|it| it.path == path));
+            let mut around = namesakes(tree, step)
+                .map(|path| find(&|it| it.path == path && it.site == Some(step.site)));
             let innermost = around.next();
             let beside = beside(tree, key);
             let is_enclosed = innermost
@@ -75,11 +93,11 @@ pub(super) fn seat(
                 (key, is_folded) = (beside, true);
             }
             let place = cache.place(key, tree);
-            let Some(outer) = find(&|it| it.row == place.row) else {
+            let Some(outer) = find(&|it| it.row == place.row && !it.may_move) else {
                 let outer = innermost.flatten().filter(|_| is_enclosed);
                 return Some(Seat {
                     is_folded: is_folded || place.is_moved,
-                    repeat: outer.and_then(|outer| repeat(&callers[outer], Some(beside))),
+                    repeat: outer.and_then(|outer| repeat(&callers[outer], Some(beside), false)),
                     ..Seat::plain(place, key.step.caller)
                 });
             };
@@ -90,8 +108,11 @@ pub(super) fn seat(
     let (last, frame) = (&callers[callers.len() - 1], &callers[outer]);
     let row = frame.row;
     // With no call between the two, the inner one's time is the outer one's own already.
-    let is_direct = frame.serial == last.serial && !frame.is_copy && !key.kind.is_async;
-    if !is_direct && frames.len() < MAX_FRAMES {
+    let is_direct = callers[outer..]
+        .iter()
+        .all(|it| (it.site, it.label) == (frame.site, frame.label));
+    let may_outlast = frame.is_copy || key.kind.is_async;
+    if (may_outlast || !is_direct) && frames.len() < MAX_FRAMES {
         let place = Place {
             row,
             path: last.path,
@@ -100,7 +121,7 @@ pub(super) fn seat(
         return Some(Seat {
             is_recursive: true,
             is_folded,
-            repeat: repeat(frame, None),
+            repeat: repeat(frame, None, is_direct),
             ..Seat::plain(place, last.path)
         });
     }
@@ -132,19 +153,27 @@ fn beside(tree: &Tree, mut key: RowKey) -> RowKey {
     key
 }
 
-/// At a repeat's end: if the outer call has ended first, it becomes a call in its own right.
+/// Once the outer call has ended, a repeat is a call in its own right.
 #[cold]
-pub(super) fn settle(frame: &mut Frame, log: &Writer) {
-    let Some(repeat) = frame.repeat.take() else {
+pub(super) fn promote_if_outlasted(frame: &mut Frame, log: &Writer) {
+    let Some(repeat) = frame.repeat.take_if(|repeat| repeat.outer.has_ended()) else {
         return;
     };
-    if repeat.outer.has_ended() {
-        let row = repeat
-            .beside
-            .map_or(frame.row, |key| log.registry.tree.place(&key).row);
-        recount(frame, row, log);
+    let tree = &log.registry.tree;
+    let row = repeat.beside.map_or(frame.row, |key| tree.place(&key).row);
+    if recount(frame, row, log) {
+        frame.is_folded = true;
     }
-    if frame.total == Total::Sampled && repeat.work.is_given() {
-        log.counts().add_work(frame.row, &repeat.work);
-    }
+    frame.may_move = false;
+    repeat.count_work(frame, log);
+}
+
+/// At a repeat's end. Says whether it was direct recursion, which needs no time of its own.
+#[cold]
+pub(super) fn settle(frame: &mut Frame, log: &Writer) -> bool {
+    promote_if_outlasted(frame, log);
+    let repeat = frame.repeat.take();
+    repeat
+        .inspect(|repeat| repeat.count_work(frame, log))
+        .is_some_and(|repeat| repeat.is_direct)
 }

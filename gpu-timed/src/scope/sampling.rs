@@ -1,6 +1,7 @@
 //! Decides which of a thread's calls are timed.
 
 use super::budget::{Budget, Costs, Rate};
+use crate::backend::StreamKey;
 use crate::base::clock::{self, Tick};
 use crate::base::thread::thread_number;
 use crate::registry::site::Site;
@@ -8,6 +9,9 @@ use crate::registry::{Counter, Counts, Registry, RowId, Work};
 use crate::report::units::percent;
 use crate::report::{Note, NoteKind};
 
+/// So many of a row's first calls on each thread are timed. They show what a call takes and how much
+/// that varies, before there are samples enough.
+pub(super) const FIRST_CALLS: u64 = 32;
 /// A call with more than this many times its row's mean work is always timed. At most one call in
 /// so many can be.
 const OUTLIER: f32 = 4.0;
@@ -61,31 +65,31 @@ impl Sampler {
     #[inline]
     fn pick(&mut self, work: &Work, random: &mut fastrand::Rng) -> Pick {
         self.calls += 1;
-        if work.is_given() && self.is_outlier(*work) {
-            return Pick {
-                weight: 1,
-                is_outlier: true,
-            };
-        }
-        if self.gap > 0 {
+        let is_outlier = work.is_given() && self.is_outlier(work);
+        let is_certain = is_outlier || self.calls <= FIRST_CALLS;
+        if !is_certain && self.gap > 0 {
             self.gap -= 1;
             return Pick::LEFT_OUT;
         }
         self.draw_gap(random);
         Pick {
-            weight: if self.calls == 1 { 1 } else { self.period },
-            is_outlier: false,
+            weight: if is_certain { 1 } else { self.period },
+            is_outlier,
         }
     }
 
-    fn is_outlier(&mut self, work: Work) -> bool {
-        let (remembered, mut is_outlier) = (self.calls.min(WORK_MEMORY.into()) as f32, false);
-        for (mean, amount) in self.mean_work.iter_mut().zip(work.amounts()) {
-            let amount = amount.unwrap_or(0.0).min(f32::MAX.into()) as f32;
-            is_outlier |= self.calls > 1 && amount > OUTLIER * *mean;
-            *mean += (amount - *mean) / remembered;
+    #[inline]
+    fn is_outlier(&mut self, work: &Work) -> bool {
+        let (share, mut is_outlier) = (
+            1.0 / self.calls.min(WORK_MEMORY.into()) as u32 as f32,
+            false,
+        );
+        for (mean, amount) in self.mean_work.iter_mut().zip(work.amounts) {
+            let amount = amount as f32;
+            is_outlier |= amount > OUTLIER * *mean;
+            *mean += (amount - *mean) * share;
         }
-        is_outlier
+        is_outlier && self.calls > 1
     }
 
     /// Draws the gap that a toss for each call would leave.
@@ -129,48 +133,33 @@ impl Sampling {
         self.budget.as_ref().map(|budget| budget.0.share)
     }
 
-    #[inline]
-    pub fn may_skip(&self, site: &Site) -> bool {
-        site.sample > 1 || self.budget.is_some()
-    }
-
-    /// Decides about a call with no amount of work, if that takes no more than counting down.
-    /// Otherwise [`Sampling::pick`] does.
     #[inline(always)]
-    pub fn pick_at_once(&mut self, row: RowId, site: &Site) -> Option<Pick> {
-        if self.budget.is_some() {
-            return None;
+    pub fn pick(
+        &mut self,
+        row: RowId,
+        site: &Site,
+        stream: &StreamKey,
+        work: &Work,
+        registry: &Registry,
+    ) -> Pick {
+        if site.sample == 1 && self.budget.is_none() {
+            return Pick::CERTAIN;
         }
-        if site.sample == 1 {
-            return Some(Pick::CERTAIN);
+        if self
+            .samplers
+            .get(row.index())
+            .is_none_or(|sampler| sampler.period == 0)
+        {
+            self.add_row(row, site, !stream.is_host());
         }
-        let sampler = self.samplers.get_mut(row.index())?;
-        sampler.gap = sampler.gap.checked_sub(1)?;
-        sampler.calls += 1;
-        Some(Pick::LEFT_OUT)
-    }
-
-    /// Decides about a call of a row that has been added.
-    #[inline]
-    pub fn pick(&mut self, row: RowId, site: &Site, work: &Work, registry: &Registry) -> Pick {
         if self.budget.is_some() {
             self.review_if_due(registry);
-        } else if site.sample == 1 {
-            return Pick::CERTAIN;
         }
         self.samplers[row.index()].pick(work, &mut self.random)
     }
 
-    /// Gives a row its sampler, if it needs one and has none.
-    pub fn add_row(&mut self, row: RowId, site: &Site, is_on_device: bool) {
-        if !self.may_skip(site)
-            || self
-                .samplers
-                .get(row.index())
-                .is_some_and(|it| it.period != 0)
-        {
-            return;
-        }
+    #[cold]
+    fn add_row(&mut self, row: RowId, site: &Site, is_on_device: bool) {
         if self.samplers.len() <= row.index() {
             self.samplers.resize(row.index() + 1, Sampler::default());
         }
@@ -246,7 +235,15 @@ mod tests {
             fastrand::Rng::with_seed(7),
         );
         items
-            .map(|items| sampler.pick(&Work([f64::NAN, f64::NAN, items]), &mut random))
+            .map(|items| {
+                sampler.pick(
+                    &Work {
+                        amounts: [0.0, 0.0, items],
+                        given: u8::from(!items.is_nan()) << 2,
+                    },
+                    &mut random,
+                )
+            })
             .collect()
     }
 

@@ -45,7 +45,9 @@ impl Guard {
             local.state();
             let frame = local.frames.last().filter(|it| it.serial == serial)?;
             let (tree, site) = (&local.log.registry.tree, frame.site?);
-            let (step, kind) = (tree.path(frame.path)?.step, tree.kind(frame.row)?);
+            let (step, kind) = tree
+                .row_path(frame.row)
+                .map(|(path, kind)| (path.step, kind))?;
             if frame.callees_host_ns > 0 || frame.callees.is_some() || frame.is_recursive {
                 return None;
             }
@@ -60,7 +62,7 @@ impl Guard {
             let place = local.cache.place(key, &local.log.registry.tree);
             let frame = local.frames.last_mut()?;
             if admit::recount(frame, place.row, &local.log) {
-                (frame.path, frame.label) = (place.path, label);
+                frame.label = label;
             }
             Some(())
         });

@@ -2,20 +2,19 @@
 //! whichever thread polls it, for the length of that poll.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Call;
-use super::close::Ending;
+use super::close::{self, Ending};
 use super::current::Current;
-use super::frame::{DeviceTiming, Frame, Timing};
+use super::frame::{Detached, enclosing_spans};
 use super::thread::{self, Local};
+use super::{Call, nesting, open, recursion};
 use crate::backend::{Stream, nvtx};
 use crate::base::Cause;
 use crate::base::clock::Tick;
 use crate::base::state::State;
-use crate::registry::Registry;
+use crate::collect::SpanId;
 use crate::registry::site::Site;
 
 /// A timed async call, which ends when this drops.
@@ -25,17 +24,17 @@ pub struct Task(AssertUnwindSafe<Option<Suspended>>);
 /// What the call had on its thread.
 struct Suspended {
     trace_id: u64,
-    /// The registry that `frames` and `host_timing` belong to.
-    registry: Arc<Registry>,
-    frames: SmallVec<[Frame; 1]>,
-    /// The call has no row, so `frames` is an outline of its caller, for its callees to be under.
-    is_callers: bool,
-    host_timing: Option<Timing>,
-    device_timings: SmallVec<[DeviceTiming; 1]>,
+    /// If it has no frame, this is a copy of its caller's, for its callees to be under.
+    frames: SmallVec<[Detached; 1]>,
+    is_timed: bool,
+    /// The spans that enclosed it on its first stream when it began.
+    callers: SmallVec<[SpanId; 2]>,
     /// The stream that its callees inherit.
     current: Option<Stream>,
     /// `current` is a caller's bare `&CudaStream`, and the task may outlive that caller.
     is_borrowed: bool,
+    /// That caller has gone, so the stream may be gone too.
+    has_lost_stream: bool,
     range: Option<u64>,
     polls_ns: u64,
     failure: Option<Cause>,
@@ -45,17 +44,25 @@ struct Suspended {
 struct Polling<'a> {
     task: &'a mut Suspended,
     serial: Option<u64>,
+    began: Option<Tick>,
 }
 
 impl Task {
     /// Begins the call. `describe` evaluates its options.
     pub(crate) fn open(site: &'static Site, describe: &mut dyn FnMut(&mut Call<'_>)) -> Self {
         let open = |local: &mut Local| {
-            let mut range = None;
-            let serial = local.open(site, describe, Some(&mut range))?.serial();
-            Some(Suspended::take(local, serial, range))
+            if local.state().has(State::TIMING) {
+                nesting::share(local);
+            }
+            let mut call = Call::new(local, site);
+            call.is_async = true;
+            call.describe(describe);
+            open::open(&mut call);
+            let (serial, range) = (call.serial, call.async_range);
+            drop(call);
+            Suspended::take(local, serial, range)
         };
-        Self(AssertUnwindSafe(thread::with(open).flatten()))
+        Self(AssertUnwindSafe(thread::with(open)))
     }
 
     /// Runs one poll as this call's own work.
@@ -67,112 +74,136 @@ impl Task {
         let polling = Polling::begin(task);
         // Stays in place only if the poll unwinds.
         let failure = polling.task.failure.replace(Cause::Panicked);
-        let began = polling.task.is_timed().then(Tick::now);
         let result = poll();
-        polling.task.polls_ns += began.map_or(0, Tick::elapsed);
         polling.task.failure = failure;
         result
+    }
+
+    /// The call's future is being dropped unfinished.
+    pub(crate) fn cancel(&mut self) {
+        if let Some(task) = &mut *self.0 {
+            task.failure.get_or_insert(Cause::Cancelled);
+        }
+    }
+
+    fn end(&mut self) {
+        let (at, state) = (Tick::now(), State::load());
+        if state.has(State::FINAL) {
+            return std::mem::forget(self.0.take());
+        }
+        thread::with(|local| self.0.take().map(|task| task.end(local, at, state)));
     }
 }
 
 impl<'a> Polling<'a> {
     fn begin(task: &'a mut Suspended) -> Self {
-        let is_over = State::load().has(State::FINAL);
-        let serial = (!is_over)
-            .then(|| thread::with(|local| task.resume(local)))
+        let run = |local: &mut Local| {
+            let serial = task.resume(local);
+            let first = local.frames.partition_point(|frame| frame.serial < serial);
+            let (below, own) = local.frames.split_at_mut(first);
+            for frame in own {
+                if frame.repeat.is_some() {
+                    recursion::promote_if_outlasted(frame, &local.log);
+                }
+                let stream = frame.stream;
+                let callers = enclosing_spans(below, &stream).chain(task.callers.iter().copied());
+                frame.span_mut().map(|span| span.resume(callers));
+            }
+            serial
+        };
+        let serial = (!State::load().has(State::FINAL))
+            .then(|| thread::with(run))
             .flatten();
-        Self { task, serial }
+        let began = task.is_timed.then(Tick::now);
+        Self {
+            task,
+            serial,
+            began,
+        }
     }
 }
 
 impl Drop for Polling<'_> {
     fn drop(&mut self) {
+        let poll_ns = self.began.map_or(0, Tick::elapsed);
+        self.task.polls_ns += poll_ns;
         if let Some(serial) = self.serial.filter(|_| !State::load().has(State::FINAL)) {
-            thread::with(|local| self.task.suspend(local, serial));
+            thread::with(|local| self.task.suspend(local, serial, poll_ns));
         }
     }
 }
 
 impl Suspended {
     fn take(local: &mut Local, serial: u64, range: Option<u64>) -> Self {
-        let first = local.frames.partition_point(|frame| frame.serial < serial);
-        let mut frames = SmallVec::from_iter(local.frames.drain(first..));
-        let is_callers = frames.is_empty();
-        frames.extend(
-            local
-                .frames
-                .last()
-                .filter(|_| is_callers)
-                .map(Frame::outline),
-        );
-        let first = local
-            .device_timings
-            .partition_point(|it| it.timing.serial < serial);
         let (current, is_inherited) = match local.currents.pop_if(|it| it.serial == serial) {
             Some(own) => (own.stream, false),
             None => (local.current_stream().cloned(), true),
         };
-        Self {
+        let first = local.frames.partition_point(|frame| frame.serial < serial);
+        let (below, own) = local.frames.split_at(first);
+        let callers = own
+            .first()
+            .map(|frame| enclosing_spans(below, &frame.stream));
+        let stand_in = below.last().filter(|_| own.is_empty());
+        let mut task = Self {
             trace_id: thread::trace_id(serial),
-            registry: local.log.registry.clone(),
-            frames,
-            is_callers,
-            host_timing: local.host_timings.pop_if(|timing| timing.serial == serial),
-            device_timings: local.device_timings.drain(first..).collect(),
+            frames: SmallVec::from_iter(
+                stand_in.map(|it| Detached::new(it.copy(), &local.log.registry)),
+            ),
+            is_timed: own.iter().any(|frame| frame.timing.is_some()),
+            callers: callers.into_iter().flatten().collect(),
             is_borrowed: is_inherited && current.as_ref().is_some_and(Stream::is_lent),
+            has_lost_stream: false,
             current,
             range,
             polls_ns: 0,
             failure: None,
-        }
-    }
-
-    fn is_timed(&self) -> bool {
-        self.host_timing.is_some() || !self.device_timings.is_empty()
+        };
+        task.suspend(local, serial, 0);
+        task
     }
 
     /// Makes this call the innermost on the thread, under a new serial number.
     fn resume(&mut self, local: &mut Local) -> u64 {
-        local.state();
-        self.follow_reset(local);
+        local.catch_up_with(self.frames.first().map_or(0, Detached::resets));
         self.check_loan(local);
-        let serial = local.next_serial();
-        let is_under_caller = self.is_callers
-            && local.frames.last().map(|it| it.path) == self.frames.last().map(|it| it.path);
-        if !is_under_caller {
-            let frames = self.frames.iter().map(|frame| Frame {
-                serial,
-                ..frame.clone()
-            });
-            local.frames.extend(frames);
+        let (serial, registry) = (local.next_serial(), &local.log.registry);
+        let is_under_caller = |it: &Detached| {
+            let is_caller = local
+                .frames
+                .last()
+                .is_some_and(|last| last.path == it.frame.path);
+            it.frame.is_copy && it.resets() == registry.resets && is_caller
+        };
+        if !self.frames.last().is_some_and(is_under_caller) {
+            local
+                .frames
+                .extend(self.frames.drain(..).map(|it| it.attach(serial, registry)));
         }
-        local.currents.push(Current {
-            serial,
-            stream: self.current.clone(),
-        });
+        local
+            .currents
+            .push(Current::new(serial, self.current.clone()));
         serial
     }
 
     /// Takes back the frames, with what the poll's callees have added to them.
-    fn suspend(&mut self, local: &mut Local, serial: u64) {
-        self.follow_reset(local);
-        local.close_above(serial);
-        for own in self.frames.iter_mut().rev() {
-            if let Some(frame) = local.frames.pop_if(|frame| frame.serial == serial) {
-                *own = frame;
-            }
-        }
-        local.leave(serial);
-    }
-
-    fn follow_reset(&mut self, local: &Local) {
-        let registry = &local.log.registry;
-        if !Arc::ptr_eq(registry, &self.registry) {
+    fn suspend(&mut self, local: &mut Local, serial: u64, poll_ns: u64) {
+        close::close_above(local, serial);
+        let mut weight = 0;
+        while let Some(mut frame) = local.frames.pop_if(|frame| frame.serial == serial) {
+            weight = frame
+                .timing
+                .as_ref()
+                .map_or(weight, |timing| timing.sample.weight);
+            frame.span_mut().map(|span| span.suspend());
             self.frames
-                .iter_mut()
-                .for_each(|frame| frame.import(registry, &self.registry));
-            (self.registry, self.host_timing) = (registry.clone(), None);
+                .insert(0, Detached::new(frame, &local.log.registry));
         }
+        if let Some(poller) = local.frames.last_mut() {
+            poller.callees_host_ns =
+                (poller.callees_host_ns).saturating_add(poll_ns.saturating_mul(weight.into()));
+        }
+        local.remove_current(serial);
     }
 
     /// A borrowed stream is known to be alive only while its lender is below us on the thread.
@@ -190,45 +221,36 @@ impl Suspended {
             .iter()
             .filter_map(|current| current.stream.as_ref());
         if !below.any(|stream| stream.is_lent() && stream.key() == key) {
-            (self.current, self.is_borrowed) = (None, false);
-            if !self.device_timings.is_empty() {
-                self.failure.get_or_insert(Cause::StreamChanged);
-            }
+            (self.current, self.is_borrowed, self.has_lost_stream) = (None, false, true);
         }
     }
 
     /// Puts the call back on a thread, to end there as any other does.
     fn end(mut self, local: &mut Local, at: Tick, state: State) {
         let serial = self.resume(local);
-        // Dropping the task in another's panic is no panic of its own.
-        let resumed = |timing| Timing {
-            serial,
-            in_panic: true,
-            ..timing
-        };
-        match (self.host_timing, self.failure) {
-            (Some(timing), Some(cause)) => timing.fail(&self.registry, cause),
-            (timing, _) => local.host_timings.extend(timing.map(resumed)),
-        }
-        for on_stream in self.device_timings {
+        for index in local.frames.partition_point(|frame| frame.serial < serial)..local.frames.len()
+        {
+            let frame = &local.frames[index];
+            let stream = frame
+                .timing
+                .as_ref()
+                .and_then(|it| Some(&it.marked.as_ref()?.stream));
             // A default stream is that of whichever thread and context asks for it.
-            let has_moved = || on_stream.stream.key().is_ok_and(|key| key != on_stream.key);
-            match self
-                .failure
-                .or_else(|| has_moved().then_some(Cause::StreamChanged))
-            {
-                Some(cause) => on_stream.fail(cause),
-                None => local.device_timings.push(DeviceTiming {
-                    timing: resumed(on_stream.timing),
-                    ..on_stream
-                }),
+            if stream.is_some_and(|it| {
+                self.has_lost_stream || it.key().is_ok_and(|key| key != frame.stream)
+            }) {
+                close::abandon(local, index, self.failure.unwrap_or(Cause::StreamChanged));
             }
         }
-        let task = Some((self.trace_id, self.polls_ns));
-        local.close(&Ending {
-            task,
-            ..Ending::new(serial, at, state)
-        });
+        let (task, failure) = (Some((self.trace_id, self.polls_ns)), self.failure);
+        close::close(
+            local,
+            &Ending {
+                task,
+                failure,
+                ..Ending::new(serial, at, state)
+            },
+        );
         self.range.into_iter().for_each(nvtx::end);
     }
 }
@@ -239,15 +261,5 @@ impl Drop for Task {
         if self.0.is_some() {
             self.end();
         }
-    }
-}
-
-impl Task {
-    fn end(&mut self) {
-        let (at, state) = (Tick::now(), State::load());
-        if state.has(State::FINAL) {
-            return std::mem::forget(self.0.take());
-        }
-        thread::with(|local| self.0.take().map(|task| task.end(local, at, state)));
     }
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::cache::Cache;
 use super::current::Current;
-use super::frame::{DeviceTiming, Frame, Timing};
+use super::frame::Frame;
 use super::graph::Graph;
 use super::sampling::Sampling;
-use super::warm::Slots;
 use crate::backend::Stream;
 use crate::base::process::Unforkable;
 use crate::base::state::State;
@@ -78,15 +78,6 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
     Some(result)
 }
 
-/// [`with`] for work that leaves `errno` alone, on a thread that has caught up with the switches.
-#[inline(always)]
-pub(super) fn with_unchanged<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
-    let mut slot = borrow()?;
-    let is_ready =
-        |local: &&mut Local| local.seen == State::load() && (cfg!(unix) || !local.is_ending);
-    Some(work(slot.as_deref_mut().filter(is_ready)?))
-}
-
 #[cold]
 fn adopt(slot: &mut Option<Box<Local>>) -> Option<&mut Local> {
     *slot = keeping_errno(Local::for_this_thread);
@@ -124,6 +115,7 @@ fn thread_ends() {
         };
         // Another destructor may yet drop a guard. One that is left after that has been leaked.
         if !local.is_idle() && !std::mem::replace(&mut local.is_ending, true) {
+            local.identity.is_nearly_gone = true;
             at_thread_exit(thread_ends);
         } else if let Some(local) = slot.take() {
             local.give_up();
@@ -136,23 +128,22 @@ pub(super) struct Local {
     pub seen: State,
     /// Numbers the thread's calls.
     pub serial: u64,
-    /// Each of these four is in the order of its serial numbers.
+    /// Each of these two is in the order of its serial numbers.
     pub frames: Vec<Frame>,
-    pub host_timings: Vec<Timing>,
-    pub device_timings: Vec<DeviceTiming>,
     pub currents: Vec<Current>,
     pub log: Writer,
-    pub slots: Slots,
+    pub cache: Cache,
     pub sampling: Sampling,
     pub filter: Option<Filter>,
     pub lanes: Lanes,
     /// The graph that this thread's captured calls go into.
     pub capturing: Option<Arc<Graph>>,
-    /// These three are kept from call to call, so that a warm one does not allocate.
     pub spare_callees: Spares,
-    pub spare_streams: Vec<Stream>,
+    /// The streams after the first, of the call that is beginning.
+    pub other_streams: Vec<Stream>,
+    /// Kept from call to call, so that a warm one does not allocate.
     pub label_text: String,
-    identity: Option<Arc<Thread>>,
+    pub identity: Identity,
     is_ending: bool,
     errno: Errno,
 }
@@ -163,12 +154,13 @@ impl Local {
         if State::load().has(State::FINAL) {
             return None;
         }
-        Unforkable::for_good();
+        let _may_hold_locks = Unforkable::new();
         let unused = UNUSED.lock().pop();
         let mut local = unused.unwrap_or_else(|| Box::new(Self::new()));
         (local.serial, local.errno) = (LAST_SERIAL.get(), Errno::of_this_thread());
         local.sampling.resume();
         local.is_ending = !at_thread_exit(thread_ends);
+        local.identity.is_nearly_gone = local.is_ending || LAST_SERIAL.get() != 0;
         Some(local)
     }
 
@@ -177,19 +169,17 @@ impl Local {
             seen: State::UNSEEN,
             serial: 0,
             frames: Vec::new(),
-            host_timings: Vec::new(),
-            device_timings: Vec::new(),
             currents: Vec::new(),
             log: Writer::new(registry::current()),
-            slots: Slots::EMPTY,
+            cache: Cache::default(),
             sampling: Sampling::new(None),
             filter: None,
-            lanes: Lanes::default(),
+            lanes: Lanes::new(muted),
             capturing: None,
             spare_callees: Spares::default(),
-            spare_streams: Vec::new(),
+            other_streams: Vec::new(),
             label_text: String::new(),
-            identity: None,
+            identity: Identity::default(),
             is_ending: false,
             errno: Errno::of_this_thread(),
         }
@@ -203,10 +193,9 @@ impl Local {
     fn give_up(mut self: Box<Self>) {
         LAST_SERIAL.set(self.serial);
         self.frames.clear();
-        self.host_timings.clear();
-        self.device_timings.clear();
         self.currents.clear();
-        (self.lanes, self.capturing, self.identity) = Default::default();
+        (self.lanes, self.capturing, self.identity) =
+            (Lanes::new(muted), None, Identity::default());
         self.sampling.pause();
         UNUSED.lock().push(self);
     }
@@ -227,25 +216,28 @@ impl Local {
         state
     }
 
-    #[inline]
-    pub fn is_on(&mut self) -> bool {
-        self.state().has(State::TIMING | State::RANGES)
+    /// Catches up with a reset that another thread has seen before the switches showed it.
+    pub fn catch_up_with(&mut self, resets: u32) {
+        let state = self.state();
+        if resets.wrapping_sub(self.log.registry.resets) as i32 > 0 {
+            self.catch_up(state);
+        }
     }
 
     #[cold]
     fn catch_up(&mut self, state: State) {
-        (self.seen, self.slots) = (state, Slots::EMPTY);
+        self.seen = state;
         if state.has(State::FINAL) {
             return;
         }
+        let _may_hold_locks = Unforkable::new();
         let (registry, Policy { budget, filter }) = (registry::current(), POLICY.lock().clone());
         let was_reset = !Arc::ptr_eq(&registry, &self.log.registry);
         if was_reset {
-            self.frames
-                .iter_mut()
-                .for_each(|frame| frame.import(&registry, &self.log.registry));
-            self.host_timings.clear();
-            self.log = Writer::new(registry);
+            for frame in &mut self.frames {
+                frame.forget(self.log.registry.tree.path(frame.path), &registry);
+            }
+            (self.log, self.cache) = (Writer::new(registry), Cache::default());
         }
         if was_reset || budget != self.sampling.budget() {
             self.sampling = Sampling::new(budget);
@@ -256,13 +248,50 @@ impl Local {
         self.filter = filter;
     }
 
+    /// The frames of the open call with this serial number.
+    pub fn frames_of(&mut self, serial: u64) -> impl Iterator<Item = &mut Frame> {
+        let first = self.frames.partition_point(|frame| frame.serial < serial);
+        self.frames[first..]
+            .iter_mut()
+            .take_while(move |frame| frame.serial == serial)
+    }
+
+    #[inline]
+    pub fn current_stream(&self) -> Option<&Stream> {
+        self.currents.last()?.stream.as_ref()
+    }
+
+    /// A `use_stream` guard may drop in any order, so the one to remove need not be the last.
+    #[inline]
+    pub fn remove_current(&mut self, serial: u64) {
+        if self
+            .currents
+            .last()
+            .is_some_and(|last| last.serial >= serial)
+        {
+            let at = self
+                .currents
+                .binary_search_by_key(&serial, |current| current.serial);
+            drop(at.map(|at| self.currents.remove(at)));
+        }
+    }
+}
+
+/// The thread as the timeline names it.
+#[derive(Default)]
+pub(super) struct Identity {
+    thread: Option<Arc<Thread>>,
+    /// Then asking for its name would panic.
+    is_nearly_gone: bool,
+}
+
+impl Identity {
     /// What the timeline needs to know of a call that ends on this thread.
     #[cold]
     pub fn slice(&mut self, id: u64, length_ns: u64) -> HostSlice {
-        let thread = self.identity.get_or_insert_with(|| {
-            // `current` panics on a thread that is nearly gone.
-            let is_alive = !self.is_ending && LAST_SERIAL.get() == 0;
-            let name = is_alive.then(|| std::thread::current().name().map(String::from));
+        let thread = self.thread.get_or_insert_with(|| {
+            let name =
+                (!self.is_nearly_gone).then(|| std::thread::current().name().map(String::from));
             Arc::new(Thread {
                 number: thread_number(),
                 name: name.flatten(),

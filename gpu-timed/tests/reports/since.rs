@@ -69,19 +69,21 @@ fn a_backlog_is_estimated_from_the_calls_of_its_own_interval() {
         let stream = mock::Clock::new().stream(0);
         (0..100).for_each(|_| request(&stream, 240 * US));
         let earlier = settled();
-        (0..6000).for_each(|_| request(&stream, 120 * MS));
+        (0..12_000).for_each(|_| request(&stream, 120 * MS));
         let recent = settled().since(&earlier).unwrap();
         let row = find(&recent, "request");
         assert!(row.untimed[&Reason::Backlog] > 1000, "{row:?}");
-        assert!((row.items.unwrap() - 24_000.0).abs() < 1.0, "{row:?}");
+        assert_eq!(row.items, Some(48_000.0));
         let time = row.time.as_ref().unwrap();
         assert!(
             time.estimated && time.mean_ns.abs_diff(120 * MS) < MS,
             "{time:?}"
         );
-        assert!(time.total_ns.abs_diff(720_000 * MS) <= time.margin_ns.unwrap());
-        assert!(time.margin_ns < Some(15_000 * MS), "{time:?}");
-        assert!(time.self_ns.abs_diff(180_000 * MS) < 9_000 * MS, "{time:?}");
+        assert_eq!((time.total_ns, time.margin_ns), (1_440_000 * MS, Some(0)));
+        assert!(
+            time.self_ns.abs_diff(360_000 * MS) < 72_000 * MS,
+            "{time:?}"
+        );
     });
 }
 
@@ -227,4 +229,27 @@ fn any_interval_can_be_written_and_read_again() {
         );
         assert_has(&written(&interval, Format::Text), "interval");
     }
+}
+
+#[test]
+fn a_first_call_that_finishes_late_is_in_the_interval_with_its_own_time() {
+    alone(|| {
+        let clock = mock::Clock::new();
+        let streams = [clock.stream(0), clock.stream(0)];
+        for (stream, millis) in streams.iter().zip([5000, 1]) {
+            let _request = scope!("request", stream = stream);
+            stream.launch(Duration::from_millis(millis));
+        }
+        clock.advance(Duration::from_secs(1));
+        let earlier = gpu_timed::snapshot();
+        clock.advance(Duration::from_secs(9));
+        let time = gpu_timed::snapshot()
+            .since(&earlier)
+            .unwrap()
+            .rows
+            .remove(0)
+            .time
+            .unwrap();
+        assert_eq!([time.total_ns, time.p50_ns, time.max_ns], [5000 * MS; 3]);
+    });
 }

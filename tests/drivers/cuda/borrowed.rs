@@ -73,5 +73,10 @@ fn a_callee_that_outlives_its_lender_leaves_the_stream_alone() {
     }
     let report = report();
     counts(&report, "lender", 3, &[]);
-    counts(&report, "lender/callee", 0, &[(Reason::Invalid, 3)]);
+    counts(
+        &report,
+        "lender/callee",
+        0,
+        &[(Reason::Invalid, 2), (Reason::Cancelled, 1)],
+    );
 }

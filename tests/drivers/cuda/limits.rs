@@ -27,19 +27,19 @@ pub fn scenarios() -> Vec<Scenario> {
             .case(case)
     };
     vec![
-        stand_in(a_stalled_stream_stops_at_the_cap_and_others_go_on),
+        stand_in(a_stalled_stream_is_sampled_ever_more_thinly_and_others_go_on),
         stand_in(a_finished_call_has_its_time_while_later_ones_are_stuck),
         threads("own", Gpu::stream),
         threads("per_thread", |gpu| gpu.context.per_thread_stream()),
         stand_in(more_live_streams_than_the_cap_are_all_counted),
         stand_in(memory_and_events_stay_flat_over_many_calls),
         stand_in(recursion_ten_thousand_deep_takes_one_pair_of_events),
-        stand_in(calls_nested_past_the_cap_are_all_counted),
+        stand_in(calls_nested_past_the_cap_are_all_timed),
         stand_in(a_million_labels_share_a_bounded_number_of_rows),
     ]
 }
 
-fn a_stalled_stream_stops_at_the_cap_and_others_go_on() {
+fn a_stalled_stream_is_sampled_ever_more_thinly_and_others_go_on() {
     let (driver, gpu) = (Control::cuda(), Gpu::new(0));
     let (stalled, healthy) = (gpu.stream(), gpu.stream());
     let hold = gpu.hold(&stalled);
@@ -49,32 +49,31 @@ fn a_stalled_stream_stops_at_the_cap_and_others_go_on() {
             work(&gpu, &healthy, Duration::ZERO);
         }
     };
-    calls();
+    (0..4).for_each(|_| calls());
     let growth = heap::growth(calls);
-    assert!(growth < MIB / 8, "{growth} bytes");
-    assert!(
-        driver.count(Count::Events) < 2 * IN_FLIGHT + 1000,
-        "{} events",
-        driver.count(Count::Events)
-    );
+    assert!(growth < MIB / 2, "{growth} bytes");
+    let events = driver.count(Count::Events);
+    assert!(events < 5 * IN_FLIGHT, "{events} events");
 
     healthy.synchronize().unwrap();
     let meanwhile = snapshot();
-    counts(&meanwhile, "work", 20_000, &[]);
+    counts(&meanwhile, "work", 50_000, &[]);
+    let pending = row(&meanwhile, "empty").untimed[&Pending];
+    assert!(pending > IN_FLIGHT, "{pending}");
     counts(
         &meanwhile,
         "empty",
         0,
-        &[(Pending, IN_FLIGHT), (Backlog, 20_000 - IN_FLIGHT)],
+        &[(Pending, pending), (Backlog, 50_000 - pending)],
     );
     assert!(has_note(&meanwhile, "backlog"));
 
     // The stream is timed again once it moves, with no report to prompt that.
     drop(hold);
     stalled.synchronize().unwrap();
-    (0..100).for_each(|_| drop(scope!("resumed", stream = stalled)));
+    (0..1000).for_each(|_| drop(scope!("resumed", stream = stalled)));
     let report = report();
-    assert!(row(&report, "resumed").timed >= 50);
+    assert!(row(&report, "resumed").timed >= 850);
     assert!(time(&report, "empty").estimated);
 }
 
@@ -120,7 +119,7 @@ fn ten_thousand_threads_each_have_a_stream(stream: fn(&Gpu) -> Arc<CudaStream>) 
 
 fn more_live_streams_than_the_cap_are_all_counted() {
     let gpu = Gpu::new(0);
-    let streams: Vec<_> = (0..5000).map(|_| gpu.stream()).collect();
+    let streams: Vec<_> = (0..17_000).map(|_| gpu.stream()).collect();
     let hold = gpu.hold(&streams[0]);
     let gate = streams[0].record_event(None).unwrap();
     for stream in &streams {
@@ -129,7 +128,7 @@ fn more_live_streams_than_the_cap_are_all_counted() {
     }
     drop(hold);
     let report = report();
-    counts(&report, "empty", 4096, &[(Backlog, 5000 - 4096)]);
+    counts(&report, "empty", 16_384, &[(Backlog, 17_000 - 16_384)]);
     assert!(has_note(&report, "stream_cap"));
 }
 
@@ -163,7 +162,7 @@ fn recursion_ten_thousand_deep_takes_one_pair_of_events() {
 }
 
 /// Each op is a site of its own, so none folds into another as recursion does.
-fn calls_nested_past_the_cap_are_all_counted() {
+fn calls_nested_past_the_cap_are_all_timed() {
     fn descend(ops: &[Op]) {
         if let [op, rest @ ..] = ops {
             op.run(|| descend(rest)).unwrap();
@@ -176,7 +175,7 @@ fn calls_nested_past_the_cap_are_all_counted() {
     descend(&ops);
     let report = report();
     let sum = |count: fn(&Row) -> u64| report.rows.iter().map(count).sum::<u64>();
-    assert_eq!((sum(|row| row.calls), sum(|row| row.timed)), (200, 64));
+    assert_eq!((sum(|row| row.calls), sum(|row| row.timed)), (200, 200));
     assert!(has_note(&report, "depth_cap"));
 }
 

@@ -1,16 +1,12 @@
 //! A [`Source`] as a stream.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-
-use parking_lot::Mutex;
 
 use super::guarded::{Guarded, caught, fault};
 use super::{Source, SourceError};
 use crate::backend::{
-    DeviceInfo, Effort, Fault, Finished, Handle, SpanId, SpanTime, Spans, Start, Stream, StreamKey,
-    Target, Waiting,
+    Abilities, DeviceInfo, Effort, Fault, Handle, Marks, Reading, SpanTime, Spans, Start, Stream,
+    StreamKey, Target,
 };
 use crate::report::Backend;
 
@@ -21,7 +17,7 @@ impl Stream {
         let name = caught(|| source.name().to_owned());
         let source = Guarded::new(source);
         super::named(name.as_deref().unwrap_or_default(), |backend| match &name {
-            Ok(_) => Self::new(Arc::new(Clock {
+            Ok(_) => Self::new(Arc::new(SourceStream {
                 source,
                 backend,
                 panic: OnceLock::new(),
@@ -38,14 +34,14 @@ fn panicked(clock: Backend, message: &str) -> Fault {
     )
 }
 
-struct Clock<S> {
+struct SourceStream<S> {
     source: Guarded<S>,
     backend: Backend,
     /// A source that has panicked may be in any state, and each further panic would print a message.
     panic: OnceLock<Fault>,
 }
 
-impl<S: Source> Clock<S> {
+impl<S: Source> SourceStream<S> {
     fn ask<R>(&self, question: impl FnOnce(&S) -> Result<R, SourceError>) -> Result<R, Fault> {
         if let Some(&fault) = self.panic.get() {
             return Err(fault);
@@ -57,12 +53,12 @@ impl<S: Source> Clock<S> {
     }
 }
 
-impl<S: Source> Target for Clock<S> {
+impl<S: Source> Target for SourceStream<S> {
     fn backend(&self) -> Backend {
         self.backend
     }
 
-    /// The address cannot be reused while the key is, because the spans keep the clock.
+    /// The address cannot be reused while the key is, because the lane keeps this value.
     fn key(&self) -> Result<StreamKey, Fault> {
         Ok(super::key(
             self.backend,
@@ -70,93 +66,69 @@ impl<S: Source> Target for Clock<S> {
         ))
     }
 
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            finishes_in_order: false,
+            is_programs_own: true,
+            has_floor: false,
+            ..Abilities::EVENTS
+        }
+    }
+
     fn open(self: Arc<Self>, _key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
-        Ok(Box::new(SourceSpans {
-            open: Mutex::default(),
-            ended: Mutex::default(),
-            ends: AtomicU64::new(0),
-            clock: self,
-        }))
+        Ok(Box::new(SourceSpans(self)))
     }
 }
 
-/// None of the program's code, not even a destructor, runs under these locks.
-struct SourceSpans<S: Source> {
-    open: Mutex<Vec<(SpanId, Guarded<S::Start>)>>,
-    ended: Mutex<VecDeque<Ended<S::Span>>>,
-    ends: AtomicU64,
-    clock: Arc<Clock<S>>,
-}
+struct SourceSpans<S>(Arc<SourceStream<S>>);
 
-struct Ended<Span> {
-    id: SpanId,
-    /// How many spans ended before it.
-    order: u64,
-    span: Guarded<Span>,
-}
-
-impl<S: Source> SourceSpans<S> {
-    fn take_open(&self, id: SpanId) -> Option<Guarded<S::Start>> {
-        let mut open = self.open.lock();
-        let at = open.iter().rposition(|(other, _)| *other == id)?;
-        Some(open.swap_remove(at).1)
-    }
-}
+/// What a source has given for one span: the first while it is open, and the second after that.
+type Given<S> = (
+    Option<Guarded<<S as Source>::Start>>,
+    Option<Guarded<<S as Source>::Span>>,
+);
 
 impl<S: Source> Spans for SourceSpans<S> {
-    fn begin(&self, id: SpanId, _start: Start<'_>) -> Result<(), Fault> {
-        let start = Guarded::new(self.clock.ask(S::begin)?);
-        self.open.lock().push((id, start));
+    fn begin(&self, marks: &mut Marks, _start: Start<'_>) -> Result<(), Fault> {
+        let (start, _) = marks.state::<Given<S>>();
+        *start = Some(Guarded::new(self.0.ask(S::begin)?));
         Ok(())
     }
 
-    fn end(&self, id: SpanId, _ask_if_started: bool) -> Result<(), Fault> {
-        let start = self.take_open(id).ok_or(Fault::NotReady)?;
-        let span = Guarded::new(self.clock.ask(|source| source.end(start.into_inner()))?);
-        let order = self.ends.fetch_add(1, Ordering::Relaxed);
-        self.ended.lock().push_back(Ended { id, order, span });
+    fn end(&self, marks: &mut Marks, _ask_if_started: bool) -> Result<(), Fault> {
+        let (start, span) = marks.state::<Given<S>>();
+        let start = start.take().ok_or(Fault::NotReady)?;
+        *span = Some(Guarded::new(
+            self.0.ask(|source| source.end(start.into_inner()))?,
+        ));
         Ok(())
     }
 
-    fn cancel(&self, id: SpanId) {
-        self.take_open(id);
+    fn cancel(&self, marks: &mut Marks) {
+        *marks.state::<Given<S>>() = (None, None);
     }
 
-    /// An unfinished span goes to the back, so that one that never finishes holds up no other.
-    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        let count = self.ended.lock().len().min(effort.limit());
-        for _ in 0..count {
-            let Some(mut ended) = self.ended.lock().pop_front() else {
-                break;
-            };
-            match self
-                .clock
-                .ask(|source| source.elapsed(&mut ended.span))
-                .transpose()
-            {
-                Some(time) => {
-                    into.push((ended.id, time.map(|it| SpanTime::new(it.as_nanos() as f64))))
-                }
-                None => self.ended.lock().push_back(ended),
-            }
+    fn read(&self, _: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
+        for (marks, reading) in batch.iter_mut().zip(into) {
+            let (_, span) = marks.state::<Given<S>>();
+            let time =
+                (span.as_mut()).and_then(|span| self.0.ask(|it| it.elapsed(span)).transpose());
+            *reading = time.map(|time| Ok(SpanTime::new(time?.as_nanos() as f64)));
+            span.take_if(|_| reading.is_some());
         }
-        Ok(Waiting::Helps)
+        Ok(())
     }
 
     fn describe(&self) -> DeviceInfo {
         DeviceInfo::default()
     }
 
-    /// A source does not say what has started, so this is the call that should have finished first.
-    fn running(&self) -> Option<SpanId> {
-        let ended = self.ended.lock();
-        ended
-            .iter()
-            .min_by_key(|ended| ended.order)
-            .map(|ended| ended.id)
+    /// A source does not say what it has started.
+    fn may_be_running(&self, _: &mut Marks) -> bool {
+        true
     }
 
     fn is_abandoned(&self) -> bool {
-        Arc::strong_count(&self.clock) == 1
+        Arc::strong_count(&self.0) == 1
     }
 }

@@ -43,7 +43,7 @@ struct Newest {
 }
 
 /// The rate of a device's clock, from the anchors seen so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Drift {
     latest: Option<Arc<Anchor>>,
     host_ns: f64,
@@ -54,7 +54,7 @@ pub(super) struct Drift {
 
 /// Matches the clocks by events that know when they were queued. That is some time after their call
 /// began, so the recent call with the least such lag is the best guide.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Lag {
     /// When that call began on the host, and when its event was queued on the device.
     promptest: Option<(Tick, u64)>,

@@ -4,6 +4,7 @@
 mod anchor;
 mod flags;
 mod pairs;
+mod position;
 
 use std::sync::Arc;
 

@@ -9,7 +9,6 @@ use once_cell::sync::Lazy;
 use super::api::{self, Common, SUCCESS, Status, answer, entry_points};
 use crate::backend::events::Saved;
 use crate::backend::{Fault, Handle};
-use crate::base::thread::keeping_errno;
 
 entry_points! {
     struct Calls {
@@ -68,16 +67,6 @@ static DRIVER: Lazy<Result<Cuda, Fault>> = Lazy::new(|| {
 #[inline]
 pub(super) fn driver() -> Result<&'static Cuda, Fault> {
     DRIVER.as_ref().map_err(|&fault| fault)
-}
-
-/// False if this thread has no current context, or the machine no driver. It leaves `errno` alone.
-#[inline]
-pub(in crate::backend) fn may_have_context() -> bool {
-    #[inline(never)]
-    fn has_context(cuda: &Cuda) -> bool {
-        keeping_errno(|| cuda.current().is_some())
-    }
-    !cfg!(miri) && Lazy::get(&DRIVER).is_none_or(|driver| driver.as_ref().is_ok_and(has_context))
 }
 
 /// A context, and what keeps it from being destroyed under our events.

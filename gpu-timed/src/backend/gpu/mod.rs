@@ -9,6 +9,7 @@ mod hip;
 mod owner;
 pub(crate) mod replay;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 #[cfg(feature = "cudarc")]
@@ -18,7 +19,6 @@ use super::{DeviceId, Fault, Handle, StreamKey};
 use crate::base::thread::thread_number;
 use crate::report::Backend;
 use api::{STREAM_LEGACY, STREAM_PER_THREAD};
-pub(super) use cuda::may_have_context;
 #[cfg(feature = "cudarc")]
 use owner::{InContext, Owner};
 
@@ -69,6 +69,12 @@ impl Stream {
         }
     }
 
+    /// Whether only the driver can say which stream this is.
+    #[inline]
+    pub fn is_raw(&self) -> bool {
+        matches!(self, Self::Cuda(_) | Self::Hip(_))
+    }
+
     pub fn backend(&self) -> Backend {
         match self {
             Self::Hip(_) => Backend::Hip,
@@ -110,7 +116,9 @@ impl Stream {
             } else {
                 stream
             },
-            thread: (stream == STREAM_PER_THREAD).then(thread_number),
+            thread: (stream == STREAM_PER_THREAD)
+                .then(|| NonZeroU64::new(thread_number()))
+                .flatten(),
         })
     }
 

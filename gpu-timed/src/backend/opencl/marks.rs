@@ -15,7 +15,7 @@ use super::events::Events;
 use super::failed;
 use super::queue::Queue;
 use crate::backend::events::Pairs;
-use crate::backend::{DeviceInfo, Effort, Fault, Finished, Handle, SpanId, Spans, Start, Waiting};
+use crate::backend::{DeviceInfo, Effort, Fault, Handle, Marks, Reading, Spans, Start};
 
 const PATTERN: u32 = 0;
 
@@ -76,40 +76,44 @@ pub(super) struct MarkedSpans {
 
 impl MarkedSpans {
     pub fn new(queue: Arc<Queue>) -> Self {
-        let pairs = Pairs::new(Arc::new(Events::of_calls(queue.clone())), queue.key);
+        let pairs = Pairs::new(Arc::new(Events::of_calls(queue.clone())), queue.key.stream);
         Self { pairs, queue }
     }
 }
 
 impl Spans for MarkedSpans {
-    fn begin(&self, id: SpanId, start: Start<'_>) -> Result<(), Fault> {
-        self.pairs.begin(id, start)
+    fn begin(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
+        self.pairs.begin(marks, start)
     }
 
-    fn end(&self, id: SpanId, ask_if_started: bool) -> Result<(), Fault> {
-        self.pairs.end(id, ask_if_started)?;
+    fn end(&self, marks: &mut Marks, ask_if_started: bool) -> Result<(), Fault> {
+        self.pairs.end(marks, ask_if_started)?;
         // A mark that stayed on the host would add all that the program does until its next flush.
         // A failure shows in the mark's status.
         let _ = self.queue.submit();
         Ok(())
     }
 
-    fn cancel(&self, id: SpanId) {
-        self.pairs.cancel(id);
+    fn cancel(&self, marks: &mut Marks) {
+        self.pairs.cancel(marks);
     }
 
-    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
+    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
         if effort == Effort::Report {
             let _ = self.queue.flush();
         }
-        self.pairs.take_finished(effort, into)
+        self.pairs.read(effort, batch, into)
+    }
+
+    fn release(&self, all: &mut dyn Iterator<Item = Marks>) {
+        self.pairs.release(all);
     }
 
     fn describe(&self) -> DeviceInfo {
         self.pairs.describe()
     }
 
-    fn running(&self) -> Option<SpanId> {
-        self.pairs.running()
+    fn may_be_running(&self, marks: &mut Marks) -> bool {
+        self.pairs.may_be_running(marks)
     }
 }

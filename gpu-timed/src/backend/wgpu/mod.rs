@@ -9,8 +9,8 @@
 //! [`slots`] keeps track of all this without calling wgpu. The folder `device` makes the calls, and
 //! is compiled once for each release of wgpu.
 
-mod clock;
 mod slots;
+mod timebase;
 #[cfg(feature = "wgpu-30")]
 mod v30;
 #[cfg(feature = "wgpu-31")]
@@ -20,9 +20,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
-use super::{Abilities, Fault, SpanId, Spans, Stream, StreamKey, Target};
+use super::{Abilities, Fault, Handle, Spans, Stream, StreamKey, Target};
 use crate::base::{first_hook, process, thread};
 use crate::report::Backend;
+
+/// Of the queue. Its spans share a lane with those of the encoders, which finish in any order.
+const SUBMITTED: Abilities = Abilities {
+    finishes_in_order: false,
+    has_floor: false,
+    ..Abilities::EVENTS
+};
 
 /// A span in an encoder holds only that encoder's commands, so callees do not inherit it.
 const RECORDED: Abilities = Abilities {
@@ -30,7 +37,7 @@ const RECORDED: Abilities = Abilities {
     // wgpu and the driver do most for a timestamp when its encoder is finished and submitted.
     // This is about what `wgpu-cost` measures for that and for the readback.
     unseen_cost_ns: 1500,
-    ..Abilities::QUEUE
+    ..SUBMITTED
 };
 
 /// `wgpu::Adapter`, of any release whose feature is on.
@@ -89,17 +96,17 @@ through_pointer!(&T, Arc<T>, std::rc::Rc<T>);
 pub trait Recorder {
     /// What one call keeps from `choose` to `end`.
     #[doc(hidden)]
-    type Marks: Default;
+    type CallState: Default;
 
     /// The stream for a call on this recorder. `named` is a stream that the program gave the call.
     #[doc(hidden)]
-    fn choose(&self, marks: &mut Self::Marks, named: Option<&Stream>) -> Stream;
+    fn choose(&self, state: &mut Self::CallState, named: Option<&Stream>) -> Stream;
 
     #[doc(hidden)]
-    fn begin(&mut self, marks: &mut Self::Marks, call: Begun<'_>);
+    fn begin(&mut self, state: &mut Self::CallState, call: Begun<'_>);
 
     #[doc(hidden)]
-    fn end(&mut self, marks: &mut Self::Marks);
+    fn end(&mut self, state: &mut Self::CallState);
 }
 
 /// `wgpu::CommandEncoder`, which can give a pass a pair of timestamps.
@@ -114,22 +121,22 @@ pub trait Encoder: Recorder {
     type RenderWrites<'a>;
 
     #[doc(hidden)]
-    fn choose_for_pass(&self, marks: &mut Self::Marks) -> Stream;
+    fn choose_for_pass(&self, state: &mut Self::CallState) -> Stream;
 
     #[doc(hidden)]
-    fn reserve_for_pass(&mut self, marks: &mut Self::Marks, call: Begun<'_>);
+    fn reserve_for_pass(&mut self, state: &mut Self::CallState, call: Begun<'_>);
 
     #[doc(hidden)]
-    fn compute_writes(marks: &Self::Marks) -> Option<Self::ComputeWrites<'_>>;
+    fn compute_writes(state: &Self::CallState) -> Option<Self::ComputeWrites<'_>>;
 
     #[doc(hidden)]
-    fn render_writes(marks: &Self::Marks) -> Option<Self::RenderWrites<'_>>;
+    fn render_writes(state: &Self::CallState) -> Option<Self::RenderWrites<'_>>;
 }
 
 /// A call that has just begun.
 pub struct Begun<'a> {
-    /// `None` if the call is not timed.
-    pub(crate) span: Option<SpanId>,
+    /// The start mark of its span, or `None` if the call is not timed.
+    pub(crate) span: Option<Handle>,
     /// The name of its debug group, if it is to have one.
     pub(crate) group: Option<&'a str>,
 }

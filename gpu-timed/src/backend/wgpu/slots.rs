@@ -8,31 +8,24 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
-use super::clock::Clock;
-use crate::backend::{Fault, Finished, SpanId, SpanTime, Start};
+use super::timebase::Timebase;
+use crate::backend::{Fault, Handle, Reading, SpanTime, Start};
 use crate::base::Cause;
 use crate::base::caps::MAX_IN_FLIGHT;
 use crate::base::clock::Tick;
 
-/// wgpu walks a whole query set for each render pass that uses it, which favours small sets. Metal
-/// allows only 32 sets, which favours few.
+/// wgpu walks a whole query set for each render pass that uses it, which favours small sets.
 pub(super) const SLOTS_PER_SET: usize = 512;
 pub(super) const MAX_SETS: usize = MAX_IN_FLIGHT / SLOTS_PER_SET;
+/// Metal allows a process only 32 sets.
+pub(super) const MAX_SETS_ON_METAL: usize = 16;
 
 const NO_TIMESTAMPS: Fault = Fault::Failed(
     "wgpu wrote no timestamps: the encoder was invalid, a `timestamp_writes` value was not given \
      to a pass of its encoder, or the driver gives none",
 );
-
-/// The two streams of a device.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Route {
-    /// Timestamps go into the program's encoders and passes.
-    Recorded,
-    /// Timestamps are submitted to the queue on their own.
-    Submitted,
-}
 
 /// Tells an encoder or pass from the others of its device: its type and its hash.
 pub(super) type RecorderKey = (u8, u64);
@@ -47,8 +40,8 @@ pub(super) struct Lease {
 #[derive(Default)]
 struct Slot {
     generation: u32,
-    /// Who is waiting for the outcome, if anybody still is.
-    owner: Option<(Route, SpanId)>,
+    /// The number of the span that is waiting for the outcome, if it still is.
+    owner: Option<usize>,
     /// When the call began, if the timeline wants to know.
     began: Option<Tick>,
     /// A moment at which the span's first encoder had not been submitted.
@@ -73,14 +66,6 @@ struct Batch {
     recorded: Tick,
 }
 
-#[derive(Default)]
-struct Lane {
-    /// By span id.
-    slots: Vec<usize>,
-    unfinished: usize,
-    finished: Vec<Finished>,
-}
-
 pub(super) struct Slots {
     slots: Vec<Slot>,
     /// Taken in turn, so that the calls of one frame get neighbours.
@@ -88,50 +73,50 @@ pub(super) struct Slots {
     batches: FxHashMap<RecorderKey, Batch>,
     /// Unread slots that no readback has claimed.
     waiting: Vec<Lease>,
-    lanes: [Lane; 2],
-    clock: Clock,
+    /// Each span's slot and outcome, until its lane has read that. A span's start mark is its number here.
+    spans: Slab<(Lease, Reading)>,
+    unfinished: usize,
+    max_sets: usize,
+    clock: Timebase,
 }
 
 impl Slots {
-    pub fn new(period: f32) -> Self {
+    pub fn new(period: f32, max_sets: usize) -> Self {
         Self {
             slots: Vec::new(),
             free: VecDeque::new(),
             batches: FxHashMap::default(),
             waiting: Vec::new(),
-            lanes: Default::default(),
-            clock: Clock::new(period),
+            spans: Slab::new(),
+            unfinished: 0,
+            max_sets,
+            clock: Timebase::new(period),
         }
     }
 
-    pub fn begin(&mut self, route: Route, id: SpanId, start: Start<'_>) -> Result<Lease, Fault> {
-        if self.free.is_empty() && self.slots.len() < MAX_SETS * SLOTS_PER_SET {
+    pub fn begin(&mut self, start: Start<'_>) -> Result<(Handle, Lease), Fault> {
+        if self.free.is_empty() && self.slots.len() < self.max_sets * SLOTS_PER_SET {
             let added = self.slots.len()..self.slots.len() + SLOTS_PER_SET;
             self.slots.resize_with(added.end, Slot::default);
             self.free.extend(added);
         }
         let index = self.free.pop_front();
         let index = index.ok_or(Fault::Untimed(Cause::StreamFull))?;
+        let lease = self.lease(index);
+        let span = self.spans.insert((lease, None));
         let slot = &mut self.slots[index];
-        slot.owner = Some((route, id));
+        slot.owner = Some(span);
         slot.began = start.wants_delay.then_some(start.at);
         slot.recorded = start.at;
         slot.is_open = true;
-
-        let lane = &mut self.lanes[route as usize];
-        if lane.slots.len() <= id.0 {
-            lane.slots.resize(id.0 + 1, 0);
-        }
-        lane.slots[id.0] = index;
-        lane.unfinished += 1;
-        Ok(self.lease(index))
+        self.unfinished += 1;
+        Ok((Handle::number(span), lease))
     }
 
     /// The slot of an open span.
-    pub fn find(&self, route: Route, id: SpanId) -> Option<Lease> {
-        let index = *self.lanes[route as usize].slots.get(id.0)?;
-        let slot = self.slots.get(index)?;
-        (slot.is_open && slot.owner == Some((route, id))).then(|| self.lease(index))
+    pub fn find(&self, span: Handle) -> Option<Lease> {
+        let &(lease, _) = self.spans.get(span.0.addr())?;
+        (self.is_current(lease) && self.slots[lease.index].is_open).then_some(lease)
     }
 
     /// Notes that `recorder` is about to get a timestamp for this slot. Gives `None` if the call is
@@ -161,19 +146,19 @@ impl Slots {
         self.batches.contains_key(&recorder)
     }
 
-    pub fn end(&mut self, route: Route, id: SpanId) {
-        if let Some(Lease { index, .. }) = self.find(route, id) {
+    pub fn end(&mut self, span: Handle) {
+        if let Some(Lease { index, .. }) = self.find(span) {
             self.slots[index].is_open = false;
             self.advance(index);
         }
     }
 
-    pub fn cancel(&mut self, route: Route, id: SpanId) {
-        if let Some(Lease { index, .. }) = self.find(route, id) {
-            self.slots[index].is_open = false;
+    pub fn cancel(&mut self, span: Handle) {
+        if let Some(Lease { index, .. }) = self.find(span) {
             self.slots[index].owner = None;
-            self.lanes[route as usize].unfinished -= 1;
-            self.advance(index);
+            self.unfinished -= 1;
+            self.end(span);
+            self.spans.remove(span.0.addr());
         }
     }
 
@@ -247,7 +232,7 @@ impl Slots {
         for &lease in claims {
             if self.is_current(lease) {
                 let [start, end] = pair(lease.index);
-                let outcome = self.measure(&self.slots[lease.index], start, end);
+                let outcome = self.measure(lease.index, start, end);
                 self.slots[lease.index].last_read = start.max(end);
                 self.finish(lease.index, outcome);
                 self.free(lease.index);
@@ -255,13 +240,15 @@ impl Slots {
         }
     }
 
-    fn measure(&self, slot: &Slot, start: u64, end: u64) -> Result<SpanTime, Fault> {
+    fn measure(&mut self, index: usize, start: u64, end: u64) -> Result<SpanTime, Fault> {
+        let slot = &self.slots[index];
         if start.min(end) <= slot.last_read {
             return Err(NO_TIMESTAMPS);
         }
         let delay = |began| self.clock.after(began, start) as u64;
         Ok(SpanTime {
             delay_ns: slot.began.map(delay),
+            start_ns: Some(self.clock.position(start)),
             ..SpanTime::new(self.clock.between(start, end))
         })
     }
@@ -284,19 +271,20 @@ impl Slots {
         }
     }
 
-    pub fn has_unfinished(&self, route: Route) -> bool {
-        self.lanes[route as usize].unfinished > 0
+    pub fn has_unfinished(&self) -> bool {
+        self.unfinished > 0
     }
 
-    pub fn take_finished(&mut self, route: Route, into: &mut Vec<Finished>) {
-        into.append(&mut self.lanes[route as usize].finished);
+    /// Gives a span's outcome if it has one, and then forgets the span.
+    pub fn take_outcome(&mut self, span: Handle) -> Reading {
+        self.spans.get(span.0.addr())?.1.as_ref()?;
+        self.spans.remove(span.0.addr()).1
     }
 
     fn finish(&mut self, index: usize, outcome: Result<SpanTime, Fault>) {
-        if let Some((route, id)) = self.slots[index].owner.take() {
-            let lane = &mut self.lanes[route as usize];
-            lane.unfinished -= 1;
-            lane.finished.push((id, outcome));
+        if let Some(span) = self.slots[index].owner.take() {
+            self.unfinished -= 1;
+            self.spans[span].1 = Some(outcome);
         }
     }
 

@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use super::{Family, PAIRS, Workload};
 use crate::backend::wgpu::{Adapter, Begun, Device, Recorder};
 use crate::backend::{
-    Abilities, DeviceInfo, Effort, Fault, Finished, Prompt, SpanId, Spans, Start, Stream,
-    StreamKey, Target, Waiting,
+    self, Abilities, DeviceInfo, Effort, Fault, Prompt, Reading, Spans, Start, Stream, StreamKey,
+    Target,
 };
 use crate::base::{Error, ErrorKind};
 use crate::report::Backend;
@@ -143,7 +143,7 @@ fn open(ordinal: u32) -> Result<Box<dyn Workload>, Error> {
     }))
 }
 
-type Marks = <wgpu::CommandEncoder as Recorder>::Marks;
+type Marks = <wgpu::CommandEncoder as Recorder>::CallState;
 
 struct Commands {
     /// The stream of the device's encoders.
@@ -173,28 +173,41 @@ impl Target for Commands {
 struct Marking(Box<dyn Spans>, Arc<Commands>);
 
 impl Spans for Marking {
-    fn begin(&self, id: SpanId, start: Start<'_>) -> Result<(), Fault> {
-        self.0.begin(id, start)?;
+    fn begin(&self, span: &mut backend::Marks, start: Start<'_>) -> Result<(), Fault> {
+        self.0.begin(span, start)?;
         let (encoder, marks) = &mut *self.1.recording.lock();
         let marks = marks.insert(Marks::default());
         encoder.choose(marks, None);
-        let (span, group) = (Some(id), None);
+        let (span, group) = (Some(span.start), None);
         encoder.begin(marks, Begun { span, group });
         Ok(())
     }
 
-    fn end(&self, id: SpanId, ask_if_started: bool) -> Result<(), Fault> {
+    fn end(&self, span: &mut backend::Marks, ask_if_started: bool) -> Result<(), Fault> {
         let (encoder, marks) = &mut *self.1.recording.lock();
         encoder.end(&mut marks.take().unwrap_or_default());
-        self.0.end(id, ask_if_started)
+        self.0.end(span, ask_if_started)
     }
 
-    fn cancel(&self, id: SpanId) {
-        self.0.cancel(id);
+    fn cancel(&self, span: &mut backend::Marks) {
+        self.0.cancel(span);
     }
 
-    fn take_finished(&self, effort: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        self.0.take_finished(effort, into)
+    fn read(
+        &self,
+        effort: Effort,
+        batch: &mut [backend::Marks],
+        into: &mut [Reading],
+    ) -> Result<(), Fault> {
+        self.0.read(effort, batch, into)
+    }
+
+    fn release(&self, all: &mut dyn Iterator<Item = backend::Marks>) {
+        self.0.release(all);
+    }
+
+    fn may_be_running(&self, span: &mut backend::Marks) -> bool {
+        self.0.may_be_running(span)
     }
 
     fn prompt(&self) -> Option<Prompt> {

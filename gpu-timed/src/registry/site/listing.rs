@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::{Site, named};
+use super::{Site, spans, with_label};
 use crate::base::fnv1a;
+use crate::registry::Path;
 
 /// An entry in the list of all annotations in the program.
 pub struct Listed(pub &'static Site);
 
 inventory::collect!(Listed);
 
+#[derive(Clone)]
 pub(crate) struct Identity {
     pub function: String,
     pub name: String,
@@ -24,17 +26,54 @@ fn listed() -> impl Iterator<Item = &'static Site> {
     inventory::iter::<Listed>.into_iter().map(|listed| listed.0)
 }
 
+fn fingerprint(signature: &str, name: &str, rank: usize, site: &Site) -> u32 {
+    fnv1a(&format!("{signature} {name} {rank} {}", site.transfer))
+}
+
+/// The identity of the last call of each of some paths and of their callers, with its label.
+pub(crate) struct Identities(FxHashMap<usize, Identity>);
+
+impl Identities {
+    pub fn of<'a>(paths: impl Iterator<Item = &'a Path>) -> Self {
+        let paths =
+            FxHashMap::from_iter(paths.flat_map(Path::upwards).map(|it| (it.id.index(), it)));
+        let sites = identify(paths.values().map(|path| path.step.site));
+        let identity = |path: &Path| match (path.step.site, path.label()) {
+            (site, Some(name)) if site.is_named_by_label() => Identity {
+                function: name.into(),
+                name: name.into(),
+                fingerprint: fingerprint(name, name, 0, site),
+            },
+            (site, label) => Identity {
+                name: with_label(&sites[&site.id()].name, label),
+                ..sites[&site.id()].clone()
+            },
+        };
+        Self(
+            paths
+                .into_iter()
+                .map(|(id, path)| (id, identity(path)))
+                .collect(),
+        )
+    }
+
+    pub fn get(&self, path: &Path) -> &Identity {
+        &self.0[&path.id.index()]
+    }
+}
+
 /// The identity of each of `sites`, by its id.
-pub(crate) fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<usize, Identity> {
+fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<usize, Identity> {
     let mut twins = FxHashMap::<_, Vec<_>>::default();
     let position = |site: &'static Site| (site.file, site.line, site.id());
-    let spans = || named::spans().map(|(site, _)| site);
-    listed().chain(spans()).for_each(|site| {
-        twins
-            .entry(site.signature())
-            .or_default()
-            .push(position(site))
-    });
+    listed()
+        .chain(spans::all().map(|(site, _)| site))
+        .for_each(|site| {
+            twins
+                .entry(site.signature())
+                .or_default()
+                .push(position(site))
+        });
 
     let mut identities = FxHashMap::default();
     for site in sites {
@@ -42,11 +81,7 @@ pub(crate) fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<
             let (function, name) = site.function_and_name();
             let twins = twins.get(&site.signature()).into_iter().flatten();
             let rank = twins.filter(|&&twin| twin < position(site)).count();
-            let fingerprint = fnv1a(&format!(
-                "{} {name} {rank} {}",
-                site.signature().0,
-                site.transfer
-            ));
+            let fingerprint = fingerprint(site.signature().0, &name, rank, site);
             Identity {
                 function,
                 name,
@@ -56,7 +91,7 @@ pub(crate) fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<
     }
 
     let mut namesakes = FxHashMap::<_, Vec<_>>::default();
-    for span in named::spans().filter(|(site, _)| identities.contains_key(&site.id())) {
+    for span in spans::all().filter(|(site, _)| identities.contains_key(&site.id())) {
         namesakes.entry(span.0.name).or_default().push(span);
     }
     for spans in namesakes.values().filter(|spans| spans.len() > 1) {

@@ -1,18 +1,20 @@
-//! One static per annotation, and the sites that are made at run time for named things.
+//! One static per annotation, and the sites of what is timed without one.
 
 mod foreign;
 mod listing;
-mod named;
+mod spans;
 mod type_name;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::backend::nvtx::{self, Color};
 use crate::base::state::State;
 use foreign::Foreign;
 pub use listing::Listed;
-pub(super) use listing::{Identity, identify, never_called};
-pub(crate) use named::Named;
+pub(super) use listing::{Identities, never_called};
+#[cfg(feature = "tracing")]
+pub(crate) use spans::of_span;
 
 /// The name of the row, and the label, that stand for those past a cap.
 pub(super) const OTHER_NAME: &str = "(other)";
@@ -35,12 +37,23 @@ pub struct Site {
     /// The settings' generation plus one, doubled, plus one if the filter then kept this site.
     verdict: AtomicU32,
     called: AtomicBool,
+    range: OnceLock<nvtx::Name>,
 }
 
 enum Function {
     /// Gives the `type_name` of an item nested in the function, which is no constant.
     Nested(fn() -> &'static str),
     Known(&'static str),
+    /// Each label of the site is a function's name.
+    Label,
+}
+
+/// The site of everything that is named at run time: ops, passes and recorded times. The name is the
+/// call's label, so a reset frees it.
+pub(crate) fn named(transfer: bool) -> &'static Site {
+    static WORK: Site = Site::at(Function::Label, "", 0);
+    static TRANSFER: Site = Site::at(Function::Label, "", 0).transfer();
+    if transfer { &TRANSFER } else { &WORK }
 }
 
 /// Stands in for the calls that a cap keeps from having a row of their own.
@@ -108,6 +121,7 @@ impl Site {
             foreign: Foreign::new(),
             verdict: AtomicU32::new(0),
             called: AtomicBool::new(false),
+            range: OnceLock::new(),
         }
     }
 
@@ -121,7 +135,13 @@ impl Site {
         match self.function {
             Function::Nested(type_name) => (type_name(), self.name),
             Function::Known(function) => (function, self.name),
+            Function::Label => (OTHER_NAME, None),
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_named_by_label(&self) -> bool {
+        matches!(self.function, Function::Label)
     }
 
     /// The function's full path and the name that its rows go by.
@@ -129,6 +149,7 @@ impl Site {
         let (function, name) = match self.function {
             Function::Nested(type_name) => type_name::function_and_name(type_name()),
             Function::Known(function) => (function.into(), function.into()),
+            Function::Label => (OTHER_NAME.into(), OTHER_NAME.into()),
         };
         (function, self.name.map_or(name, String::from))
     }
@@ -145,8 +166,16 @@ impl Site {
         keep
     }
 
+    /// The registered name of the NVTX range of a call with no label.
+    pub(super) fn range(&self) -> nvtx::Name {
+        *self.range.get_or_init(|| self.register_range(None))
+    }
+
     pub(super) fn register_range(&self, label: Option<&str>) -> nvtx::Name {
         let name = self.function_and_name().1;
+        if let Some(text) = label.filter(|_| self.is_named_by_label()) {
+            return nvtx::register(text, &name, Color::from_name(text));
+        }
         let color = self.color.unwrap_or_else(|| Color::from_name(&name));
         nvtx::register(&with_label(&name, label), &name, color)
     }
@@ -168,6 +197,13 @@ impl PartialEq for Site {
 }
 
 impl Eq for Site {}
+
+impl std::hash::Hash for Site {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}
 
 /// `name`, or `name [label]`.
 pub(crate) fn with_label(name: &str, label: Option<&str>) -> String {

@@ -177,6 +177,7 @@ impl Config {
 
 /// Pauses or resumes timing and ranges. Calls already begun are still reported.
 ///
+/// A call that begins in a pause is not counted, and still hands its stream on to its callees.
 /// `false` always pauses; `true` does not override `GPU_TIMED=off`.
 ///
 /// ```
@@ -273,6 +274,7 @@ impl Sources {
         let flags = [
             (State::TIMING, mode == Mode::On),
             (State::RANGES, mode != Mode::Off && nvtx::attached()),
+            (State::PAUSED, self.paused && settings.mode == Mode::On),
             (State::GROUPS, settings.debug_groups),
             (State::FILTER, !settings.filter.is_empty()),
             (

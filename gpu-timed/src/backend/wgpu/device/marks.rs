@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::{Device, Held, attached, belongs_to, hold_identity, wgpu};
-use crate::backend::wgpu::slots::{Lease, RecorderKey, Route};
+use crate::backend::wgpu::slots::{Lease, RecorderKey};
 use crate::backend::wgpu::{Begun, Encoder, Recorder, Refusal};
 use crate::backend::{AsStream, Stream, usable};
 
@@ -75,18 +75,18 @@ macro_rules! recorder {
         }
 
         impl Recorder for $recorder {
-            type Marks = Marks;
+            type CallState = CallState;
 
-            fn choose(&self, marks: &mut Marks, named: Option<&Stream>) -> Stream {
-                marks.choose(self, named, $need)
+            fn choose(&self, state: &mut CallState, named: Option<&Stream>) -> Stream {
+                state.choose(self, named, $need)
             }
 
-            fn begin(&mut self, marks: &mut Marks, call: Begun<'_>) {
-                marks.begin(self, call);
+            fn begin(&mut self, state: &mut CallState, call: Begun<'_>) {
+                state.begin(self, call);
             }
 
-            fn end(&mut self, marks: &mut Marks) {
-                marks.end(self);
+            fn end(&mut self, state: &mut CallState) {
+                state.end(self);
             }
         }
 
@@ -118,16 +118,16 @@ impl Encoder for wgpu::CommandEncoder {
     type ComputeWrites<'a> = wgpu::ComputePassTimestampWrites<'a>;
     type RenderWrites<'a> = wgpu::RenderPassTimestampWrites<'a>;
 
-    fn choose_for_pass(&self, marks: &mut Marks) -> Stream {
-        marks.choose(self, None, ANYWHERE)
+    fn choose_for_pass(&self, state: &mut CallState) -> Stream {
+        state.choose(self, None, ANYWHERE)
     }
 
-    fn reserve_for_pass(&mut self, marks: &mut Marks, call: Begun<'_>) {
-        marks.reserve(self, &call);
+    fn reserve_for_pass(&mut self, state: &mut CallState, call: Begun<'_>) {
+        state.reserve(self, &call);
     }
 
-    fn compute_writes(marks: &Marks) -> Option<Self::ComputeWrites<'_>> {
-        let (query_set, first) = marks.queries()?;
+    fn compute_writes(state: &CallState) -> Option<Self::ComputeWrites<'_>> {
+        let (query_set, first) = state.queries()?;
         Some(wgpu::ComputePassTimestampWrites {
             query_set,
             beginning_of_pass_write_index: Some(first),
@@ -135,8 +135,8 @@ impl Encoder for wgpu::CommandEncoder {
         })
     }
 
-    fn render_writes(marks: &Marks) -> Option<Self::RenderWrites<'_>> {
-        let (query_set, first) = marks.queries()?;
+    fn render_writes(state: &CallState) -> Option<Self::RenderWrites<'_>> {
+        let (query_set, first) = state.queries()?;
         Some(wgpu::RenderPassTimestampWrites {
             query_set,
             beginning_of_pass_write_index: Some(first),
@@ -147,14 +147,14 @@ impl Encoder for wgpu::CommandEncoder {
 
 /// What one call keeps between its two ends.
 #[derive(Default)]
-pub struct Marks {
+pub struct CallState {
     device: Option<Arc<Device>>,
     lease: Option<Lease>,
     /// The recorder in which the call has opened a debug group.
     grouped: Option<RecorderKey>,
 }
 
-impl Marks {
+impl CallState {
     fn choose(&mut self, recorder: &impl Commands, named: Option<&Stream>, need: Need) -> Stream {
         let named = match named.map(|stream| (stream, stream.key())) {
             Some((_, Ok(key))) => key.device.ordinal,
@@ -175,7 +175,7 @@ impl Marks {
         device.read_if_due(recorder);
         let Some(span) = call.span else { return };
         let mut slots = device.slots();
-        self.lease = slots.find(Route::Recorded, span);
+        self.lease = slots.find(span);
         let key = recorder.key();
         let is_new = self.lease.and_then(|lease| slots.record(lease, key));
         drop(slots);

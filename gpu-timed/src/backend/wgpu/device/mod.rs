@@ -17,7 +17,7 @@ use std::task::{Context, Poll, Waker};
 use super::{belongs_to, hold_identity, is_last_handle, own_handle, wgpu};
 use crate::backend::Fault;
 use crate::backend::wgpu::next_ordinal;
-use crate::backend::wgpu::slots::{Lease, MAX_SETS, SLOTS_PER_SET, Slots};
+use crate::backend::wgpu::slots::{Lease, MAX_SETS, MAX_SETS_ON_METAL, SLOTS_PER_SET, Slots};
 pub(in crate::backend::wgpu) use attached::wait_for_all;
 use parking_lot::{Mutex, MutexGuard};
 use readback::Readbacks;
@@ -40,13 +40,17 @@ struct Device {
 
 impl Device {
     fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
+        let max_sets = match device.adapter_info().backend {
+            wgpu::Backend::Metal => MAX_SETS_ON_METAL,
+            _ => MAX_SETS,
+        };
         Self {
             ordinal: next_ordinal(),
             device: device.clone(),
             queue: own_handle(queue),
             features: device.features(),
-            sets: Default::default(),
-            slots: Mutex::new(Slots::new(queue.get_timestamp_period())),
+            sets: std::array::from_fn(|_| OnceLock::new()),
+            slots: Mutex::new(Slots::new(queue.get_timestamp_period(), max_sets)),
             readbacks: Readbacks::default(),
         }
     }

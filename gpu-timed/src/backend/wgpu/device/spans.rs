@@ -1,39 +1,20 @@
-//! A device's two streams: that of its encoders and passes, and that of its queue.
+//! The spans of a device's encoders and passes, and those of its queue. They are on one clock and can
+//! lie inside each other, so they have one key.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::marks::{Edge, INSIDE_ENCODERS};
 use super::{Device, UNAVAILABLE, unless_it_panics, wgpu};
-use crate::backend::wgpu::RECORDED;
-use crate::backend::wgpu::slots::Route;
+use crate::backend::wgpu::{RECORDED, SUBMITTED};
 use crate::backend::{
-    Abilities, DeviceId, DeviceInfo, Effort, Fault, Finished, Handle, Prompt, SpanId, Spans, Start,
+    Abilities, DeviceId, DeviceInfo, Effort, Fault, Handle, Marks, Prompt, Reading, Spans, Start,
     StreamKey, Target, Waiting,
 };
 use crate::base::state::State;
 use crate::report::Backend;
 
 impl Device {
-    fn stream_key(&self, route: Route) -> StreamKey {
-        StreamKey {
-            device: DeviceId {
-                backend: Backend::Wgpu,
-                ordinal: Some(self.ordinal),
-            },
-            context: Handle::NULL,
-            stream: Handle::number(route as usize),
-            thread: None,
-        }
-    }
-
-    fn spans(self: Arc<Self>, route: Route) -> Box<dyn Spans> {
-        Box::new(Timestamps {
-            device: self,
-            route,
-        })
-    }
-
     /// A flag that is set once all that has been submitted so far has run.
     fn fence(&self) -> Arc<AtomicBool> {
         let fence = Arc::new(AtomicBool::new(false));
@@ -50,7 +31,13 @@ impl Target for Device {
     }
 
     fn key(&self) -> Result<StreamKey, Fault> {
-        Ok(self.stream_key(Route::Recorded))
+        Ok(StreamKey {
+            device: DeviceId {
+                backend: Backend::Wgpu,
+                ordinal: Some(self.ordinal),
+            },
+            ..StreamKey::HOST
+        })
     }
 
     fn abilities(&self) -> Abilities {
@@ -58,7 +45,7 @@ impl Target for Device {
     }
 
     fn open(self: Arc<Self>, _: StreamKey) -> Result<Box<dyn Spans>, Fault> {
-        Ok(self.spans(Route::Recorded))
+        Ok(Box::new(Timestamps(self)))
     }
 }
 
@@ -71,81 +58,94 @@ impl Target for Queue {
     }
 
     fn key(&self) -> Result<StreamKey, Fault> {
-        Ok(self.0.stream_key(Route::Submitted))
+        self.0.key()
     }
 
-    fn open(self: Arc<Self>, _: StreamKey) -> Result<Box<dyn Spans>, Fault> {
-        Ok(self.0.clone().spans(Route::Submitted))
+    fn abilities(&self) -> Abilities {
+        SUBMITTED
+    }
+
+    fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
+        self.0.clone().open(key)
     }
 }
 
-struct Timestamps {
-    device: Arc<Device>,
-    route: Route,
-}
+struct Timestamps(Arc<Device>);
+
+/// As a span's end mark: its timestamps are submitted to the queue on their own.
+const ON_THE_QUEUE: Handle = Handle::number(1);
 
 impl Timestamps {
-    /// Submits one end of a span on the queue's stream.
-    fn submit(&self, id: SpanId, edge: Edge) -> Result<(), Fault> {
-        let device = &self.device;
-        let lease = device.slots().find(self.route, id).ok_or(UNAVAILABLE)?;
+    /// Submits one end of a span, if it is on the queue. Otherwise the call writes it into its
+    /// encoder or pass.
+    fn submit(&self, marks: &mut Marks, edge: Edge) -> Result<(), Fault> {
+        if marks.end != ON_THE_QUEUE {
+            return Ok(());
+        }
+        let device = &self.0;
+        let lease = device.slots().find(marks.start).ok_or(UNAVAILABLE)?;
         let submitted = device.submit(|encoder| {
             if matches!(edge, Edge::Start) {
                 device.read_if_due(encoder);
             }
             device.write(encoder, lease, edge);
         });
-        submitted.inspect_err(|_| self.cancel(id))
+        submitted.inspect_err(|_| self.cancel(marks))
     }
 }
 
 impl Spans for Timestamps {
-    fn begin(&self, id: SpanId, start: Start<'_>) -> Result<(), Fault> {
-        let device = &self.device;
-        if self.route == Route::Submitted {
+    fn begin(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
+        let device = &self.0;
+        marks.end = Handle::NULL;
+        if start.stream.abilities().is_queue {
             let allowed = device.check(INSIDE_ENCODERS);
             allowed.map_err(|refusal| Fault::Unsupported(refusal.0))?;
+            marks.end = ON_THE_QUEUE;
         }
-        let lease = device.slots().begin(self.route, id, start)?;
+        let lease;
+        (marks.start, lease) = device.slots().begin(start)?;
         if device.queries(lease).is_none() {
-            self.cancel(id);
+            self.cancel(marks);
             return Err(UNAVAILABLE);
         }
-        match self.route {
-            Route::Recorded => Ok(()),
-            Route::Submitted => self.submit(id, Edge::Start),
-        }
+        self.submit(marks, Edge::Start)
     }
 
-    fn end(&self, id: SpanId, _: bool) -> Result<(), Fault> {
-        if self.route == Route::Submitted {
-            self.submit(id, Edge::End)?;
-        }
-        self.device.slots().end(self.route, id);
+    fn end(&self, marks: &mut Marks, _: bool) -> Result<(), Fault> {
+        self.submit(marks, Edge::End)?;
+        self.0.slots().end(marks.start);
         Ok(())
     }
 
-    fn cancel(&self, id: SpanId) {
-        self.device.slots().cancel(self.route, id);
+    fn cancel(&self, marks: &mut Marks) {
+        self.0.slots().cancel(marks.start);
     }
 
-    fn take_finished(&self, _: Effort, into: &mut Vec<Finished>) -> Result<Waiting, Fault> {
-        self.device.slots().take_finished(self.route, into);
-        Ok(Waiting::Helps)
+    fn read(&self, _: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
+        let mut slots = self.0.slots();
+        for (marks, reading) in batch.iter().zip(into) {
+            *reading = slots.take_outcome(marks.start);
+        }
+        Ok(())
     }
 
     fn prompt(&self) -> Option<Prompt> {
         let mut drain = Drain {
-            device: self.device.clone(),
-            route: self.route,
+            device: self.0.clone(),
             fence: None,
             is_reading: false,
         };
         Some(Box::new(move || drain.step().unwrap_or(Waiting::IsUseless)))
     }
 
+    /// wgpu does not say what it has started.
+    fn may_be_running(&self, _: &mut Marks) -> bool {
+        false
+    }
+
     fn describe(&self) -> DeviceInfo {
-        let adapter = self.device.device.adapter_info();
+        let adapter = self.0.device.adapter_info();
         let (backend, driver, version) = (adapter.backend, adapter.driver, adapter.driver_info);
         DeviceInfo {
             name: adapter.name,
@@ -158,7 +158,6 @@ impl Spans for Timestamps {
 /// Waiting for an empty queue instead would not end while another thread keeps submitting.
 struct Drain {
     device: Arc<Device>,
-    route: Route,
     fence: Option<Arc<AtomicBool>>,
     is_reading: bool,
 }
@@ -166,7 +165,7 @@ struct Drain {
 impl Drain {
     /// `None` if wgpu or one of the program's callbacks panicked.
     fn step(&mut self) -> Option<Waiting> {
-        if !self.device.slots().has_unfinished(self.route) {
+        if !self.device.slots().has_unfinished() {
             return Some(Waiting::IsUseless);
         }
         unless_it_panics(|| self.poll())
