@@ -1,0 +1,100 @@
+//! Counts the instructions of a call under callgrind, and fails if they have risen by a tenth.
+//!
+//! Only those in this program's own file count, so not the driver's or the C library's. The
+//! difference between a long and a short run leaves out the start and the report.
+
+use std::process::Command;
+use std::{env, fs};
+
+use cudarc::driver::CudaContext;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Each shape's argument, and its row in the table of `docs/performance.md`.
+const SHAPES: [(&str, &str); 3] = [
+    ("device", "Timed on a CUDA stream"),
+    ("host", "Timed on the host"),
+    ("sampled", "Left out by sampling, on a stream"),
+];
+const STEPS: [usize; 2] = [1000, 3000];
+const ALLOWED_RISE: f64 = 1.1;
+
+fn play(shape: &str, steps: usize) -> Result {
+    let stream = (shape != "host").then(|| CudaContext::new(0)?.new_stream());
+    let stream = stream.transpose()?;
+    let step = if shape == "sampled" { model::sampled::step } else { model::timed::step };
+    (0..steps).for_each(|_| step(stream.as_ref()));
+    let report = gpu_timed::report();
+    let is_whole = shape == "sampled" || report.rows.iter().all(|row| row.timed == row.calls);
+    let calls: u64 = report.rows.iter().map(|row| row.calls).sum();
+    match is_whole && calls == (steps * model::CALLS_PER_STEP) as u64 {
+        true => Ok(()),
+        false => Err("some calls were not timed".into()),
+    }
+}
+
+fn count(shape: &str, steps: usize) -> Result<u64> {
+    let (folder, program) = (tempfile::tempdir()?, env::current_exe()?);
+    let profile = folder.path().join("profile");
+    let mut valgrind = Command::new("valgrind");
+    valgrind.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+    // With a driver loaded, each step would ask it for a context.
+    if shape != "host" {
+        valgrind.envs(stand_in::Install::cuda().write(folder.path())?);
+    }
+    let status = valgrind
+        .env("GPU_TIMED_QUIET", "1")
+        .args(["--quiet", "--tool=callgrind", "--compress-strings=no"])
+        .arg(format!("--callgrind-out-file={}", profile.display()))
+        .arg(&program)
+        .args([shape, &steps.to_string()])
+        .status()?;
+    if !status.success() {
+        return Err(format!("valgrind: {status}").into());
+    }
+    Ok(own_instructions(&fs::read_to_string(profile)?, &program.to_string_lossy()))
+}
+
+/// A line of costs that follows `calls=` is that of the callee, which has lines of its own.
+fn own_instructions(profile: &str, program: &str) -> u64 {
+    let (mut lines, mut is_own, mut sum) = (profile.lines(), false, 0);
+    while let Some(line) = lines.next() {
+        if let Some(file) = line.strip_prefix("ob=") {
+            is_own = file == program;
+        } else if line.starts_with("calls=") {
+            lines.next();
+        } else if is_own && line.starts_with(|first: char| "+-*0123456789".contains(first)) {
+            sum += line.split(' ').nth(1).and_then(|cost| cost.parse().ok()).unwrap_or(0);
+        }
+    }
+    sum
+}
+
+fn documented(row: &str) -> Option<f64> {
+    let page = include_str!("../../../../docs/performance.md");
+    let line = page.lines().find(|line| line.starts_with(&format!("| {row} |")))?;
+    line.split('|').nth(2)?.trim().replace(',', "").parse().ok()
+}
+
+fn main() -> Result {
+    if let [_, shape, steps] = &Vec::from_iter(env::args())[..] {
+        return play(shape, steps.parse()?);
+    }
+    if cfg!(debug_assertions) {
+        return Err("build with --release".into());
+    }
+    println!("| Call | Instructions |\n|---|---|");
+    let mut risen = Vec::new();
+    for (shape, row) in SHAPES {
+        let more = count(shape, STEPS[1])? - count(shape, STEPS[0])?;
+        let each = more as f64 / ((STEPS[1] - STEPS[0]) * model::CALLS_PER_STEP) as f64;
+        println!("| {row} | {each:.0} |");
+        if documented(row).is_none_or(|before| each > before * ALLOWED_RISE) {
+            risen.push(row);
+        }
+    }
+    match risen.is_empty() {
+        true => Ok(()),
+        false => Err(format!("over a tenth above docs/performance.md: {}", risen.join("; ")).into()),
+    }
+}
