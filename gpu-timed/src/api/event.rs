@@ -146,7 +146,7 @@ impl Event {
         self.same_backend(end.key, "the time between")?;
         let (here, there) = (self.key, end.key);
         // An OpenCL command's event may know its queue but not its device.
-        let is_unknown = here.device.ordinal.and(there.device.ordinal).is_none();
+        let is_unknown = here.device.ordinal().and(there.device.ordinal()).is_none();
         let share_clock = here.device == there.device
             || is_unknown && here.stream == there.stream
             || self.is_simulated();
@@ -290,7 +290,7 @@ impl Event {
     }
 
     fn same_backend(&self, other: StreamKey, what: &str) -> Result<(), Error> {
-        let [here, there] = [self.key, other].map(|key| key.device.backend.as_str());
+        let [here, there] = [self.key, other].map(|key| key.device.backend().as_str());
         if here != there {
             return Err(self.error(
                 ErrorKind::Mismatch,
@@ -326,7 +326,7 @@ impl fmt::Debug for Event {
         let mut event = f.debug_struct("Event");
         event
             .field("name", &self.name)
-            .field("backend", &self.key.device.backend)
+            .field("backend", &self.key.device.backend())
             .finish_non_exhaustive()
     }
 }

@@ -73,7 +73,7 @@ impl Event {
     /// If the event is of another backend, its queue has no profiling, the command failed, or
     /// the runtime's times cannot be right.
     pub fn command_times(&self) -> Result<CommandTimes, Error> {
-        if self.key().device.backend != Backend::OpenCl {
+        if self.key().device.backend() != Backend::OpenCl {
             return Err(Error::new(
                 ErrorKind::Unsupported,
                 "only an OpenCL event has a command's times",

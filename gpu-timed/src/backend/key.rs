@@ -24,28 +24,63 @@ impl Handle {
 }
 
 /// A clock that rows are timed on. There is no ordinal for the host, or if the driver failed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct DeviceId {
-    pub backend: Backend,
-    pub ordinal: Option<u32>,
-}
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct DeviceId(
+    /// One word, since every call compares it: the backend's number, and below it the ordinal plus one.
+    u64,
+);
 
 impl DeviceId {
-    pub const HOST: Self = Self {
-        backend: Backend::Host,
-        ordinal: None,
-    };
+    pub const HOST: Self = Self::new(Backend::Host, None);
+    const ORDINAL_BITS: u32 = 33;
+
+    #[inline]
+    pub const fn new(backend: Backend, ordinal: Option<u32>) -> Self {
+        let ordinal = match ordinal {
+            Some(ordinal) => ordinal as u64 + 1,
+            None => 0,
+        };
+        Self((backend.number() as u64) << Self::ORDINAL_BITS | ordinal)
+    }
+
+    pub fn backend(self) -> Backend {
+        Backend::from_number((self.0 >> Self::ORDINAL_BITS) as u16)
+    }
+
+    pub fn ordinal(self) -> Option<u32> {
+        (self.0 % (1 << Self::ORDINAL_BITS))
+            .checked_sub(1)
+            .map(|ordinal| ordinal as u32)
+    }
+
+    /// The top byte is zero.
+    #[inline]
+    pub fn bits(self) -> u64 {
+        self.0
+    }
 
     pub fn clock(self) -> Clock {
         Clock {
-            backend: self.backend,
-            device: self.ordinal,
+            backend: self.backend(),
+            device: self.ordinal(),
         }
     }
 }
 
+impl Ord for DeviceId {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        (self.backend(), self.ordinal()).cmp(&(other.backend(), other.ordinal()))
+    }
+}
+
+impl PartialOrd for DeviceId {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 /// Tells one stream from every other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StreamKey {
     pub device: DeviceId,
     pub context: Handle,
@@ -64,18 +99,20 @@ impl StreamKey {
 
     #[inline]
     pub fn is_host(&self) -> bool {
-        *self == Self::HOST
+        self.device == DeviceId::HOST && !self.is_unknown()
     }
 
     /// Stands in for the key of a stream that cannot be used.
     pub fn unknown(backend: Backend) -> Self {
         Self {
-            device: DeviceId {
-                backend,
-                ordinal: None,
-            },
+            device: DeviceId::new(backend, None),
             stream: Handle::number(usize::MAX),
             ..Self::HOST
         }
+    }
+
+    #[inline]
+    pub fn is_unknown(&self) -> bool {
+        self.stream == Handle::number(usize::MAX)
     }
 }

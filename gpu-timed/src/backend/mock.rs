@@ -178,10 +178,7 @@ impl Target for Queue {
 
     fn key(&self) -> Result<StreamKey, Fault> {
         Ok(StreamKey {
-            device: DeviceId {
-                backend: Backend::Mock,
-                ordinal: Some(self.device),
-            },
+            device: DeviceId::new(Backend::Mock, Some(self.device)),
             context: Handle::number(Arc::as_ptr(&self.world).addr()),
             stream: Handle::number(std::ptr::from_ref(self).addr()),
             thread: None,
@@ -223,14 +220,19 @@ impl Spans for MockSpans {
 
     fn cancel(&self, _: &mut Marks) {}
 
-    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
+    fn read(
+        &self,
+        effort: Effort,
+        batch: &mut [Box<Marks>],
+        into: &mut [Reading],
+    ) -> Result<(), Fault> {
         if effort == Effort::Report {
             batch
                 .iter_mut()
                 .for_each(|marks| self.0.run_to(stamps(marks)[1]));
         }
         let now = self.0.mark()?.queued;
-        for (&mut [start, end], reading) in batch.iter_mut().map(stamps).zip(into) {
+        for (&mut [start, end], reading) in batch.iter_mut().map(|marks| stamps(marks)).zip(into) {
             *reading = (end.reached <= now).then(|| {
                 Ok(SpanTime {
                     start_ns: start.reached.try_into().ok(),

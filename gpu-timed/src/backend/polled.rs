@@ -44,8 +44,13 @@ impl Spans for Polled {
         *measurement(marks) = None;
     }
 
-    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
-        for (measurement, reading) in batch.iter_mut().map(measurement).zip(into) {
+    fn read(
+        &self,
+        effort: Effort,
+        batch: &mut [Box<Marks>],
+        into: &mut [Reading],
+    ) -> Result<(), Fault> {
+        for (measurement, reading) in batch.iter_mut().map(|marks| measurement(marks)).zip(into) {
             *reading = measurement.as_ref().and_then(|it| it.poll(effort));
             measurement.take_if(|_| reading.is_some());
         }

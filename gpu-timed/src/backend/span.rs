@@ -93,10 +93,15 @@ pub(crate) trait Spans: Send + Sync {
     /// Fills in the outcome of each span that has one. `batch` is in the order in which the spans
     /// ended. [`Fault::Lost`] fails all the stream's other spans. After any other error they stay
     /// in flight.
-    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault>;
+    fn read(
+        &self,
+        effort: Effort,
+        batch: &mut [Box<Marks>],
+        into: &mut [Reading],
+    ) -> Result<(), Fault>;
 
     /// Frees whatever the marks hold, in any state. It is the last call on this value.
-    fn release(&self, _all: &mut dyn Iterator<Item = Marks>) {}
+    fn release(&self, _all: &mut dyn Iterator<Item = Box<Marks>>) {}
 
     /// For a device that gives up its last spans only when it is made to. Each report gets one of
     /// these, and calls it before every reading.
@@ -134,7 +139,12 @@ impl Marks {
         (state.get_mut().downcast_mut()).expect("marks stay with one backend")
     }
 
-    /// The same, unless it would have to be allocated.
+    #[inline]
+    pub(super) fn has_state(&self) -> bool {
+        self.state.is_some()
+    }
+
+    /// [`Marks::state`], unless it would have to be allocated.
     #[inline]
     pub(super) fn existing_state<T: Any>(&mut self) -> Option<&mut T> {
         self.state.as_mut()?.get_mut().downcast_mut()

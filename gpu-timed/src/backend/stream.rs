@@ -102,7 +102,7 @@ impl Stream {
             Kind::Host { .. } => Backend::Host,
             Kind::Gpu(stream) => stream.backend(),
             Kind::Shared(target) => target.backend(),
-            Kind::Measured(measurement) => measurement.key().device.backend,
+            Kind::Measured(measurement) => measurement.key().device.backend(),
             Kind::Unusable(backend, _) => *backend,
         }
     }
@@ -197,6 +197,10 @@ impl Stream {
         match &self.0 {
             Kind::Shared(target) => target.clone().open(key),
             Kind::Measured(measurement) => Ok(Box::new(Polled(measurement.describe()))),
+            Kind::Gpu(stream) => {
+                let gpu = stream.context(key)?;
+                Ok(Box::new(Pairs::of(gpu.clone(), gpu, key.stream)))
+            }
             _ => Ok(Box::new(Pairs::new(self.context(key)?, key.stream))),
         }
     }

@@ -1,12 +1,20 @@
 //! The host's clock: the cycle counter where it is steady, the system's clock elsewhere.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use once_cell::sync::Lazy;
 #[cfg(not(miri))]
 use quanta::Clock;
 
 use super::Cause;
 
-static CLOCK: Lazy<Clock> = Lazy::new(Clock::new);
+static CLOCK: Lazy<Clock> = Lazy::new(|| {
+    let clock = Clock::new();
+    SCALE.store(clock.delta_as_nanos(0, 1 << 32), Ordering::Relaxed);
+    clock
+});
+/// The nanoseconds in 2^32 ticks. It is set before the first reading.
+static SCALE: AtomicU64 = AtomicU64::new(0);
 
 /// Miri cannot ask the processor about its counter, as `quanta` does.
 #[cfg(miri)]
@@ -44,9 +52,21 @@ impl Tick {
     /// Nanoseconds from `earlier` to this reading, or zero if it is not earlier.
     #[inline]
     pub fn since(self, earlier: Self) -> u64 {
-        CLOCK.delta_as_nanos(earlier.0, self.0)
+        Self::ticks_to_ns(self.ticks_since(earlier))
     }
 
+    /// The same in the clock's own unit, for sums that are seldom read.
+    #[inline]
+    pub fn ticks_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
+    #[inline]
+    pub fn ticks_to_ns(ticks: u64) -> u64 {
+        ((u128::from(ticks) * u128::from(SCALE.load(Ordering::Relaxed))) >> 32) as u64
+    }
+
+    #[inline]
     pub fn elapsed(self) -> u64 {
         Self::now().since(self)
     }
@@ -59,17 +79,20 @@ impl Tick {
 
     /// Accepts a driver's time for something that began no earlier than this reading only if it
     /// fits in the time since, with room for the two clocks to disagree.
+    #[inline]
     pub fn plausible(self, ns: f64) -> Result<u64, Cause> {
         const ROOM: f64 = (100 * MILLISECOND) as f64;
-        // The first test saves most calls a reading of the clock.
-        match ns < ROOM || ns < self.elapsed() as f64 * 1.01 + ROOM {
-            true => whole_nanoseconds(ns),
-            false => Err(Cause::Impossible),
+        match ns {
+            // This saves most calls a reading of the clock.
+            0.0..ROOM => Ok(((ns + 0.5) as u32).into()),
+            _ if ns < self.elapsed() as f64 * 1.01 + ROOM => whole_nanoseconds(ns),
+            _ => Err(Cause::Impossible),
         }
     }
 }
 
 /// Refuses a time that is negative or not a number.
+#[inline]
 pub(crate) fn whole_nanoseconds(ns: f64) -> Result<u64, Cause> {
     match (0.0..f64::INFINITY).contains(&ns) {
         true => Ok(ns.round() as u64),

@@ -46,6 +46,12 @@ impl State {
         self.0 & flags != 0
     }
 
+    /// Those of `flags` that are set.
+    #[inline]
+    pub fn only(self, flags: u32) -> u32 {
+        self.0 & flags
+    }
+
     #[inline]
     pub fn is_idle(self) -> bool {
         cfg!(gpu_timed_off)

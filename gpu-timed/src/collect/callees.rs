@@ -76,7 +76,7 @@ type Cover = (Span, Stream);
 /// A callee's way to come off its caller.
 pub(crate) struct Link {
     callees: Arc<Callees>,
-    stretch: Option<usize>,
+    stretch: Option<u32>,
     is_running: bool,
 }
 
@@ -103,12 +103,19 @@ impl Ledger {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, ns: u64, registry: &Registry) {
-        match (&mut self.ns, &self.call, &self.outer) {
-            (Some(sum), ..) => *sum = sum.saturating_add(ns),
-            (None, Call::Failed, Some(outer)) => outer.0.lock().add(ns, registry),
-            (None, Call::Counted(_), _) if self.resets == registry.resets => {
+        match &mut self.ns {
+            Some(sum) => *sum = sum.saturating_add(ns),
+            None => self.add_late(ns, registry),
+        }
+    }
+
+    #[inline(never)]
+    fn add_late(&mut self, ns: u64, registry: &Registry) {
+        match (&self.call, &self.outer) {
+            (Call::Failed, Some(outer)) => outer.0.lock().add(ns, registry),
+            (Call::Counted(_), _) if self.resets == registry.resets => {
                 registry.add_callee_time(self.row, ns);
             }
             _ => {}
@@ -207,7 +214,7 @@ impl Callees {
             drop(ledger);
             return Some(Link {
                 callees,
-                stretch: Some(index),
+                stretch: Some(index as u32),
                 is_running: true,
             });
         }
@@ -251,9 +258,9 @@ impl Callees {
 
     fn end_cover(self: &Arc<Self>, cover: Option<Cover>) {
         if let Some((mut span, _stream)) = cover {
-            let mut entry = Entry::of_no_call();
-            entry.link = Some(Link::sum(self.clone()));
-            span.end(entry, false);
+            span.end(&mut Some(Link::sum(self.clone())), false, false, |entry| {
+                *entry = Entry::default()
+            });
         }
     }
 
@@ -317,8 +324,13 @@ impl Link {
         self.stretch.is_none()
     }
 
+    #[inline(always)]
+    fn stretch(&self) -> Option<usize> {
+        self.stretch.map(|index| index as usize)
+    }
+
     fn with_stretch(&self, work: impl FnOnce(&mut Stretch)) {
-        self.stretch
+        self.stretch()
             .inspect(|&index| work(&mut self.callees.0.lock().stretches[index]));
     }
 
@@ -332,7 +344,7 @@ impl Link {
     #[inline(never)]
     fn leave_stretch(&mut self, may_mark: bool) -> bool {
         let Some(index) = self
-            .stretch
+            .stretch()
             .filter(|_| std::mem::take(&mut self.is_running))
         else {
             return false;
@@ -365,10 +377,18 @@ impl Link {
     }
 
     /// Gives the callee's time, and its position if that is known.
-    #[inline]
+    #[inline(always)]
     pub fn credit(&self, ns: u64, start: Option<i64>, weight: u32, registry: &Registry) {
+        match (self.stretch, start, weight) {
+            (None, None, 1) => self.callees.0.lock().add(ns, registry),
+            _ => self.credit_with_care(ns, start, weight, registry),
+        }
+    }
+
+    #[inline(never)]
+    fn credit_with_care(&self, ns: u64, start: Option<i64>, weight: u32, registry: &Registry) {
         let mut ledger = self.callees.0.lock();
-        match (self.stretch, start) {
+        match (self.stretch(), start) {
             (None, None) => ledger.add(ns.saturating_mul(weight.into()), registry),
             (None, Some(start)) => ledger.add_piece(interval(start, ns), weight, registry),
             (Some(index), _) => Self::credit_in_stretch(&mut ledger, index, ns, start, registry),
@@ -419,7 +439,7 @@ impl Link {
 impl Drop for Link {
     #[inline]
     fn drop(&mut self) {
-        if let Some(index) = self.stretch {
+        if let Some(index) = self.stretch() {
             self.release(index);
         }
     }
@@ -440,8 +460,11 @@ impl Spares {
             }
         };
         // One that is still in use goes to the back, so that a long call holds up no other.
-        for _ in 0..2.min(self.0.len()) {
-            self.0.rotate_left(1);
+        for _ in 0..2 {
+            let Some(oldest) = self.0.pop_front() else {
+                break;
+            };
+            self.0.push_back(oldest);
             if let Some(last) = self.0.back_mut()
                 && let Some(unused) = Arc::get_mut(last)
             {
@@ -449,7 +472,9 @@ impl Spares {
                 (ledger.row, ledger.resets, ledger.call, ledger.ns) =
                     (row, resets, call(), is_timed.then_some(0));
                 (ledger.has_ended, ledger.outer, ledger.running) = (false, None, None);
-                ledger.stretches.clear();
+                if !ledger.stretches.is_empty() {
+                    ledger.stretches.clear();
+                }
                 ledger.pieces.clear();
                 return last.clone();
             }

@@ -7,13 +7,20 @@ use super::{Callees, Link, Receipt};
 use crate::backend::SpanTime;
 use crate::backend::devices::{self, FloorClaim};
 use crate::base::Cause;
-use crate::base::clock::{Tick, whole_nanoseconds};
+use crate::base::clock::whole_nanoseconds;
 use crate::registry::{self, HostSlice, Measured, Registry, RowId, Sample};
 
-/// All that is known of a call but its time on the device.
+/// All that is known of a call but its time on the device. Once it has its outcome it owns nothing,
+/// and serves for another span.
+#[derive(Default)]
 pub(crate) struct Entry {
     pub sample: Sample,
-    pub measured: Measured,
+    /// Its host time, unless it was measured elsewhere.
+    pub host_ns: Option<u64>,
+    /// See [`Measured`] for these three.
+    pub callees_host_ns: u64,
+    pub asked_one_in: u8,
+    pub has_overlapped: bool,
     /// How many resets came before the call began. After another, it counts in no row.
     pub resets: u32,
     /// From the start mark to the return, on the host's clock.
@@ -21,46 +28,15 @@ pub(crate) struct Entry {
     /// Where the call's time comes off its caller's.
     pub link: Option<Link>,
     pub callees: Option<Arc<Callees>>,
-    /// A callee was still running when the call ended.
-    pub is_outlasted: bool,
     pub slice: Option<HostSlice>,
     pub receipt: Option<Arc<Receipt>>,
     /// The span is empty, and measures the device's floor.
-    floor: Option<Arc<FloorClaim>>,
+    pub(super) floor: Option<Arc<FloorClaim>>,
     /// How many spans of the lane ended before it.
     pub(super) order: u64,
 }
 
 impl Entry {
-    #[inline]
-    pub fn new(sample: Sample, resets: u32) -> Self {
-        Self {
-            sample,
-            measured: Measured::default(),
-            resets,
-            open_ns: 0,
-            link: None,
-            callees: None,
-            is_outlasted: false,
-            slice: None,
-            receipt: None,
-            floor: None,
-            order: 0,
-        }
-    }
-
-    /// For a span that is no call of the program's.
-    pub(super) fn of_no_call() -> Self {
-        Self::new(Sample::new(RowId::NONE, Tick::ZERO), 0)
-    }
-
-    pub(super) fn of_floor(claim: Arc<FloorClaim>) -> Self {
-        Self {
-            floor: Some(claim),
-            ..Self::of_no_call()
-        }
-    }
-
     fn row_in(&self, registry: &Registry) -> RowId {
         if self.resets == registry.resets {
             self.sample.row
@@ -85,45 +61,78 @@ impl Entry {
         !is_withdrawn
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(&mut self, time: &SpanTime, lane: &Lane, registry: &Registry) {
         let ns = match lane.abilities.keeps_host_pace {
             true => self.sample.began.plausible(time.ns),
             false => whole_nanoseconds(time.ns),
         };
         let ns = match ns {
-            Ok(ns) if self.sign(Ok(ns), registry) => ns,
-            Ok(_) => return,
-            Err(cause) => return self.fail(cause),
+            Ok(ns) => ns,
+            Err(cause) => return std::mem::take(self).fail(cause),
         };
-        if self.floor.is_some() {
+        self.sample.row = self.row_in(registry);
+        if self.receipt.is_some()
+            || self.slice.is_some()
+            || self.floor.is_some()
+            || !self.sample.is_plain()
+        {
+            return self.deliver_with_care(ns, time, lane, registry);
+        }
+        let measured = self.measure(ns, 1, time, registry);
+        registry.add_plain(&self.sample, &measured);
+    }
+
+    /// Takes the call off its caller, and its callees off the call.
+    #[inline(always)]
+    fn measure(&mut self, ns: u64, weight: u32, time: &SpanTime, registry: &Registry) -> Measured {
+        let (sample, link) = (&self.sample, &self.link);
+        if let Some(link) = link {
+            link.credit(ns, time.start_ns, weight, registry);
+        }
+        let settle = |callees: Arc<Callees>| {
+            callees.settle(sample.row, ns, time.start_ns, link.as_ref(), registry)
+        };
+        let callees_ns = self.callees.take().map_or(0, settle);
+        self.link = None;
+        Measured {
+            ns,
+            host_ns: self.host_ns,
+            callees_ns,
+            callees_host_ns: self.callees_host_ns,
+            was_open_long: time.open_ns.unwrap_or(self.open_ns) > ns / 2,
+            had_started: time.had_started,
+            asked_one_in: self.asked_one_in,
+            has_floor: time.has_floor,
+            floor_ns: 0,
+            overlapped: self.has_overlapped,
+        }
+    }
+
+    /// For a sample that is not plain, or whose time others want too.
+    #[inline(never)]
+    fn deliver_with_care(&mut self, ns: u64, time: &SpanTime, lane: &Lane, registry: &Registry) {
+        let mut entry = std::mem::take(self);
+        if entry.floor.is_some() {
             return devices::add_floor(lane.key.device, ns);
         }
-        self.sample.row = self.row_in(registry);
-        let (sample, measured) = (&self.sample, &mut self.measured);
-        if let Some(link) = &self.link {
-            link.credit(ns, time.start_ns, sample.weight, registry);
+        if !entry.sign(Ok(ns), registry) {
+            return;
         }
-        if let Some(callees) = &self.callees {
-            measured.callees_ns =
-                callees.settle(sample.row, ns, time.start_ns, self.link.as_ref(), registry);
-        }
-        measured.ns = ns;
-        measured.was_open_long = time.open_ns.unwrap_or(self.open_ns) > ns / 2;
-        (measured.had_started, measured.has_floor) = (time.had_started, time.has_floor);
-        if sample.weight > 1 {
+        let mut measured = entry.measure(ns, entry.sample.weight, time, registry);
+        if entry.sample.weight > 1 {
             measured.floor_ns = lane.floor_ns();
         }
-        registry.add_timed(sample, measured);
-        if let Some(slice) = self.slice.take().filter(|_| sample.row != RowId::NONE) {
+        registry.add(&entry.sample, &Ok(measured));
+        if let Some(slice) = entry.slice.filter(|_| entry.sample.row != RowId::NONE) {
             let on_device = time.delay_ns.map(|delay_ns| (lane.key, delay_ns, ns));
-            registry.timeline.add(sample, slice, on_device);
+            registry.timeline.add(&entry.sample, slice, on_device);
         }
     }
 
     /// Counts the call as having no time.
     #[cold]
-    pub fn fail(&mut self, cause: Cause) {
+    pub fn fail(mut self, cause: Cause) {
         let Some(registry) = registry::current_for_report() else {
             return;
         };

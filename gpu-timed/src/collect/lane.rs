@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::queue::{BATCH, Batch, Queue, SpanId};
-use super::{Entry, Span};
+use super::{Callers, Entry};
 use crate::backend::devices::{self, FLOOR_SPANS, FloorClaim};
 use crate::backend::{
     Abilities, Effort, Fault, Marks, Prompt, Reading, Spans, Start, StreamKey, usable,
@@ -98,43 +98,58 @@ impl Lane {
     }
 
     /// Reads finished spans if that is due, and begins one. With `callers`, see [`Queue::run`].
-    #[inline]
+    #[inline(always)]
     pub fn begin(
-        self: Arc<Self>,
+        &self,
         request: &Request<'_>,
-        callers: Option<impl Iterator<Item = SpanId> + Clone>,
-    ) -> Result<Span, Refusal> {
-        // The program's own clock is asked for no marks that nothing needs.
-        let has_floor =
-            self.abilities.has_floor || self.abilities.is_programs_own && request.needs_floor;
-        if has_floor && !self.has_seen_to_floor.load(Relaxed) {
-            self.measure_floor(request.start);
+        callers: Option<Callers<'_>>,
+    ) -> Result<(SpanId, u32, Box<Marks>), Refusal> {
+        if !self.has_seen_to_floor.load(Relaxed) {
+            self.measure_floor(request);
         }
-        let mut state = self.read_if_due(request.start.at)?;
-        if let Some(fault) = state.closed {
-            return Err(Refusal::Closed(fault));
+        let mut state = self.state.lock();
+        state.last_used = request.start.at;
+        state.since_read += 1;
+        if state.since_read.is_multiple_of(SLOW_CALLS_PER_READ) || state.closed.is_some() {
+            state = self.read_if_due(state)?;
         }
-        let (id, weight) = state
-            .queue
-            .admit(request.is_rare, request.is_async)
-            .map_err(Refusal::Cause)?;
+        let (id, weight) =
+            (state.queue.admit(request.is_rare, request.is_async)).map_err(Refusal::Cause)?;
         if let Some(callers) = callers {
             state.queue.run(id, callers);
         }
-        let mut marks = state.queue.spare_marks.pop().unwrap_or_default();
+        let spare = state.queue.spare_marks.pop();
         drop(state);
+        let mut marks = spare.unwrap_or_default();
         match self.spans.begin(&mut marks, request.start) {
-            Ok(()) => Ok(Span::new(self, id, marks, weight)),
+            Ok(()) => Ok((id, weight, marks)),
             Err(fault) => {
-                self.with_queue(|queue| queue.forget(id, marks));
+                self.forget(id, marks);
                 Err(fault.into())
             }
         }
     }
 
+    /// Gives up the place of a span that will not be read.
+    #[cold]
+    pub fn forget(&self, id: SpanId, marks: Box<Marks>) {
+        self.with_queue(|queue| queue.forget(id, marks));
+    }
+
     /// Queues a few empty spans, unless the device's floor is known or being measured.
     #[cold]
-    fn measure_floor(&self, start: Start<'_>) {
+    fn measure_floor(
+        &self,
+        &Request {
+            start, needs_floor, ..
+        }: &Request<'_>,
+    ) {
+        // The program's own clock is asked for no marks that nothing needs.
+        if !(self.abilities.has_floor || self.abilities.is_programs_own && needs_floor) {
+            return self
+                .has_seen_to_floor
+                .store(!self.abilities.is_programs_own, Relaxed);
+        }
         let Some(claim) = FloorClaim::new(self.key.device).map(Arc::new) else {
             return self.has_seen_to_floor.store(true, Relaxed);
         };
@@ -146,7 +161,7 @@ impl Lane {
             let Ok((id, _)) = self.with_queue(|queue| queue.admit(true, false)) else {
                 return;
             };
-            let mut marks = Marks::default();
+            let mut marks = Box::default();
             // A stream that is being captured gets another try with its next call.
             if (self
                 .spans
@@ -154,10 +169,15 @@ impl Lane {
                 .and_then(|()| self.spans.end(&mut marks, false)))
             .is_err()
             {
-                return self.with_queue(|queue| queue.forget(id, marks));
+                return self.forget(id, marks);
             }
             self.has_seen_to_floor.store(true, Relaxed);
-            self.enqueue(id, marks, Entry::of_floor(claim.clone()));
+            self.enqueue(id, marks, None, |entry| {
+                *entry = Entry {
+                    floor: Some(claim.clone()),
+                    ..Entry::default()
+                };
+            });
         }
     }
 
@@ -166,37 +186,53 @@ impl Lane {
         work(&mut self.state.lock().queue)
     }
 
-    /// Keeps an ended span until it has been read.
-    #[inline]
-    pub fn enqueue(&self, id: SpanId, marks: Marks, mut entry: Entry) {
+    /// Keeps an ended span until it has been read, unless it has a `fault` or the lane has failed.
+    /// `fill` fills in its entry.
+    #[inline(always)]
+    pub fn enqueue(
+        &self,
+        id: SpanId,
+        marks: Box<Marks>,
+        fault: Option<&Fault>,
+        fill: impl FnOnce(&mut Entry),
+    ) {
         let mut state = self.state.lock();
-        if let Some(Some(fault)) = state.closed {
-            state.queue.forget(id, marks);
-            drop(state);
-            return entry.fail(fault.into());
+        let queue = &mut state.queue;
+        let (overlapped, order) = (queue.stop(id), queue.ended);
+        (queue.ended, queue.unread) = (order + 1, queue.unread + 1);
+        let entry = queue.push(marks);
+        fill(entry);
+        (entry.has_overlapped, entry.order) = (entry.has_overlapped | overlapped, order);
+        if fault.is_some() || state.closed.is_some() {
+            Self::fail_last(state, fault);
         }
-        entry.measured.overlapped |= state.queue.stop(id);
-        entry.order = state.queue.ended;
-        state.queue.ended += 1;
-        state.queue.unread += 1;
-        state.queue.push(marks, entry);
     }
 
-    #[inline]
-    fn read_if_due(&self, now: Tick) -> Result<MutexGuard<'_, State>, Refusal> {
-        let mut state = self.state.lock();
-        state.last_used = now;
-        state.since_read += 1;
-        let is_slow = || now.since(state.last_read) >= MILLISECOND;
-        if state.since_read < SLOW_CALLS_PER_READ || state.since_read < CALLS_PER_READ && !is_slow()
-        {
-            return Ok(state);
-        }
-        (state.since_read, state.last_read) = (0, now);
+    #[cold]
+    fn fail_last(mut state: MutexGuard<'_, State>, fault: Option<&Fault>) {
+        let (entry, fault) = (state.queue.pop(), fault.copied().or(state.closed.flatten()));
         drop(state);
-        match self.read(Effort::InCall) {
-            Err(fault @ Fault::Lost(_)) => Err(fault.into()),
-            _ => Ok(self.state.lock()),
+        entry.fail(fault.map_or(Cause::StreamChanged, Cause::from));
+    }
+
+    #[inline(never)]
+    fn read_if_due<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+    ) -> Result<MutexGuard<'a, State>, Refusal> {
+        if state.since_read >= CALLS_PER_READ
+            || state.last_used.since(state.last_read) >= MILLISECOND
+        {
+            (state.since_read, state.last_read) = (0, state.last_used);
+            drop(state);
+            if let Err(fault @ Fault::Lost(_)) = self.read(Effort::InCall) {
+                return Err(fault.into());
+            }
+            state = self.state.lock();
+        }
+        match state.closed {
+            Some(fault) => Err(Refusal::Closed(fault)),
+            None => Ok(state),
         }
     }
 
@@ -205,7 +241,7 @@ impl Lane {
     #[inline(never)]
     pub fn read(&self, effort: Effort) -> Result<(), Fault> {
         let mut state = self.state.lock();
-        if state.queue.batches.is_empty() && state.closed.is_none() {
+        if state.queue.batch_count() == 0 && state.closed.is_none() {
             // The backend may have things of its own to free, or a fault to tell.
             drop(state);
             return self.spans.read(effort, &mut [], &mut []);
@@ -216,17 +252,18 @@ impl Lane {
         } else {
             usize::MAX
         };
-        for _ in 0..most.min(state.queue.batches.len()) {
-            let Some((mut batch, order)) = state.queue.take() else {
+        for _ in 0..most.min(state.queue.batch_count()) {
+            let Some((mut batch, order)) = state.queue.take(self.abilities.finishes_in_order)
+            else {
                 break;
             };
             drop(state);
-            let read = self.read_batch(effort, &mut batch);
-            let is_held_up = self.abilities.finishes_in_order && !batch.entries.is_empty();
+            let (kept, read) = self.read_batch(effort, &mut batch);
+            let is_held_up = self.abilities.finishes_in_order && kept > 0;
             state = self.state.lock();
             state
                 .queue
-                .put_back(batch, order, self.abilities.finishes_in_order);
+                .put_back(batch, order, kept, self.abilities.finishes_in_order);
             if let Some(Some(fault)) = state.closed {
                 return Err(fault);
             }
@@ -237,36 +274,41 @@ impl Lane {
         }
         // Calls are being left out for spans that may all have finished, so the next call reads too.
         if state.queue.unread >= THINNING_FROM && state.queue.unread < unread {
-            state.since_read = CALLS_PER_READ;
+            state.since_read = CALLS_PER_READ - 1;
         }
         Ok(())
     }
 
-    /// Leaves the entries of the unfinished spans, and moves their marks to the front.
+    /// Moves the unfinished spans to the front, and says how many they are.
     fn read_batch(
         &self,
         effort: Effort,
         Batch { marks, entries }: &mut Batch,
-    ) -> Result<(), Fault> {
+    ) -> (usize, Result<(), Fault>) {
         let readings: &mut [Reading] = &mut [None; BATCH][..marks.len()];
         let result = self.spans.read(effort, marks, readings);
         // Only now, so that no entry is from after a later reset.
-        let registry = registry::current_for_report().ok_or(Fault::NotReady)?;
-        let (mut index, mut kept) = (0, 0);
-        entries.retain_mut(|entry| {
-            let reading = readings[index];
+        let Some(registry) = registry::current_for_report() else {
+            return (0, Err(Fault::NotReady));
+        };
+        let mut has_unread = false;
+        for (reading, entry) in readings.iter().zip(&mut *entries) {
             match reading {
-                Some(Ok(time)) => entry.deliver(&time, self, &registry),
-                Some(Err(fault)) => entry.fail(fault.into()),
-                None => {
-                    marks.swap(kept, index);
-                    kept += 1;
-                }
+                Some(Ok(time)) => entry.deliver(time, self, &registry),
+                Some(Err(fault)) => std::mem::take(entry).fail((*fault).into()),
+                None => has_unread = true,
             }
-            index += 1;
-            reading.is_none()
-        });
-        result
+        }
+        let mut kept = 0;
+        for index in (0..readings.len())
+            .take_while(|_| has_unread)
+            .filter(|&it| readings[it].is_none())
+        {
+            marks.swap(kept, index);
+            entries.swap(kept, index);
+            kept += 1;
+        }
+        (kept, result)
     }
 
     /// The time of an empty span, or zero while that is not known.
@@ -282,12 +324,14 @@ impl Lane {
         let mut state = self.state.lock();
         state.closed = Some(Some(fault));
         let mut failed = Vec::new();
-        while let Some((mut batch, order)) = state.queue.take() {
-            failed.append(&mut batch.entries);
-            state.queue.put_back(batch, order, true);
+        while let Some((mut batch, order)) = state.queue.take(false) {
+            failed.extend(batch.entries.drain(..batch.marks.len()));
+            state.queue.put_back(batch, order, 0, true);
         }
         drop(state);
-        failed.iter_mut().for_each(|entry| entry.fail(fault.into()));
+        failed
+            .into_iter()
+            .for_each(|entry| entry.fail(fault.into()));
     }
 
     /// Takes no more spans if it has none, and says whether that was so.
@@ -331,7 +375,7 @@ impl Lane {
         self.with_queue(|queue| {
             let being_read = queue.being_read.iter().map(|it| it.0);
             being_read
-                .chain(queue.batches.iter().map(Batch::order))
+                .chain(queue.batches().map(Batch::order))
                 .all(|order| order >= count)
         })
     }
@@ -340,7 +384,7 @@ impl Lane {
     /// it is the one that ended first.
     pub fn running_row(&self, registry: &Registry) -> Option<RowId> {
         let mut taken =
-            self.with_queue(|queue| Vec::from_iter(std::iter::from_fn(|| queue.take())));
+            self.with_queue(|queue| Vec::from_iter(std::iter::from_fn(|| queue.take(false))));
         let spans = taken
             .iter_mut()
             .flat_map(|(batch, _)| batch.entries.iter().zip(&mut batch.marks));
@@ -353,7 +397,8 @@ impl Lane {
             .map(|entry| entry.sample.row);
         self.with_queue(|queue| {
             for (batch, order) in taken.into_iter().rev() {
-                queue.put_back(batch, order, true);
+                let kept = batch.marks.len();
+                queue.put_back(batch, order, kept, true);
             }
         });
         row
@@ -362,14 +407,9 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let Queue {
-            batches,
-            spare_marks,
-            ..
-        } = &mut self.state.get_mut().queue;
         if usable().is_ok() {
-            let unread = batches.iter_mut().flat_map(|batch| batch.marks.drain(..));
-            self.spans.release(&mut unread.chain(spare_marks.drain(..)));
+            self.spans
+                .release(&mut self.state.get_mut().queue.drain_marks());
         }
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::lane::{Lane, Refusal, Request};
-use super::{Span, SpanId};
+use super::{Callers, Span};
 use crate::backend::{Effort, Fault, Handle, Stream, StreamKey, Waiting, devices};
 use crate::base::caps::MAX_STREAMS;
 use crate::base::{Cause, thread};
@@ -57,52 +57,72 @@ impl Lanes {
         }
     }
 
-    /// Begins a span on the stream that `key` names. `callers` is given if the span may overlap
-    /// those of other calls: it has the spans that its own callers hold there, innermost first.
-    #[inline]
+    /// Begins `span`, which is blank, on the stream that `key` names. `callers` is given if the span may overlap
+    /// those of other calls. `outer` is an open span of that stream, if one is at hand.
+    #[inline(always)]
     pub fn begin(
         &mut self,
+        span: &mut Span,
+        outer: Option<&Span>,
         key: &StreamKey,
         request: &Request<'_>,
-        callers: Option<impl Iterator<Item = SpanId> + Clone>,
-    ) -> Result<Span, Cause> {
+        callers: Option<Callers<'_>>,
+    ) -> Result<(), Cause> {
         let stream = request.start.stream;
         let is_measured = stream.is_measured_elsewhere();
-        // A lost context may have been made again under the same handle, which is worth one try.
-        let (mut was_closed, mut was_lost) = (false, false);
+        let mut lane = match outer.and_then(Span::lane) {
+            Some(lane) if lane.abilities.is_measured_elsewhere == is_measured => lane.clone(),
+            _ => self.find(stream, &(*key, is_measured))?,
+        };
+        let mut was_lost = false;
         loop {
-            let is_last = self.last.0.0 == *key && self.last.0.1 == is_measured && !was_closed;
-            let lane = match is_last.then(|| self.last.1.upgrade()).flatten() {
-                Some(lane) => lane,
-                None => self.find(stream, (*key, is_measured), was_closed)?,
-            };
-            match lane.begin(request, callers.clone()) {
-                Ok(span) => return Ok(span),
-                Err(Refusal::Cause(cause)) => return Err(cause),
-                Err(Refusal::Closed(None)) => {}
-                Err(Refusal::Closed(Some(fault))) => {
-                    self.last.1.upgrade().inspect(|lane| lose(lane, fault));
-                    if std::mem::replace(&mut was_lost, true) {
-                        return Err(fault.into());
-                    }
+            match lane.begin(request, callers) {
+                Ok((id, weight, marks)) => {
+                    (span.id, span.weight) = (id, weight);
+                    span.open.get_or_insert((lane, marks));
+                    return Ok(());
                 }
+                Err(refusal) => lane = self.find_another(lane, refusal, stream, &mut was_lost)?,
             }
-            was_closed = true;
         }
     }
 
-    #[inline(never)]
-    fn find(
+    /// A lost context may have been made again under the same handle, which is worth one try.
+    #[cold]
+    fn find_another(
         &mut self,
+        lane: Arc<Lane>,
+        refusal: Refusal,
         stream: &Stream,
-        key: LaneKey,
-        was_closed: bool,
+        was_lost: &mut bool,
     ) -> Result<Arc<Lane>, Cause> {
-        let known = self.known.get(&key).filter(|_| !was_closed);
-        let lane = known
-            .and_then(Weak::upgrade)
-            .map_or_else(|| self.open(stream, key), Ok)?;
-        self.last = (key, Arc::downgrade(&lane));
+        match refusal {
+            Refusal::Cause(cause) => return Err(cause),
+            Refusal::Closed(None) => {}
+            Refusal::Closed(Some(fault)) => {
+                lose(&lane, fault);
+                if std::mem::replace(was_lost, true) {
+                    return Err(fault.into());
+                }
+            }
+        }
+        let key = (lane.key, lane.abilities.is_measured_elsewhere);
+        drop(lane);
+        self.last.1 = Weak::new();
+        self.open(stream, key)
+    }
+
+    #[inline(never)]
+    fn find(&mut self, stream: &Stream, key: &LaneKey) -> Result<Arc<Lane>, Cause> {
+        if let Some(lane) = (self.last.0 == *key)
+            .then(|| self.last.1.upgrade())
+            .flatten()
+        {
+            return Ok(lane);
+        }
+        let known = self.known.get(key).and_then(Weak::upgrade);
+        let lane = known.map_or_else(|| self.open(stream, *key), Ok)?;
+        self.last = (*key, Arc::downgrade(&lane));
         Ok(lane)
     }
 

@@ -17,7 +17,7 @@ pub(crate) use callees::{Callees, Link, Spares};
 pub(crate) use entry::Entry;
 pub(crate) use lane::Request;
 pub(crate) use lanes::{Lanes, is_surely_empty};
-pub(crate) use queue::SpanId;
+pub(crate) use queue::{Callers, SpanId, SpanIds};
 pub(crate) use receipt::Receipt;
 pub(crate) use span::Span;
 

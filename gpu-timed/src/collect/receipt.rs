@@ -30,7 +30,7 @@ impl Receipt {
         parts.unread += 1;
         parts
             .lanes
-            .extend(span.and_then(|span| span.lane.as_ref()).map(Arc::downgrade));
+            .extend(span.and_then(Span::lane).map(Arc::downgrade));
     }
 
     /// Gives a part its outcome, and says whether the call is withdrawn.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::lane::Lane;
-use super::{Entry, SpanId, lanes};
+use super::{Callers, Entry, Link, SpanId, lanes};
 use crate::backend::{Fault, Handle, Marks, usable};
 
 /// Dropping it gives up its place in the lane, with no time.
+#[derive(Default)]
 pub(crate) struct Span {
-    /// `None` once it has ended.
-    pub(super) lane: Option<Arc<Lane>>,
-    marks: Marks,
+    /// `None` until it begins, and once it has ended.
+    pub(super) open: Option<(Arc<Lane>, Box<Marks>)>,
     pub id: SpanId,
     /// The inverse of the chance that a crowded stream gave it.
     pub weight: u32,
@@ -18,70 +18,67 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    #[inline]
-    pub(super) fn new(lane: Arc<Lane>, id: SpanId, marks: Marks, weight: u32) -> Self {
-        Self {
-            lane: Some(lane),
-            marks,
-            id,
-            weight,
-            has_overlapped: false,
-        }
+    #[inline(always)]
+    pub(super) fn lane(&self) -> Option<&Arc<Lane>> {
+        Some(&self.open.as_ref()?.0)
     }
 
     /// For a backend whose marks only the caller can write.
-    pub fn start_mark(&self) -> Handle {
-        self.marks.start
+    pub fn start_mark(&self) -> Option<Handle> {
+        Some(self.open.as_ref()?.1.start)
     }
 
     /// An async call stops running until its next poll.
     pub fn suspend(&mut self) {
         let stop = |lane: &Arc<Lane>| lane.with_queue(|queue| queue.stop(self.id));
-        self.has_overlapped |= self.lane.as_ref().is_some_and(stop);
+        self.has_overlapped |= self.lane().is_some_and(stop);
     }
 
     /// An async call runs again, under `callers`.
-    pub fn resume(&self, callers: impl Iterator<Item = SpanId> + Clone) {
-        if let Some(lane) = &self.lane {
+    pub fn resume(&self, callers: Callers<'_>) {
+        if let Some(lane) = self.lane() {
             lane.with_queue(|queue| queue.run(self.id, callers));
         }
     }
 
-    /// Sets the end mark. The span's time, or the reason that it has none, will reach `entry`.
-    #[inline]
-    pub fn end(&mut self, mut entry: Entry, ask_if_started: bool) {
-        let (Some(lane), mut marks) = (self.lane.take(), std::mem::take(&mut self.marks)) else {
+    /// Sets the end mark. The span's time, or the reason that it has none, will reach the entry that
+    /// `fill` fills in. `is_outlasted` says that a callee of the span's call is still running.
+    #[inline(always)]
+    pub fn end(
+        &mut self,
+        link: &mut Option<Link>,
+        is_outlasted: bool,
+        ask_if_started: bool,
+        fill: impl FnOnce(&mut Entry),
+    ) {
+        let Some((lane, mut marks)) = self.open.take() else {
             return;
         };
         let marked = lane.spans.end(&mut marks, ask_if_started);
         // After the mark, so that a sibling that begins now cannot lie across it.
-        marks.wants_position =
-            entry.link.as_mut().is_some_and(|link| link.leave()) || entry.is_outlasted;
-        entry.measured.overlapped = self.has_overlapped;
-        let Err(fault) = marked else {
-            return lane.enqueue(self.id, marks, entry);
-        };
-        lane.with_queue(|queue| queue.forget(self.id, marks));
-        entry.fail(fault.into());
-        if let Fault::Lost(_) = fault {
+        marks.wants_position = link.as_mut().is_some_and(Link::leave) || is_outlasted;
+        lane.enqueue(
+            self.id,
+            marks,
+            marked.as_ref().err(),
+            #[inline(always)]
+            |entry| {
+                fill(entry);
+                std::mem::swap(&mut entry.link, link);
+                entry.has_overlapped = std::mem::take(&mut self.has_overlapped);
+            },
+        );
+        if let Err(fault @ Fault::Lost(_)) = marked {
             lanes::lose(&lane, fault);
-        }
-    }
-
-    #[cold]
-    fn cancel(&mut self, lane: &Lane) {
-        if usable().is_ok() {
-            lane.spans.cancel(&mut self.marks);
-            lane.with_queue(|queue| queue.forget(self.id, std::mem::take(&mut self.marks)));
         }
     }
 }
 
 impl Drop for Span {
-    #[inline]
     fn drop(&mut self) {
-        if let Some(lane) = self.lane.take() {
-            self.cancel(&lane);
+        if let Some((lane, mut marks)) = self.open.take().filter(|_| usable().is_ok()) {
+            lane.spans.cancel(&mut marks);
+            lane.forget(self.id, marks);
         }
     }
 }

@@ -76,7 +76,7 @@ pub fn amount<N: Amount + ?Sized>(value: &N) -> f64 {
 
 #[inline]
 pub fn label<D: Display + ?Sized>(call: &mut Call, value: &D) {
-    call.label(&value);
+    call.label(value);
 }
 
 /// A use of a whole variable, which makes a `move` block capture all of it.

@@ -1,7 +1,7 @@
 //! What one thread has counted in each row. It writes without a lock, and a report can read at any time.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::tree::ROW_IDS;
 use super::{RowId, Work};
@@ -45,10 +45,10 @@ struct RareCounts {
 
 struct Page {
     counts: [Counts; PAGE],
-    rare: OnceLock<Box<[RareCounts]>>,
+    rare: OnceLock<Box<[RareCounts; PAGE]>>,
 }
 
-pub(crate) struct CountTable(Box<[OnceLock<Box<Page>>]>);
+pub(crate) struct CountTable(Box<[OnceLock<Arc<Page>>]>);
 
 /// One row's counts, summed over all threads.
 #[derive(Default)]
@@ -57,6 +57,44 @@ pub(super) struct Totals {
     pub skipped: u64,
     pub recursive: u64,
     pub work: Work,
+}
+
+/// One row of a [`CountTable`].
+pub(crate) struct RowCounts {
+    page: Arc<Page>,
+    index: u8,
+}
+
+impl Page {
+    #[inline(always)]
+    fn rare(&self, index: usize) -> &RareCounts {
+        let new = || Box::new(std::array::from_fn(|_| RareCounts::default()));
+        &self.rare.get_or_init(new)[index % PAGE]
+    }
+
+    #[inline(always)]
+    fn add_work(&self, index: usize, work: &Work) {
+        let rare = self.rare(index);
+        for (sum, amount) in rare.work.iter().zip(work.amounts) {
+            sum.store(
+                (f64::from_bits(sum.load(Relaxed)) + amount).to_bits(),
+                Relaxed,
+            );
+        }
+        (rare.work_given).store(rare.work_given.load(Relaxed) | work.given, Relaxed);
+    }
+}
+
+impl RowCounts {
+    #[inline(always)]
+    pub fn get(&self) -> &Counts {
+        &self.page.counts[usize::from(self.index) % PAGE]
+    }
+
+    #[inline(always)]
+    pub fn add_work(&self, work: &Work) {
+        self.page.add_work(self.index.into(), work);
+    }
 }
 
 impl CountTable {
@@ -69,9 +107,9 @@ impl CountTable {
     }
 
     #[inline]
-    fn page(&self, row: RowId) -> &Page {
+    fn page(&self, row: RowId) -> &Arc<Page> {
         self.0[row.index() / PAGE].get_or_init(|| {
-            Box::new(Page {
+            Arc::new(Page {
                 counts: std::array::from_fn(|_| Counts::default()),
                 rare: OnceLock::new(),
             })
@@ -83,26 +121,21 @@ impl CountTable {
         &self.page(row).counts[row.index() % PAGE]
     }
 
-    #[inline]
-    fn rare(&self, row: RowId) -> &RareCounts {
-        let page = || (0..PAGE).map(|_| RareCounts::default()).collect();
-        &self.page(row).rare.get_or_init(page)[row.index() % PAGE]
+    /// The same for a caller that keeps it.
+    pub fn row(&self, row: RowId) -> RowCounts {
+        RowCounts {
+            page: self.page(row).clone(),
+            index: row.index() as u8,
+        }
     }
 
     pub fn recursive(&self, row: RowId) -> &Counter {
-        &self.rare(row).recursive
+        &self.page(row).rare(row.index()).recursive
     }
 
     /// Adds the work of a call that is in no sample.
     pub fn add_work(&self, row: RowId, work: &Work) {
-        let rare = self.rare(row);
-        for (sum, amount) in rare.work.iter().zip(work.amounts) {
-            sum.store(
-                (f64::from_bits(sum.load(Relaxed)) + amount).to_bits(),
-                Relaxed,
-            );
-        }
-        (rare.work_given).store(rare.work_given.load(Relaxed) | work.given, Relaxed);
+        self.page(row).add_work(row.index(), work);
     }
 
     pub(super) fn sum<'a>(tables: impl Iterator<Item = &'a Self>, row: RowId) -> Totals {

@@ -3,81 +3,95 @@
 //! Every timed call counts for what was measured. Each of the others is taken to be like the mean
 //! sample, so the exact count of calls keeps the estimate steady.
 
-use super::{Measured, Sample};
+use super::Times;
+use super::series::Series;
 use crate::report::{Draw, Running};
 
-/// Times come in pairs: on the row's clock, and on the host.
+/// A row's times but the first: on its own clock, and on the host. Other times come in such pairs too.
 #[derive(Clone, Default)]
 pub(super) struct Estimator {
-    measured_ns: [u64; 2],
-    /// The calls that the running sums have a time for.
-    calls: u64,
+    pub time: Series,
+    pub host: Series,
     draw: Draw,
-    /// The timed calls that may be like others, each counted once: all but the first and outliers.
-    usual: u64,
-    usual_ns: [u64; 2],
-    usual_squares: f64,
+    /// The calls with no chance to be timed that the running sums have a guess for.
+    guessed: u64,
+    outliers: u64,
+    outliers_ns: [u128; 2],
+}
+
+fn pair(times: Times) -> [u64; 2] {
+    [times.ns, times.host_ns.unwrap_or(0)]
 }
 
 impl Estimator {
-    /// Adds a call that stands for no other.
-    #[inline]
-    pub fn add_alone(&mut self, measured: &Measured) {
-        self.calls += 1;
-        self.measured_ns[0] = self.measured_ns[0].saturating_add(measured.ns);
-        self.measured_ns[1] = self.measured_ns[1].saturating_add(measured.host_ns.unwrap_or(0));
+    #[inline(always)]
+    pub fn add(&mut self, weight: u32, is_outlier: bool, times: Times) {
+        self.time.add(times.ns, weight);
+        if let Some(ns) = times.host_ns {
+            self.host.add(ns, weight);
+        }
+        if weight > 1 || is_outlier {
+            self.add_unusual(weight, is_outlier, times.ns, pair(times)[1], times.floor_ns);
+        }
     }
 
-    #[inline]
-    pub fn add(&mut self, sample: &Sample, measured: &Measured) {
-        self.add_alone(measured);
-        if sample.is_outlier {
-            return;
-        }
-        // A call that is left out has no marks.
-        let ns = measured.ns.saturating_sub(measured.floor_ns.into());
-        let host_ns = measured.host_ns.unwrap_or(0);
-        self.usual += 1;
-        self.usual_ns[0] = self.usual_ns[0].saturating_add(ns);
-        self.usual_ns[1] = self.usual_ns[1].saturating_add(host_ns);
-        self.usual_squares += (ns as f64).powi(2);
-        if sample.weight > 1 {
-            self.draw.add(sample.weight, [ns, host_ns]);
+    #[inline(never)]
+    fn add_unusual(&mut self, weight: u32, is_outlier: bool, ns: u64, host_ns: u64, floor_ns: u32) {
+        if is_outlier {
+            self.outliers += 1;
+            self.outliers_ns[0] += u128::from(ns);
+            self.outliers_ns[1] += u128::from(host_ns);
+        } else {
+            // A call that is left out has no marks.
+            (self.draw).add(weight, [ns.saturating_sub(floor_ns.into()), host_ns]);
         }
     }
 
     /// Adds a call that a backlog left out with no chance to be timed.
     pub fn add_blind(&mut self, weight: u32) {
         let mean = self.mean_ns();
-        self.calls += mean.map_or(0, |_| weight.into());
+        self.guessed += mean.map_or(0, |_| weight.into());
         (self.draw).add_blind(
             mean.unwrap_or_default()
                 .map(|ns| (ns * f64::from(weight)) as u64),
         );
     }
 
-    /// What a call with no time is taken to last.
+    fn sums_ns(&self) -> [u128; 2] {
+        [self.time.measured.ns, self.host.measured.ns]
+    }
+
+    /// What a call with no time is taken to last. Before there is a sample, that is what the certain
+    /// calls took, but for outliers.
     fn mean_ns(&self) -> Option<[f64; 2]> {
-        let usual = || self.usual_ns.map(|ns| ns as f64 / self.usual as f64);
-        self.draw.mean_ns().or_else(|| (self.usual > 0).then(usual))
+        let usual = self.time.measured.count - self.outliers;
+        let mean =
+            |clock: usize| (self.sums_ns()[clock] - self.outliers_ns[clock]) as f64 / usual as f64;
+        self.draw
+            .mean_ns()
+            .or_else(|| (usual > 0).then(|| [0, 1].map(mean)))
+    }
+
+    fn measured_ns(&self, first: Times) -> [u64; 2] {
+        let sum = |clock: usize| self.sums_ns()[clock] + u128::from(pair(first)[clock]);
+        [0, 1].map(|clock| u64::try_from(sum(clock)).unwrap_or(u64::MAX))
     }
 
     /// The best estimate for the timed calls and `left_out` more.
-    pub fn total_ns(&self, left_out: f64) -> [u64; 2] {
+    pub fn total_ns(&self, first: Times, left_out: f64) -> [u64; 2] {
         let rest = (self.mean_ns().unwrap_or_default()).map(|ns| (ns * left_out).round() as u64);
-        [0, 1].map(|clock| self.measured_ns[clock].saturating_add(rest[clock]))
+        [0, 1].map(|clock| self.measured_ns(first)[clock].saturating_add(rest[clock]))
     }
 
     /// A rougher estimate, which never falls. It has no work yet.
-    pub fn running(&self) -> Running {
-        let [time_ns, host_ns] = self.draw.running_ns(self.measured_ns);
-        let (mut draw, usual) = (self.draw, self.usual as f64);
+    pub fn running(&self, first: Times) -> Running {
+        let mut draw = self.draw;
         if !draw.is_empty() {
-            let variance = self.usual_squares / usual - (self.usual_ns[0] as f64 / usual).powi(2);
-            draw.stddev_ns = variance.sqrt() as u64;
+            draw.stddev_ns = self.time.measured_stddev_ns();
         }
+        let [time_ns, host_ns] = draw.running_ns(self.measured_ns(first));
         Running {
-            calls: self.calls + draw.others(),
+            calls: 1 + self.time.measured.count + self.guessed + draw.others(),
             time_ns,
             host_ns: Some(host_ns),
             draw,

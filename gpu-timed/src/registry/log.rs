@@ -1,52 +1,50 @@
-//! One thread's counts, and its host samples on their way to their rows.
+//! One thread's counts, and its host samples on their way to their rows. They go in batches, so that
+//! threads which call one function seldom meet at its row.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::counts::{CountTable, Counter};
 use super::{HostSample, Registry};
 use crate::base::state::lock_unless_stuck;
-use crate::base::thread::keeping_errno;
 
-const CAPACITY: usize = 512;
-/// A thread empties its ring well before it must, so that it can leave that to a report that is at it.
-const EMPTY_EVERY: usize = 128;
+const BATCH: usize = 128;
+
+#[derive(Default)]
+struct Batch {
+    samples: Vec<HostSample>,
+    /// How many of them are in use.
+    len: usize,
+}
 
 pub(super) struct Log {
     pub counts: CountTable,
-    /// Host time spent in drivers.
+    /// Host time spent in drivers: as measured, and as estimated where it cannot be.
+    pub driver_ticks: Counter,
     pub driver_ns: Counter,
-    unread: Mutex<Consumer<HostSample>>,
-    /// A sample that its thread may still take back.
-    tentative: Mutex<Option<HostSample>>,
+    /// A report holds this only to swap it for `being_read`.
+    unread: Mutex<Batch>,
+    being_read: Mutex<Batch>,
 }
 
 /// The writing end of a log.
 pub(crate) struct Writer {
     pub registry: Arc<Registry>,
     log: Arc<Log>,
-    ring: Producer<HostSample>,
-    written: usize,
 }
 
 impl Writer {
     pub fn new(registry: Arc<Registry>) -> Self {
-        let (ring, consumer) = RingBuffer::new(CAPACITY);
         let log = Arc::new(Log {
             counts: CountTable::new(),
+            driver_ticks: Counter::default(),
             driver_ns: Counter::default(),
-            unread: Mutex::new(consumer),
-            tentative: Mutex::default(),
+            unread: Mutex::default(),
+            being_read: Mutex::default(),
         });
         registry.logs.push(log.clone());
-        Self {
-            registry,
-            log,
-            ring,
-            written: 0,
-        }
+        Self { registry, log }
     }
 
     #[inline]
@@ -55,71 +53,69 @@ impl Writer {
     }
 
     #[inline]
-    pub fn add_driver_time(&self, ns: u64) {
-        self.log.driver_ns.add(ns as i64);
+    pub fn add_driver_time(&self, ticks: u64, unseen_ns: u16) {
+        let log = &*self.log;
+        log.driver_ticks.add(ticks as i64);
+        log.driver_ns.add(unseen_ns.into());
     }
 
-    #[inline]
-    pub fn push(&mut self, sample: HostSample) {
-        // It is never full: see `empty`.
-        let _ = self.ring.push(sample);
-        self.written = self.written.wrapping_add(1);
-        if self.written.is_multiple_of(EMPTY_EVERY) {
-            self.empty();
+    /// `fill` is given an earlier sample to overwrite.
+    #[inline(always)]
+    pub fn push(&self, fill: impl FnOnce(&mut HostSample)) {
+        let unread = &mut *self.log.unread.lock();
+        while unread.len >= unread.samples.len() {
+            unread.empty(&self.registry);
         }
+        fill(&mut unread.samples[unread.len]);
+        unread.len += 1;
     }
 
-    /// Waits for a report to finish with this ring only if the ring could fill before the next time.
-    #[inline(never)]
-    fn empty(&mut self) {
-        let must = self.ring.slots() < EMPTY_EVERY;
-        let unread = &self.log.unread;
-        keeping_errno(|| {
-            if let Some(mut unread) = unread.try_lock().or_else(|| must.then(|| unread.lock())) {
-                read_ring(&mut unread, &self.registry);
-            }
-        });
-    }
-
-    /// Adds a sample that [`Writer::withdraw`] can take back until a report or another such sample comes.
-    pub fn push_tentative(&mut self, sample: HostSample) {
-        let earlier = self.log.tentative.lock().replace(sample);
-        earlier.into_iter().for_each(|sample| self.push(sample));
-    }
-
+    /// Takes back the last sample, unless a report has it.
     #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
     pub fn withdraw(&self) {
-        if let Some(host) = self.log.tentative.lock().take() {
-            self.counts().of(host.sample.row).started.add(-1);
+        let unread = &mut *self.log.unread.lock();
+        if let Some(last) = unread.len.checked_sub(1) {
+            self.counts()
+                .of(unread.samples[last].sample.row)
+                .started
+                .add(-1);
+            unread.len = last;
         }
     }
 }
 
-fn read_ring(ring: &mut Consumer<HostSample>, registry: &Registry) {
-    let Ok(chunk) = ring.read_chunk(ring.slots()) else {
-        return;
-    };
-    for samples in <[_; 2]>::from(chunk.as_slices()) {
-        add(samples, registry);
-    }
-    chunk.commit_all();
-}
-
-fn add(samples: &[HostSample], registry: &Registry) {
-    for run in samples.chunk_by(|a, b| a.sample.row == b.sample.row) {
-        registry.tree.with_stats(run[0].sample.row, |stats| {
-            (run.iter()).for_each(|host| stats.add_timed(&host.sample, &host.measured()));
-        });
+impl Batch {
+    /// Adds the samples to their rows, and leaves room for new ones.
+    #[inline(never)]
+    fn empty(&mut self, registry: &Registry) {
+        let mut samples = self.samples[..std::mem::take(&mut self.len)].iter();
+        let mut next = samples.next();
+        while let Some(first) = next {
+            let Some(mut stats) = registry.tree.stats(first.sample.row) else {
+                next = samples.next();
+                continue;
+            };
+            // Calls of one function in a loop take its lock once.
+            while let Some(host) = next.filter(|host| host.sample.row == first.sample.row) {
+                match host.sample.is_plain() {
+                    true => stats.add_plain(&host.sample, &host.measured()),
+                    false => stats.add(&host.sample, &Ok(host.measured())),
+                }
+                next = samples.next();
+            }
+        }
+        self.samples.resize(BATCH, HostSample::default());
     }
 }
 
 impl Log {
     /// Moves all the samples to their rows.
-    pub fn read(&self, registry: &Registry) {
-        if let Some(mut unread) = lock_unless_stuck(&self.unread) {
-            read_ring(&mut unread, registry);
-            let tentative = lock_unless_stuck(&self.tentative).and_then(|mut it| it.take());
-            add(tentative.as_slice(), registry);
-        }
+    pub fn read(&self, registry: &Registry) -> Option<()> {
+        let mut samples = lock_unless_stuck(&self.being_read)?;
+        // So that the thread gets room, and need not allocate.
+        samples.empty(registry);
+        std::mem::swap(&mut *samples, &mut *lock_unless_stuck(&self.unread)?);
+        samples.empty(registry);
+        Some(())
     }
 }

@@ -5,6 +5,7 @@
 
 mod counts;
 mod estimator;
+mod histogram;
 mod log;
 mod notes;
 mod sample;
@@ -24,9 +25,10 @@ use parking_lot::Mutex;
 use crate::base::clock::Tick;
 use crate::base::state::lock_unless_stuck;
 use crate::report::{Note, NoteKind};
-pub(crate) use counts::{Counter, Counts};
+pub(crate) use counts::{Counter, Counts, RowCounts};
 use log::Log;
 pub(crate) use log::Writer;
+use sample::Times;
 pub(crate) use sample::{HostSample, Measured, Outcome, Sample, Work};
 pub(crate) use summary::Circumstances;
 pub(crate) use timeline::{HostSlice, Thread};
@@ -71,7 +73,11 @@ pub(crate) fn reset() {
     drop(current);
     // A thread keeps the old registry until its next call, so free what it does not need.
     for (row, _) in old.tree.rows() {
-        drop(old.tree.with_stats(row, std::mem::take));
+        drop(
+            old.tree
+                .stats(row)
+                .map(|mut stats| std::mem::take(&mut *stats)),
+        );
     }
     old.timeline.clear();
 }
@@ -95,28 +101,28 @@ impl Registry {
 
     /// Adds the outcome of a call that its thread has counted.
     pub fn add(&self, sample: &Sample, outcome: &Outcome) {
-        (self.tree).with_stats(sample.row, |stats| stats.add(sample, outcome));
+        if let Some(mut stats) = self.tree.stats(sample.row) {
+            stats.add(sample, outcome);
+        }
     }
 
-    /// The same for a call that has a time.
-    #[inline]
-    pub fn add_timed(&self, sample: &Sample, measured: &Measured) {
-        match sample.parts {
-            1 => drop(
-                self.tree
-                    .with_stats(sample.row, |stats| stats.add_timed(sample, measured)),
-            ),
-            _ => self.add(sample, &Ok(*measured)),
+    /// The same for a [plain](Sample::is_plain) sample that has a time.
+    #[inline(always)]
+    pub fn add_plain(&self, sample: &Sample, measured: &Measured) {
+        if let Some(mut stats) = self.tree.stats(sample.row) {
+            stats.add_plain(sample, measured);
         }
     }
 
     /// Adds callees' time that became known after their caller's was added.
     pub fn add_callee_time(&self, row: RowId, weighted_ns: u64) {
-        (self.tree).with_stats(row, |stats| stats.nesting.add_callees(weighted_ns));
+        if let Some(mut stats) = self.tree.stats(row) {
+            stats.nesting.add_callees(weighted_ns);
+        }
     }
 
     pub fn mean_ns(&self, row: RowId) -> Option<u64> {
-        self.tree.with_stats(row, |stats| stats.mean_ns())?
+        self.tree.stats(row)?.mean_ns()
     }
 
     /// Tells the user something that belongs to no row's count. The same note appears once.

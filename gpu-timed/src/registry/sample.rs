@@ -75,6 +75,22 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
+    /// Most are: it stands for itself alone, on one stream, and is no recursion.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.weight == 1 && self.parts == 1 && !self.is_recursive && !self.is_outlier
+    }
+
+    /// A time of this call, with that of the calls that it stands for.
+    #[inline(always)]
+    pub fn weighted(&self, ns: u64) -> u64 {
+        if self.weight == 1 {
+            ns
+        } else {
+            ns.saturating_mul(self.weight.into())
+        }
+    }
+
     /// A call on one stream that was sure to be timed, has no work and lies within no other.
     #[inline]
     pub fn new(row: RowId, began: Tick) -> Self {
@@ -90,6 +106,12 @@ impl Sample {
             began,
             work: Work::NONE,
         }
+    }
+}
+
+impl Default for Sample {
+    fn default() -> Self {
+        Self::new(RowId::NONE, Tick::ZERO)
     }
 }
 
@@ -118,8 +140,16 @@ pub(crate) struct Measured {
     pub overlapped: bool,
 }
 
-/// A timed call on the host's clock, on its way through a thread's log.
+/// The part of a [`Measured`] that goes into a row's distributions and totals.
 #[derive(Clone, Copy)]
+pub(super) struct Times {
+    pub ns: u64,
+    pub host_ns: Option<u64>,
+    pub floor_ns: u32,
+}
+
+/// A timed call on the host's clock, on its way through a thread's log.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct HostSample {
     pub sample: Sample,
     pub ns: u64,

@@ -9,14 +9,16 @@ use super::{Measured, RowId, Sample};
 /// How one row's timed calls lie in others, and others in them. Times are weighted.
 #[derive(Clone, Default)]
 pub(super) struct Nesting {
-    within: Vec<Within>,
+    /// Most rows have one, so the latest is kept apart from the others.
+    latest: Within,
+    others: Vec<Within>,
     /// What this row's calls have reported of their callees on the same stream.
-    callees_ns: u128,
+    callees_ns: u64,
     /// The host time of their callees on any stream.
-    callees_host_ns: u128,
+    callees_host_ns: u64,
     /// The calls that lie inside another of this row, whose time is the row's own again.
-    recursive_ns: u128,
-    recursive_host_ns: u128,
+    recursive_ns: u64,
+    recursive_host_ns: u64,
 }
 
 /// Time that lies within the calls of one row.
@@ -24,37 +26,76 @@ pub(super) struct Nesting {
 struct Within {
     caller: RowId,
     caller_reports: bool,
-    ns: u128,
+    ns: u64,
+}
+
+impl Default for Within {
+    fn default() -> Self {
+        Self {
+            caller: RowId::NONE,
+            caller_reports: false,
+            ns: 0,
+        }
+    }
+}
+
+#[inline(always)]
+fn add(sum: &mut u64, ns: u64) {
+    *sum = sum.saturating_add(ns);
 }
 
 impl Nesting {
-    #[inline]
-    pub fn add(&mut self, sample: &Sample, measured: &Measured) {
-        let weighted = |ns: u64| u128::from(ns) * u128::from(sample.weight);
-        let (caller, caller_reports, ns) =
-            (sample.within, sample.caller_reports, weighted(measured.ns));
-        let is_same = |it: &&mut Within| it.caller == caller && it.caller_reports == caller_reports;
-        match self.within.iter_mut().find(is_same) {
-            Some(within) => within.ns += ns,
-            None => self.within.push(Within {
-                caller,
-                caller_reports,
-                ns,
-            }),
+    #[inline(always)]
+    pub fn add(&mut self, sample: &Sample, weight: u32, is_recursive: bool, measured: &Measured) {
+        let weighted = |ns: u64| ns.saturating_mul(weight.into());
+        if (self.latest.caller, self.latest.caller_reports)
+            != (sample.within, sample.caller_reports)
+        {
+            self.turn_to(sample);
         }
+        add(&mut self.latest.ns, weighted(measured.ns));
         if measured.callees_ns | measured.callees_host_ns != 0 {
             self.add_callees(measured.callees_ns);
-            self.callees_host_ns += weighted(measured.callees_host_ns);
+            add(
+                &mut self.callees_host_ns,
+                weighted(measured.callees_host_ns),
+            );
         }
-        if sample.is_recursive {
-            self.recursive_ns += ns;
-            self.recursive_host_ns += weighted(measured.host_ns.unwrap_or(measured.ns));
+        if is_recursive {
+            add(&mut self.recursive_ns, weighted(measured.ns));
+            add(
+                &mut self.recursive_host_ns,
+                weighted(measured.host_ns.unwrap_or(measured.ns)),
+            );
         }
+    }
+
+    #[inline(never)]
+    fn turn_to(&mut self, sample: &Sample) {
+        let (caller, caller_reports) = (sample.within, sample.caller_reports);
+        let known = self
+            .others
+            .iter()
+            .position(|it| (it.caller, it.caller_reports) == (caller, caller_reports));
+        let next = known.map_or(
+            Within {
+                caller,
+                caller_reports,
+                ns: 0,
+            },
+            |at| self.others.swap_remove(at),
+        );
+        let last = std::mem::replace(&mut self.latest, next);
+        self.others.extend(Some(last).filter(|last| last.ns > 0));
     }
 
     #[inline]
     pub fn add_callees(&mut self, weighted_ns: u64) {
-        self.callees_ns += u128::from(weighted_ns);
+        add(&mut self.callees_ns, weighted_ns);
+    }
+
+    fn within(&self) -> impl Iterator<Item = &Within> {
+        self.others.iter().chain([&self.latest])
     }
 }
 
@@ -74,12 +115,16 @@ pub(super) fn subtract_callees(rows: &mut [Option<Summary>]) {
     let mut callees = vec![Callees::default(); rows.len()];
     for Summary { row, nesting, .. } in rows.iter().flatten() {
         let Some(time) = &row.time else { continue };
-        let all_ns: u128 = nesting.within.iter().map(|part| part.ns).sum();
+        let all_ns: u128 = nesting.within().map(|part| u128::from(part.ns)).sum();
         let scale = (time.total_ns as f64 + nesting.recursive_ns as f64) / all_ns.max(1) as f64;
-        for part in &nesting.within {
+        for part in nesting.within() {
             if let Some(sum) = callees.get_mut(part.caller.index()) {
-                sum.weighted_ns += part.ns;
-                sum.unreported_ns += if part.caller_reports { 0 } else { part.ns };
+                sum.weighted_ns += u128::from(part.ns);
+                sum.unreported_ns += if part.caller_reports {
+                    0
+                } else {
+                    u128::from(part.ns)
+                };
                 sum.total_ns += part.ns as f64 * scale;
                 sum.is_estimated |= time.estimated;
             }
@@ -89,13 +134,13 @@ pub(super) fn subtract_callees(rows: &mut [Option<Summary>]) {
         let Some(Summary { row, nesting, .. }) = summary else {
             continue;
         };
-        let mut ns = nesting.callees_ns + callees.unreported_ns;
+        let mut ns = u128::from(nesting.callees_ns) + callees.unreported_ns;
         if callees.is_estimated {
             let share = ns as f64 / callees.weighted_ns.max(1) as f64;
             ns = (callees.total_ns * share).round() as u128;
         }
         if let Some(time) = &mut row.time {
-            let ns = ns.saturating_sub(nesting.recursive_ns);
+            let ns = ns.saturating_sub(nesting.recursive_ns.into());
             time.self_ns = u128::from(time.total_ns).saturating_sub(ns) as u64;
             time.self_estimated |= callees.is_estimated;
         }

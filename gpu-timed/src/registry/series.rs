@@ -1,72 +1,83 @@
 //! The distribution of one row's times on one clock.
 
-use hdrhistogram::Histogram;
-
+use super::histogram::Histogram;
 use crate::report::Time;
 
-/// Buckets at most 0.8% wide.
-const SIGNIFICANT_DIGITS: u8 = 2;
-const LONGEST_KEPT: usize = 15;
-
-/// Every call but the first, each counted by its weight.
-#[derive(Clone, Default)]
-pub(super) struct Series {
-    weight: u64,
-    sum: u128,
-    /// Squares are summed about the earliest value, which keeps a small spread of long times exact.
-    origin: u64,
+/// Sums over some times, each of which may count several times.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sums {
+    pub count: u64,
+    pub ns: u128,
+    /// Of the distances from the series' first time, which keeps the variance precise.
     squares: f64,
-    min: u64,
-    max: u64,
-    histogram: Option<Box<Histogram<u64>>>,
-    /// The longest times and their weights, which are not in the histogram. It grows by 1 KiB with
-    /// each doubling of its range, so one call that was preempted would multiply its size.
-    longest: Vec<(u64, u64)>,
-    longest_in_histogram: u64,
 }
 
-#[inline]
-fn record(histogram: &mut Histogram<u64>, (ns, weight): (u64, u64)) {
-    if histogram.record_n(ns, weight).is_err() {
-        histogram.saturating_record_n(ns, weight);
+/// Every call but the first.
+#[derive(Clone, Default)]
+pub(super) struct Series {
+    /// Each time counted once.
+    pub measured: Sums,
+    /// Each time counted for the other calls that it stands for.
+    others: Sums,
+    origin: u64,
+    min: u64,
+    max: u64,
+    histogram: Histogram,
+}
+
+impl Sums {
+    #[inline(always)]
+    fn add(&mut self, ns: u64, origin: u64, count: u32) {
+        self.count += u64::from(count);
+        self.ns += u128::from(ns) * u128::from(count);
+        self.squares += (ns.wrapping_sub(origin) as i64 as f64).powi(2) * f64::from(count);
+    }
+
+    fn stddev_ns(&self, origin: u64) -> u64 {
+        let count = self.count as f64;
+        let offset = (self.ns as i128 - i128::from(self.count) * i128::from(origin)) as f64;
+        ((self.squares - offset * offset / count) / count)
+            .sqrt()
+            .round() as u64
     }
 }
 
 impl Series {
+    #[inline(always)]
     pub fn add(&mut self, ns: u64, weight: u32) {
-        let weight = u64::from(weight);
-        if self.weight == 0 {
-            (self.origin, self.min) = (ns, ns);
-            self.histogram = Histogram::new(SIGNIFICANT_DIGITS).ok().map(Box::new);
-            self.longest.reserve_exact(LONGEST_KEPT + 1);
+        // Before the first time, every one but zero is outside the range, and zero needs no origin.
+        if ns < self.min || ns > self.max || weight > 1 {
+            self.add_unusual(ns, weight);
         }
-        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
-        self.weight += weight;
-        self.sum += u128::from(ns) * u128::from(weight);
-        self.squares += (ns.wrapping_sub(self.origin) as i64 as f64).powi(2) * weight as f64;
-        let time = match ns > self.longest_in_histogram {
-            true => self.keep_among_longest((ns, weight)),
-            false => Some((ns, weight)),
-        };
-        if let (Some(histogram), Some(time)) = (&mut self.histogram, time) {
-            record(histogram, time);
-        }
+        self.histogram.add(ns, weight);
+        self.measured.add(ns, self.origin, 1);
     }
 
-    /// Gives the time that no longer is among them, if any.
     #[cold]
-    fn keep_among_longest(&mut self, time: (u64, u64)) -> Option<(u64, u64)> {
-        let at = self.longest.partition_point(|kept| *kept > time);
-        self.longest.insert(at, time);
-        let displaced = (self.longest.len() > LONGEST_KEPT).then(|| self.longest.pop())??;
-        self.longest_in_histogram = displaced.0;
-        Some(displaced)
+    fn add_unusual(&mut self, ns: u64, weight: u32) {
+        if self.measured.count == 0 {
+            (self.origin, self.min) = (ns, ns);
+        }
+        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
+        self.others.add(ns, self.origin, weight - 1);
+    }
+
+    fn weighted(&self) -> Sums {
+        Sums {
+            count: self.measured.count + self.others.count,
+            ns: self.measured.ns + self.others.ns,
+            squares: self.measured.squares + self.others.squares,
+        }
     }
 
     pub fn mean(&self) -> Option<u64> {
-        self.sum
-            .checked_div(self.weight.into())
-            .map(|mean| mean as u64)
+        let Sums { count, ns, .. } = self.weighted();
+        ns.checked_div(count.into()).map(|mean| mean as u64)
+    }
+
+    /// With each time counted once.
+    pub fn measured_stddev_ns(&self) -> u64 {
+        self.measured.stddev_ns(self.origin)
     }
 
     /// The statistics of a first call and of this series, but for the totals.
@@ -78,18 +89,10 @@ impl Series {
             max_ns: first_ns,
             ..Time::default()
         };
-        if let Some(mut histogram) = self.histogram.clone() {
-            (self.longest.iter()).for_each(|&time| record(&mut histogram, time));
-            let weight = self.weight as f64;
-            let offset =
-                (self.sum as i128 - i128::from(self.weight) * i128::from(self.origin)) as f64;
-            let variance = (self.squares - offset * offset / weight) / weight;
-            time.stddev_ns = variance.sqrt().round() as u64;
+        if self.measured.count > 0 {
+            time.stddev_ns = self.weighted().stddev_ns(self.origin);
             (time.min_ns, time.max_ns) = (self.min, self.max);
-            let middle = |top| histogram.median_equivalent(top);
-            time.histogram = (histogram.iter_recorded())
-                .map(|bucket| (middle(bucket.value_iterated_to()), bucket.count_at_value()))
-                .collect();
+            time.histogram = self.histogram.buckets().collect();
         }
         time.set_percentiles();
         time

@@ -8,24 +8,22 @@ use super::counts::Totals;
 use super::estimator::Estimator;
 use super::self_time::Nesting;
 use super::series::Series;
-use super::{Measured, Outcome, Sample, Work};
+use super::{Measured, Outcome, Sample, Times, Work};
 use crate::base::Cause;
 use crate::base::clock::Tick;
 use crate::report::{Reason, Row, Time};
 
 #[derive(Clone, Default)]
 pub(super) struct Stats {
-    timed: u64,
     pub causes: BTreeMap<Cause, u64>,
     withdrawn: u64,
     /// How many left-out calls belong to samples that stay out of the total, such as captured or
     /// failed ones.
     stood_for_in_vain: u64,
     /// The timed call that began first, which need not be the first to be read.
-    first: Option<Box<(Sample, Measured)>>,
-    time: Series,
-    host: Series,
-    /// Of all timed calls but the first.
+    first: Option<Box<(Sample, Times)>>,
+    /// When the first began.
+    first_began: Option<Tick>,
     estimator: Estimator,
     /// Of the samples that count in the total.
     work: Work,
@@ -88,11 +86,11 @@ fn reason(cause: Cause) -> Reason {
 }
 
 impl Stats {
-    #[inline]
+    #[inline(never)]
     pub fn add(&mut self, sample: &Sample, outcome: &Outcome) {
         match outcome {
             _ if sample.parts > 1 => self.add_part(sample, outcome),
-            Ok(measured) => self.add_timed(sample, measured),
+            Ok(measured) => self.add_timed::<false>(sample, measured),
             Err(cause) => self.add_untimed(sample, *cause),
         }
     }
@@ -135,56 +133,80 @@ impl Stats {
         }
     }
 
+    /// [`Stats::add`] for a plain sample that has a time.
     #[inline(always)]
-    pub fn add_timed(&mut self, sample: &Sample, measured: &Measured) {
-        self.nesting.add(sample, measured);
+    pub fn add_plain(&mut self, sample: &Sample, measured: &Measured) {
+        self.add_timed::<true>(sample, measured);
+    }
+
+    #[inline(always)]
+    fn add_timed<const IS_PLAIN: bool>(&mut self, sample: &Sample, measured: &Measured) {
+        let weight = if IS_PLAIN { 1 } else { sample.weight };
+        let is_recursive = !IS_PLAIN && sample.is_recursive;
+        self.nesting.add(sample, weight, is_recursive, measured);
         if sample.work.is_given() {
             self.work.add(&sample.work);
         }
         self.marked += u64::from(measured.has_floor);
         if measured.overlapped {
-            let ns = measured.ns.saturating_mul(sample.weight.into());
+            let ns = measured.ns.saturating_mul(weight.into());
             self.overlapped_ns = self.overlapped_ns.saturating_add(ns);
         }
-        if sample.is_recursive {
+        if is_recursive {
             return;
         }
-        self.timed += 1;
-        self.host_bound.add(measured, sample.weight.into());
-        match &self.first {
-            Some(first) if first.0.began <= sample.began => self.add_later(sample, measured),
-            _ => self.replace_first(*sample, *measured),
+        if measured.host_ns.is_some() {
+            self.host_bound.add(measured, weight.into());
+        }
+        let Measured {
+            ns,
+            host_ns,
+            floor_ns,
+            ..
+        } = *measured;
+        match self.first_began {
+            Some(first) if first <= sample.began => self.estimator.add(
+                weight,
+                !IS_PLAIN && sample.is_outlier,
+                Times {
+                    ns,
+                    host_ns,
+                    floor_ns,
+                },
+            ),
+            _ => self.replace_first(sample, ns, host_ns, floor_ns),
         }
     }
 
     #[cold]
-    fn replace_first(&mut self, sample: Sample, measured: Measured) {
-        if let Some(later) = self.first.replace(Box::new((sample, measured))) {
-            self.add_later(&later.0, &later.1);
-        }
-    }
-
-    #[inline(always)]
-    fn add_later(&mut self, sample: &Sample, measured: &Measured) {
-        self.estimator.add(sample, measured);
-        self.time.add(measured.ns, sample.weight);
-        if let Some(ns) = measured.host_ns {
-            self.host.add(ns, sample.weight);
+    fn replace_first(&mut self, sample: &Sample, ns: u64, host_ns: Option<u64>, floor_ns: u32) {
+        self.first_began = Some(sample.began);
+        if let Some(later) = self.first.replace(Box::new((
+            *sample,
+            Times {
+                ns,
+                host_ns,
+                floor_ns,
+            },
+        ))) {
+            self.estimator
+                .add(later.0.weight, later.0.is_outlier, later.1);
         }
     }
 
     pub fn mean_ns(&self) -> Option<u64> {
-        (self.time.mean()).or(self.first.as_ref().map(|first| first.1.ns))
+        (self.estimator.time.mean()).or(self.first.as_ref().map(|first| first.1.ns))
     }
 
     /// The row's figures, with no callee taken off yet. `None` if it has no call.
     /// `counts` must have been read after these statistics, so that they hold every call here.
     pub fn figures(&self, counts: &Totals, is_on_host: bool) -> Option<Row> {
         let started = counts.started.saturating_sub(self.withdrawn);
-        let resolved = self.timed + self.causes.values().sum::<u64>();
+        let timed = self.estimator.time.measured.count + u64::from(self.first.is_some());
+        let resolved = timed + self.causes.values().sum::<u64>();
         let mut row = Row {
             calls: started.max(resolved) + counts.skipped,
-            timed: self.timed,
+            timed,
             recursive_calls: counts.recursive,
             host_bound: self.host_bound.share(),
             overlapped_ns: self.overlapped_ns,
@@ -207,13 +229,12 @@ impl Stats {
     fn add_totals(
         &self,
         row: &mut Row,
-        first: &(Sample, Measured),
+        first: &(Sample, Times),
         counts: &Totals,
         is_on_host: bool,
     ) {
-        let mut estimator = self.estimator.clone();
-        estimator.add_alone(&first.1);
-        let mut running = estimator.running();
+        let estimator = &self.estimator;
+        let mut running = estimator.running(first.1);
         // Calls that were left out would have been captured, or have failed, as often as the samples.
         let in_vain = self.stood_for_in_vain as f64;
         let counting = 1.0 - in_vain / (in_vain + running.draw.others() as f64).max(1.0);
@@ -221,8 +242,8 @@ impl Stats {
         let left_out = counts.skipped as f64 * counting + backlog as f64;
 
         let estimated = counts.skipped + backlog > 0;
-        let [total_ns, host_ns] = estimator.total_ns(left_out);
-        let margin_ns = (running.draw.margin_ns(left_out, self.timed)).filter(|_| estimated);
+        let [total_ns, host_ns] = estimator.total_ns(first.1, left_out);
+        let margin_ns = (running.draw.margin_ns(left_out, row.timed)).filter(|_| estimated);
         let time = |series: &Series, first_ns: u64, ns: u64| Time {
             total_ns: ns,
             estimated,
@@ -232,9 +253,12 @@ impl Stats {
                 .map(|it| (it as f64 * (ns as f64 / total_ns.max(1) as f64)) as u64),
             ..series.time(first_ns)
         };
-        row.time = Some(time(&self.time, first.1.ns, total_ns));
+        row.time = Some(time(&estimator.time, first.1.ns, total_ns));
         (row.host, running.host_ns) = match first.1.host_ns {
-            Some(first_ns) => (Some(time(&self.host, first_ns, host_ns)), running.host_ns),
+            Some(first_ns) => (
+                Some(time(&estimator.host, first_ns, host_ns)),
+                running.host_ns,
+            ),
             None if is_on_host => (row.time.clone(), Some(running.time_ns)),
             None => (None, None),
         };

@@ -8,6 +8,7 @@ use super::self_time::{Nesting, subtract_callees};
 use super::site::{self, Identities};
 use super::{Registry, RowId, Step, notes, tree};
 use crate::backend::{DeviceId, devices};
+use crate::base::clock::Tick;
 use crate::base::{Cause, clock};
 use crate::report::{Device, Reason, Report, Row};
 
@@ -41,7 +42,7 @@ type Devices = BTreeMap<DeviceId, devices::Device>;
 impl Registry {
     pub fn report(&self, circumstances: &Circumstances<'_>) -> Report {
         let logs = || self.logs.iter().map(|(_, log)| log);
-        logs().for_each(|log| log.read(self));
+        logs().for_each(|log| _ = log.read(self));
         let rows = Vec::from_iter(self.tree.rows());
         let identities = Identities::of(rows.iter().map(|(_, row)| &*row.path));
         let devices = devices::all();
@@ -49,7 +50,11 @@ impl Registry {
         let mut rows = Vec::from_iter(rows.into_iter().map(summary));
         subtract_callees(&mut rows);
 
-        let driver_ns: u64 = logs().map(|log| log.driver_ns.get() as u64).sum();
+        let driver_ns: u64 = logs()
+            .map(|log| {
+                Tick::ticks_to_ns(log.driver_ticks.get() as u64) + log.driver_ns.get() as u64
+            })
+            .sum();
         let own_ns: f64 = rows
             .iter()
             .flatten()
@@ -86,7 +91,7 @@ impl Registry {
         identities: &Identities,
         devices: &Devices,
     ) -> Option<Summary> {
-        let stats = (self.tree.with_stats(id, |stats| stats.clone())).unwrap_or_default();
+        let stats = (self.tree.stats(id).map(|stats| stats.clone())).unwrap_or_default();
         let counts = CountTable::sum(self.logs.iter().map(|(_, log)| &log.counts), id);
         let (path, kind, site) = (&row.path, row.kind, row.path.step.site);
         let figures = stats.figures(&counts, kind.device == DeviceId::HOST)?;
@@ -100,8 +105,8 @@ impl Registry {
             file: site.file.into(),
             line: site.line,
             label: (path.label().filter(|_| !site.is_named_by_label())).map(String::from),
-            backend: kind.device.backend,
-            device: kind.device.ordinal,
+            backend: kind.device.backend(),
+            device: kind.device.ordinal(),
             stream_source: kind.source,
             is_async: kind.is_async,
             transfer: site.transfer,
@@ -154,8 +159,8 @@ fn devices_of(rows: &[Option<Summary>], devices: &Devices) -> Vec<Device> {
             info.name = std::env::consts::ARCH.into();
         }
         Device {
-            backend: id.backend,
-            device: id.ordinal,
+            backend: id.backend(),
+            device: id.ordinal(),
             name: info.name,
             driver: info.driver,
             floor_ns: floor_ns(devices, id),

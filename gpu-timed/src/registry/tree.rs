@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::site::{self, OTHER_NAME, Site};
@@ -131,6 +131,19 @@ pub(crate) struct Tree {
     pub(super) has_met_depth_cap: AtomicBool,
 }
 
+impl RowKey {
+    /// Three words that tell it from any other key.
+    #[inline(always)]
+    pub fn bits(&self) -> [u64; 3] {
+        let Self { step, kind } = self;
+        [
+            step.site.id() as u64,
+            u64::from(step.caller.0) << 32 | u64::from(step.label.0),
+            kind.device.bits() << 8 | (kind.source as u64) << 1 | u64::from(kind.is_async),
+        ]
+    }
+}
+
 impl Step {
     /// Whether the two are calls of one function, whatever their labels.
     pub fn is_same_function(&self, other: &Self) -> bool {
@@ -146,6 +159,16 @@ impl Path {
 
     pub fn label(&self) -> Option<&str> {
         self.label.as_deref()
+    }
+}
+
+impl Row {
+    #[cold]
+    fn wait_for_stats(&self) -> Option<MutexGuard<'_, Stats>> {
+        let stats =
+            (!self.is_stuck.load(Ordering::Relaxed)).then(|| lock_unless_stuck(&self.stats))?;
+        self.is_stuck.store(stats.is_none(), Ordering::Relaxed);
+        stats
     }
 }
 
@@ -276,7 +299,11 @@ impl Tree {
         let caller = self.intern_path(&mut self.index.write(), other).id;
         let [same, unlabelled, moved, by_device] =
             [key.step, step, Step { caller, ..step }, other].map(|step| RowKey { step, kind });
-        (kind.device.ordinal, kind.source, kind.is_async) = (None, StreamSource::Option, false);
+        (kind.device, kind.source, kind.is_async) = (
+            DeviceId::new(kind.device.backend(), None),
+            StreamSource::Option,
+            false,
+        );
         let by_backend = RowKey { step: other, kind };
         [same, unlabelled, moved, by_device, by_backend]
     }
@@ -332,20 +359,11 @@ impl Tree {
         self.intern_path(&mut self.index.write(), step).id
     }
 
-    #[inline]
-    pub(super) fn with_stats<R>(
-        &self,
-        row: RowId,
-        work: impl FnOnce(&mut Stats) -> R,
-    ) -> Option<R> {
+    /// `None` for no row, or one whose lock is stuck at exit.
+    #[inline(always)]
+    pub(super) fn stats(&self, row: RowId) -> Option<MutexGuard<'_, Stats>> {
         let row = self.rows.get(row.index())?;
-        let mut stats = row.stats.try_lock().or_else(|| {
-            let stats =
-                (!row.is_stuck.load(Ordering::Relaxed)).then(|| lock_unless_stuck(&row.stats))?;
-            row.is_stuck.store(stats.is_none(), Ordering::Relaxed);
-            stats
-        })?;
-        Some(work(&mut stats))
+        row.stats.try_lock().or_else(|| row.wait_for_stats())
     }
 
     pub(super) fn rows(&self) -> impl Iterator<Item = (RowId, &Row)> {

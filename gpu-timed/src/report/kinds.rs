@@ -107,7 +107,36 @@ pub enum Reason {
 
 impl Backend {
     /// No process has more, counting those with names of their own.
-    pub(crate) const MAX_COUNT: usize = 1024;
+    pub(crate) const MAX_COUNT: usize = 6 + 256;
+
+    #[inline]
+    pub(crate) const fn number(self) -> u16 {
+        match self {
+            Self::Host => 0,
+            Self::Cuda => 1,
+            Self::Hip => 2,
+            Self::OpenCl => 3,
+            Self::Mock => 4,
+            Self::Wgpu => 5,
+            Self::Other(name) => 6 + name.0 as u16,
+        }
+    }
+
+    pub(crate) fn from_number(number: u16) -> Self {
+        let known = [
+            Self::Host,
+            Self::Cuda,
+            Self::Hip,
+            Self::OpenCl,
+            Self::Mock,
+            Self::Wgpu,
+        ];
+        let other = || Self::Other(Name((number - 6) as u8));
+        known
+            .get(usize::from(number))
+            .copied()
+            .unwrap_or_else(other)
+    }
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {

@@ -20,7 +20,7 @@ static NAMES: [OnceLock<Box<str>>; MAX_NAMES] = [const { OnceLock::new() }; MAX_
 /// assert_eq!(name.as_str(), "metal");
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Name(u8);
+pub struct Name(pub(super) u8);
 
 impl Name {
     pub(crate) const MAX_BYTES: usize = 128;

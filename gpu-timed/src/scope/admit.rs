@@ -2,61 +2,17 @@
 
 use super::Call;
 use super::frame::{Frame, Reach, Total};
-use super::recursion::{self, Repeat};
-use super::sampling::{FIRST_CALLS, Pick};
+use super::recursion;
+use super::sampling::Pick;
+use super::stack::Stack;
+use super::thread::Local;
 use crate::backend::StreamKey;
-use crate::base::clock::Tick;
-use crate::registry::{PathId, Place, RowId, RowKey, RowKind, Sample, Step, Writer};
+use crate::collect::SpanId;
+use crate::registry::{PathId, Place, RowId, RowKey, RowKind, Step, Writer};
+use crate::report::StreamSource;
 
-/// Where a call goes on one of its streams.
-pub(super) struct Seat {
-    pub place: Place,
-    /// The path that it was placed under.
-    pub caller: PathId,
-    pub is_recursive: bool,
-    pub is_folded: bool,
-    pub repeat: Option<Box<Repeat>>,
-}
-
-/// What a call's first stream decides for all of them.
-#[derive(Clone, Copy)]
-pub(super) struct Admission {
-    pub pick: Pick,
-    pub is_recursive: bool,
-    /// It is among the first calls of its row on this thread.
-    pub is_early: bool,
-    caller: PathId,
-}
-
-impl Seat {
-    #[inline]
-    pub fn plain(place: Place, caller: PathId) -> Self {
-        Self {
-            place,
-            caller,
-            is_recursive: false,
-            is_folded: false,
-            repeat: None,
-        }
-    }
-}
-
-impl Admission {
-    #[inline]
-    pub fn sample(&self, call: &Call<'_>, row: RowId) -> Sample {
-        Sample {
-            is_recursive: self.is_recursive,
-            is_outlier: self.pick.is_outlier,
-            serial: call.serial as u32,
-            weight: self.pick.weight,
-            work: call.work,
-            ..Sample::new(row, Tick::ZERO)
-        }
-    }
-}
-
-#[inline]
-fn row_key(call: &Call<'_>, caller: PathId, stream: &StreamKey) -> RowKey {
+#[inline(always)]
+pub(super) fn row_key(call: &Call<'_>, caller: PathId, stream: &StreamKey) -> RowKey {
     let (site, label, source, is_async) = (call.site, call.label, call.source, call.is_async);
     RowKey {
         step: Step {
@@ -72,98 +28,134 @@ fn row_key(call: &Call<'_>, caller: PathId, stream: &StreamKey) -> RowKey {
     }
 }
 
-/// Admits a call on its first stream, and leaves its frame on top. `None` for recursion that needs
-/// no frame. With `is_certain` it is timed whatever sampling would say.
+/// Puts a frame for a call on top. It counts as left out until its timing begins.
 #[inline(always)]
-pub(super) fn first(
-    call: &mut Call<'_>,
+pub(super) fn push<'a>(
+    frames: &'a mut Stack,
+    serial: u64,
+    step: Step,
+    place: Place,
     stream: &StreamKey,
-    is_certain: bool,
-) -> Option<Admission> {
-    let caller = call.local.frames.last().filter(|_| !call.site.root);
-    let (caller, is_folded) = caller.map_or((PathId::ROOT, false), |it| (it.path, it.is_folded));
-    let (key, local) = (row_key(call, caller, stream), &mut *call.local);
-    let seat = match local.cache.plain_place(key) {
-        Some(place) if !is_folded => Seat::plain(place, caller),
-        _ => recursion::seat(local, key, stream, &call.work)?,
-    };
-    let (row, log) = (seat.place.row, &local.log);
-    let pick = match is_certain {
-        true => Pick::CERTAIN,
-        false => (local.sampling).pick(row, call.site, stream, &call.work, &log.registry),
-    };
-    let counts = log.counts().of(row);
-    match seat.is_recursive {
-        true => log.counts().recursive(row).add(1),
-        false => pick.counter(counts).add(1),
-    }
-    if !pick.is_timed() && call.work.is_given() && seat.repeat.is_none() {
-        log.counts().add_work(row, &call.work);
-    }
-    let admission = Admission {
-        pick,
-        is_recursive: seat.is_recursive,
-        is_early: counts.started.get() <= FIRST_CALLS as i64,
-        caller: seat.caller,
-    };
-    let reach = if call.site.root {
+) -> &'a mut Frame {
+    let frame = frames.push_used();
+    (frame.serial, frame.site, frame.label) = (serial, Some(step.site), step.label);
+    (frame.path, frame.row, frame.stream) = (place.path, place.row, *stream);
+    (frame.span, frame.callees_ns, frame.callees_host_ns) = (SpanId::NONE, 0, 0);
+    (frame.is_simple, frame.is_recursive, frame.may_move) = (true, false, false);
+    (frame.is_folded, frame.is_shared, frame.is_copy) = (false, false, false);
+    frame.total = Total::Sampled;
+    frame.reach = if step.site.root {
         Reach::Enclosing
     } else {
         Reach::Callers
     };
-    push(call, seat, stream, pick, reach);
-    Some(admission)
+    frame
+}
+
+/// Admits a call on its first stream if its row is known and plain, and leaves its frame on top.
+#[inline(always)]
+pub(super) fn at_once<const INHERITS: bool>(
+    call: &mut Call<'_>,
+    stream: &StreamKey,
+) -> Option<Pick> {
+    let caller = match &call.local.frames[..] {
+        [.., caller] if INHERITS || !call.site.root => Some(caller),
+        _ => None,
+    };
+    if caller.is_some_and(|caller| caller.is_folded) || call.local.capturing.is_some() {
+        return None;
+    }
+    let mut key = row_key(call, caller.map_or(PathId::ROOT, |it| it.path), stream);
+    if INHERITS {
+        key.kind.source = StreamSource::Current;
+    }
+    let local = &mut *call.local;
+    let known = local.cache.find(&key).filter(|it| it.is_plain)?;
+    push(
+        &mut local.frames,
+        call.serial,
+        key.step,
+        known.place,
+        stream,
+    );
+    let mut pick = match !INHERITS && call.is_certain {
+        true => Pick::CERTAIN,
+        false => (local.sampling).pick(
+            known.place.row,
+            call.site,
+            stream,
+            &call.work,
+            &local.log.registry,
+        ),
+    };
+    if pick.is_timed() {
+        pick.count(known.counts.get());
+    } else {
+        known.counts.get().skipped.add(1);
+        if call.work.is_given() {
+            known.counts.add_work(&call.work);
+        }
+    }
+    Some(pick)
+}
+
+/// The same for a call that is the first of its row on this thread, a repeat, past a cap, or captured.
+/// `None` for recursion that needs no frame.
+pub(super) fn with_care(call: &mut Call<'_>, stream: &StreamKey) -> Option<Pick> {
+    let caller = call.local.frames.last().filter(|_| !call.site.root);
+    let key = row_key(call, caller.map_or(PathId::ROOT, |it| it.path), stream);
+    let frame = recursion::place(call, key, stream)?;
+    let (row, is_recursive, has_certain_row) =
+        (frame.row, frame.is_recursive, frame.repeat.is_none());
+    let Local {
+        sampling,
+        log,
+        capturing,
+        ..
+    } = call.local;
+    // A captured call is one of many replays.
+    let mut pick = match capturing.is_some() && !stream.is_host() || call.is_certain {
+        true => Pick::CERTAIN,
+        false => sampling.pick(row, call.site, stream, &call.work, &log.registry),
+    };
+    match is_recursive {
+        true => log.counts().recursive(row).add(1),
+        false => pick.count(log.counts().of(row)),
+    }
+    if !pick.is_timed() && call.work.is_given() && has_certain_row {
+        log.counts().add_work(row, &call.work);
+    }
+    Some(pick)
 }
 
 /// Admits a call on another of its streams. Those of one device share a row, in which it counts once.
-pub(super) fn another(call: &mut Call<'_>, stream: &StreamKey, admission: &Admission) {
-    let (key, local) = (row_key(call, admission.caller, stream), &mut *call.local);
-    let place = local.cache.place(key, &local.log.registry.tree);
-    let mut own = (local.frames.iter().rev()).take_while(|frame| frame.serial == call.serial);
-    let is_folded = place.is_moved || own.clone().any(|frame| frame.is_folded);
-    if own.all(|frame| frame.row != place.row) {
-        admission
-            .pick
-            .counter(local.log.counts().of(place.row))
-            .add(1);
-        if !admission.pick.is_timed() && call.work.is_given() {
-            local.log.counts().add_work(place.row, &call.work);
+pub(super) fn another(call: &mut Call<'_>, first: usize, stream: &StreamKey, pick: Pick) {
+    let Frame { row, is_folded, .. } = call.local.frames[first];
+    let tree = &call.local.log.registry.tree;
+    let caller = tree
+        .row_path(row)
+        .map_or(PathId::ROOT, |(path, _)| path.step.caller);
+    let key = row_key(call, caller, stream);
+    let place = call.local.cache.place(key, &call.local.log);
+    if call.local.frames[first..]
+        .iter()
+        .all(|frame| frame.row != place.row)
+    {
+        pick.counter(call.local.log.counts().of(place.row)).add(1);
+        if !pick.is_timed() && call.work.is_given() {
+            call.local.log.counts().add_work(place.row, &call.work);
         }
     }
-    let seat = Seat {
-        is_folded,
-        ..Seat::plain(place, admission.caller)
-    };
-    push(call, seat, stream, admission.pick, Reach::Callers);
-}
-
-#[inline(always)]
-fn push(call: &mut Call<'_>, seat: Seat, stream: &StreamKey, pick: Pick, reach: Reach) {
-    let (serial, site, label) = (call.serial, Some(call.site), call.label);
-    // Built in place, which `push` would not do.
-    call.local.frames.extend(std::iter::once_with(|| Frame {
-        site,
-        label,
-        path: seat.place.path,
-        row: seat.place.row,
-        stream: *stream,
-        total: if pick.is_timed() {
-            Total::Timed
-        } else {
-            Total::Sampled
-        },
-        is_recursive: seat.is_recursive,
-        may_move: seat.repeat.as_ref().is_some_and(|repeat| repeat.may_move()),
-        is_folded: seat.is_folded,
-        repeat: seat.repeat,
-        ..Frame::root(serial, reach)
-    }));
+    call.local.frames[first].is_simple = false;
+    let frame = push(&mut call.local.frames, call.serial, key.step, place, stream);
+    (frame.is_simple, frame.is_folded, frame.reach) =
+        (false, is_folded || place.is_moved, Reach::Callers);
 }
 
 /// Moves an open call to `row`, where it is no recursion. A call that already has its
 /// outcome, or that is on several streams of a device, stays. Says whether it moved.
 pub(super) fn recount(frame: &mut Frame, row: RowId, log: &Writer) -> bool {
-    let pick = match &mut frame.timing {
+    let pick = match frame.timing.as_mut() {
         Some(timing) if timing.sample.parts == 1 => {
             (timing.sample.row, timing.sample.is_recursive) = (row, false);
             Pick::CERTAIN

@@ -1,54 +1,95 @@
 //! The labels and rows that a thread has used, so that a call takes no lock to find its own.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::registry::site::Site;
-use crate::registry::{LabelId, Place, RowKey, Tree};
+use crate::registry::{LabelId, Place, RowCounts, RowKey, Tree, Writer};
 
 /// As many as fit in 4,096 buckets. A thread that uses more starts again.
 const CAPACITY: usize = 3584;
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// Each with whether a call can go there whatever else is open.
-    rows: FxHashMap<Key, (Place, bool)>,
+    rows: Vec<Known>,
+    index: FxHashMap<Key, usize>,
+    /// The row of the latest call.
+    latest: usize,
     /// By the hash of the site and the text.
     labels: FxHashMap<u64, LabelId>,
+    numbers: FxHashMap<(usize, u64), LabelId>,
 }
 
-/// Few paths have more than one row, so the hash leaves the row's kind out.
-#[derive(PartialEq, Eq)]
-struct Key(RowKey);
+type Key = (u64, u64, u64);
 
-impl Hash for Key {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.step.hash(state);
-    }
+/// A row that the thread has used.
+pub(super) struct Known {
+    key: Key,
+    pub place: Place,
+    pub counts: RowCounts,
+    /// It is neither a repeat nor past a cap, so a call can go there whatever else is open.
+    pub is_plain: bool,
+    /// The row of the call that came next the last time. Programs loop, so it mostly does again.
+    next: usize,
 }
 
 impl Cache {
-    /// The place of a call that is known to be neither a repeat nor past a cap.
-    #[inline]
-    pub fn plain_place(&self, key: RowKey) -> Option<Place> {
-        let &(place, is_plain) = self.rows.get(&Key(key))?;
-        is_plain.then_some(place)
+    #[inline(always)]
+    pub fn find(&mut self, key: &RowKey) -> Option<&Known> {
+        let (key, latest): (Key, _) = (key.bits().into(), self.latest);
+        self.latest = self.rows.get(latest)?.next;
+        if self.rows.get(self.latest)?.key == key {
+            return self.rows.get(self.latest);
+        }
+        self.look_up(key.0, key.1, key.2, latest)
     }
 
-    pub fn place(&mut self, key: RowKey, tree: &Tree) -> Place {
-        if let Some(&(place, _)) = self.rows.get(&Key(key)) {
-            return place;
+    #[inline(never)]
+    fn look_up(&mut self, site: u64, step: u64, kind: u64, after: usize) -> Option<&Known> {
+        self.latest = *self.index.get(&(site, step, kind))?;
+        self.rows[after].next = self.latest;
+        self.rows.get(self.latest)
+    }
+
+    /// The label that is a number's text.
+    #[inline(always)]
+    pub fn numbered_label(&mut self, site: &'static Site, number: u64, tree: &Tree) -> LabelId {
+        let known = self.numbers.get(&(site.id(), number)).copied();
+        known.unwrap_or_else(|| self.add_number(site, number, tree))
+    }
+
+    #[cold]
+    fn add_number(&mut self, site: &'static Site, number: u64, tree: &Tree) -> LabelId {
+        let label = tree.label(site, itoa::Buffer::new().format(number));
+        if self.numbers.len() == CAPACITY {
+            self.numbers.clear();
         }
+        self.numbers.insert((site.id(), number), label);
+        label
+    }
+
+    pub fn place(&mut self, key: RowKey, log: &Writer) -> Place {
+        if let Some(&known) = self.index.get(&key.bits().into()) {
+            return self.rows[known].place;
+        }
+        let tree = &log.registry.tree;
         let place = tree.place(&key);
         let is_repeat =
             (tree.upwards(key.step.caller)).any(|path| path.step.is_same_function(&key.step));
         if self.rows.len() == CAPACITY {
             self.rows.clear();
+            self.index.clear();
         }
-        self.rows
-            .insert(Key(key), (place, !is_repeat && !place.is_moved));
+        self.latest = self.rows.len();
+        self.index.insert(key.bits().into(), self.latest);
+        self.rows.push(Known {
+            key: key.bits().into(),
+            place,
+            counts: log.counts().row(place.row),
+            is_plain: !is_repeat && !place.is_moved,
+            next: self.latest,
+        });
         place
     }
 

@@ -4,8 +4,9 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Call;
+use super::frame::Frame;
 use super::thread;
-use crate::backend::{AsStream, Fault, Stream, StreamKey};
+use crate::backend::{AsStream, Stream, StreamKey};
 use crate::base::thread::thread_number;
 use crate::report::{Note, NoteKind, StreamSource};
 
@@ -34,26 +35,31 @@ impl Current {
     }
 }
 
-/// A key that stands in for a stream's own, and why the stream has none.
-type Unknown = (StreamKey, Fault);
+/// Which stream this is. If that cannot be told, the call's start will find out why.
+#[inline(never)]
+pub(super) fn key_of(stream: &Stream) -> StreamKey {
+    stream
+        .key()
+        .unwrap_or_else(|_| StreamKey::unknown(stream.backend()))
+}
 
-fn key_of(stream: &Stream) -> Result<StreamKey, Unknown> {
-    (stream.key()).map_err(|fault| (StreamKey::unknown(stream.backend()), fault))
+/// The key of the thread's current stream, if that is at hand and the call has no other.
+#[inline(always)]
+pub(super) fn inherit(call: &Call<'_>) -> Option<StreamKey> {
+    match &call.local.currents[..] {
+        [.., current] if call.source == StreamSource::None && call.site.inherits => current.key,
+        _ => None,
+    }
 }
 
 /// Applies the rules that follow the options and the arguments, and gives the key of the call's
 /// first stream. A call that inherits its stream is left without one of its own.
 #[inline(always)]
-pub(super) fn choose(call: &mut Call<'_>) -> Result<StreamKey, Unknown> {
+pub(super) fn choose(call: &mut Call<'_>) -> StreamKey {
     if !(call.is_named() || call.site.host || call.began.is_some()) {
-        if let Some(Current {
-            stream: Some(stream),
-            key,
-            ..
-        }) = call.local.currents.last().filter(|_| !call.site.root)
-        {
+        if let Some(stream) = call.local.current_stream().filter(|_| !call.site.root) {
             (call.stream, call.source) = (None, StreamSource::Current);
-            return key.map_or_else(|| key_of(stream), Ok);
+            return key_of(stream);
         }
         if call.source == StreamSource::None
             && ASSUMED_FOR.load(Ordering::Relaxed) != NOBODY_AGAIN
@@ -62,7 +68,11 @@ pub(super) fn choose(call: &mut Call<'_>) -> Result<StreamKey, Unknown> {
             assume(call, stream);
         }
     }
-    call.stream.as_ref().map_or(Ok(StreamKey::HOST), key_of)
+    call.is_certain = call
+        .stream
+        .as_ref()
+        .is_some_and(Stream::is_measured_elsewhere);
+    call.stream.as_ref().map_or(StreamKey::HOST, key_of)
 }
 
 /// An event on the default stream is a barrier across all blocking streams, so with a second
@@ -123,7 +133,24 @@ pub struct StreamGuard {
 impl Drop for StreamGuard {
     fn drop(&mut self) {
         if let Some(serial) = self.serial {
-            thread::with(|local| local.remove_current(serial));
+            thread::with(|local| {
+                // Calls that have inherited the stream and are still open now keep it themselves.
+                let current = local.currents.iter().rfind(|it| it.serial == serial);
+                if let Some(stream) = current.and_then(|it| it.stream.as_ref()) {
+                    let later = local
+                        .frames
+                        .iter_mut()
+                        .rev()
+                        .take_while(|it| it.serial > serial);
+                    for marked in later
+                        .filter(|it| it.stream == key_of(stream))
+                        .filter_map(Frame::marked)
+                    {
+                        marked.stream.get_or_insert_with(|| stream.clone());
+                    }
+                }
+                local.remove_current(serial);
+            });
         }
     }
 }

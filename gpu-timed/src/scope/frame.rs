@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::graph::Graph;
 use super::recursion::Repeat;
+use super::stack::Slot;
 use crate::backend::{Abilities, Stream, StreamKey};
 use crate::base::clock::Tick;
-use crate::collect::{Callees, Link, Span, SpanId};
+use crate::collect::{Callees, Link, Span, SpanId, SpanIds};
 use crate::registry::site::Site;
 use crate::registry::{LabelId, Path, PathId, Registry, RowId, Sample};
 
@@ -23,6 +24,9 @@ pub(super) struct Frame {
     pub stream: StreamKey,
     pub total: Total,
     pub reach: Reach,
+    /// Its end has nothing to see to but its own timing: it is a call's only frame, in its row's total,
+    /// no repeat, and neither it nor its caller is shared.
+    pub is_simple: bool,
     /// It lies inside another call of its row.
     pub is_recursive: bool,
     /// It may yet go to another row, so no recursion can share this one.
@@ -41,7 +45,7 @@ pub(super) struct Frame {
     /// The time of its other callees on its stream.
     pub callees: Option<Arc<Callees>>,
     pub repeat: Option<Box<Repeat>>,
-    pub timing: Option<Timing>,
+    pub timing: Slot<Timing>,
 }
 
 /// How a call gets into its row's total.
@@ -66,41 +70,32 @@ pub(super) enum Reach {
 }
 
 /// What a call that is being timed needs at its end.
+#[derive(Default)]
 pub(super) struct Timing {
     pub sample: Sample,
-    pub caller: Caller,
+    /// How its time comes off that of the call which encloses it, if that is timed: on the host's
+    /// clock through the frame with this index, unless that is shared, and otherwise through the link.
+    pub caller: Option<u32>,
+    pub link: Option<Link>,
     pub is_async: bool,
     /// It is among the first calls of its row on this thread.
     pub is_early: bool,
     /// The call is itself part of a panic's clean-up.
     pub in_panic: bool,
-    /// `None` on the host's clock.
-    pub marked: Option<Marked>,
-}
-
-/// How a call's time comes off that of the call which encloses it.
-pub(super) enum Caller {
-    /// No timed call encloses it.
-    None,
-    /// Through the frame with this index.
-    Frame(usize),
-    Link(Link),
+    /// Not set on the host's clock.
+    pub marked: Slot<Marked>,
 }
 
 /// A call's start on a stream.
 pub(super) struct Marked {
-    pub start: Start,
-    /// Keeps the stream alive for the end mark.
-    pub stream: Stream,
+    pub span: Span,
+    /// In place of a span, the graph that is being captured and the call's index in it.
+    pub node: Option<(Arc<Graph>, usize)>,
+    /// Keeps the stream alive for the end mark. `None` while the thread's current stream does that.
+    pub stream: Option<Stream>,
     pub abilities: Abilities,
     /// When the function's own code took over.
     pub resumed: Tick,
-}
-
-pub(super) enum Start {
-    Span(Span),
-    /// The index of the call in the graph that is being captured.
-    Node(Arc<Graph>, usize),
 }
 
 /// A frame that is on no thread. It keeps little of its registry, and can still find its path in another.
@@ -110,26 +105,21 @@ pub(super) struct Detached {
     resets: u32,
 }
 
-impl Caller {
-    pub fn link(&self) -> Option<&Link> {
-        match self {
-            Self::Link(link) => Some(link),
-            _ => None,
-        }
-    }
-
-    #[inline]
-    pub fn take_link(&mut self) -> Option<Link> {
-        match std::mem::replace(self, Self::None) {
-            Self::Link(link) => Some(link),
-            _ => None,
+impl Default for Marked {
+    fn default() -> Self {
+        Self {
+            span: Span::default(),
+            node: None,
+            stream: None,
+            abilities: Abilities::EVENTS,
+            resumed: Tick::ZERO,
         }
     }
 }
 
 impl Frame {
     /// A frame that is no call, and gives its callees no caller.
-    #[inline]
+    #[inline(always)]
     pub fn root(serial: u64, reach: Reach) -> Self {
         Self {
             serial,
@@ -140,6 +130,7 @@ impl Frame {
             stream: StreamKey::HOST,
             total: Total::Absent,
             reach,
+            is_simple: false,
             is_recursive: false,
             may_move: false,
             is_folded: false,
@@ -150,21 +141,32 @@ impl Frame {
             callees_host_ns: 0,
             callees: None,
             repeat: None,
-            timing: None,
+            timing: Slot::default(),
         }
     }
 
     /// A copy that callees can be under somewhere else.
     pub fn copy(&self) -> Self {
         Self {
+            is_simple: false,
             is_copy: true,
             callees_ns: 0,
             callees_host_ns: 0,
             callees: self.callees.clone(),
             repeat: None,
-            timing: None,
+            timing: Slot::default(),
             ..*self
         }
+    }
+
+    /// Adds a callee's weighted time on the host's clock.
+    #[inline(always)]
+    pub fn add_callee(&mut self, ns: u64) {
+        self.callees_ns = self.callees_ns.wrapping_add(ns);
+    }
+
+    pub fn is_emptied(&self) -> bool {
+        self.callees.is_none() && self.repeat.is_none() && !self.timing.is_some()
     }
 
     /// Only a copy can outlast its call.
@@ -176,19 +178,22 @@ impl Frame {
                 .is_some_and(|callees| callees.has_ended())
     }
 
+    pub fn marked(&mut self) -> Option<&mut Marked> {
+        self.timing.as_mut()?.marked.as_mut()
+    }
+
     pub fn span_mut(&mut self) -> Option<&mut Span> {
-        match &mut self.timing.as_mut()?.marked.as_mut()?.start {
-            Start::Span(span) => Some(span),
-            Start::Node(..) => None,
-        }
+        self.marked()
+            .filter(|it| it.node.is_none())
+            .map(|it| &mut it.span)
     }
 
     /// Carries the frame over a reset. Its call counts in no row, and its callees keep their path.
     pub fn forget(&mut self, path: Option<&Arc<Path>>, registry: &Registry) {
         self.path = path.map_or(PathId::ROOT, |path| registry.tree.import(path));
         (self.site, self.row, self.total) = (None, RowId::NONE, Total::Absent);
-        (self.is_shared, self.callees, self.repeat) = (false, None, None);
-        if let Some(timing) = &mut self.timing {
+        (self.is_simple, self.is_shared, self.callees, self.repeat) = (false, false, None, None);
+        if let Some(timing) = self.timing.as_mut() {
             timing.sample.row = RowId::NONE;
         }
     }
@@ -232,11 +237,10 @@ pub(super) fn enclosing(frames: &[Frame]) -> impl Iterator<Item = &Frame> + Clon
 }
 
 /// The spans that those frames hold on `stream`.
-#[inline]
-pub(super) fn enclosing_spans(
-    frames: &[Frame],
-    stream: &StreamKey,
-) -> impl Iterator<Item = SpanId> + Clone {
+pub(super) fn enclosing_spans(frames: &[Frame], stream: &StreamKey) -> SpanIds {
     let holds_one = move |frame: &&Frame| frame.span != SpanId::NONE && frame.stream == *stream;
-    enclosing(frames).filter(holds_one).map(|frame| frame.span)
+    enclosing(frames)
+        .filter(holds_one)
+        .map(|frame| frame.span)
+        .collect()
 }

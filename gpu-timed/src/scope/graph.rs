@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::close::{Ending, close};
-use super::frame::{Frame, Start};
+use super::close::close;
+use super::ending::Ending;
+use super::frame::Frame;
 use super::thread::{self, Local};
 use super::{Call, muted, open};
 use crate::backend::gpu::graph::GraphEvent;
@@ -120,16 +121,19 @@ impl Graph {
 
 /// Begins a call on a stream that is being captured. A new capture replaces the graph's last.
 #[cold]
-pub(super) fn begin_node(call: &Call<'_>, stream: &Stream, key: StreamKey) -> Result<Start, Cause> {
+pub(super) fn begin_node(
+    call: &Call<'_>,
+    stream: &Stream,
+    key: StreamKey,
+) -> Result<(Arc<Graph>, usize), Cause> {
     let graph = call.local.capturing.clone().ok_or(Cause::Capture)?;
     let start = GraphEvent::record(stream, key)?;
     let is_in_graph = |frame: &&Frame| {
-        let start = frame
+        let node = frame
             .timing
             .as_ref()
-            .and_then(|it| Some(&it.marked.as_ref()?.start));
-        frame.serial != call.serial
-            && matches!(start, Some(Start::Node(other, _)) if Arc::ptr_eq(other, &graph))
+            .and_then(|it| it.marked.as_ref()?.node.as_ref());
+        frame.serial != call.serial && node.is_some_and(|(other, _)| Arc::ptr_eq(other, &graph))
     };
     let caller = call.local.frames.iter().rfind(is_in_graph);
 
@@ -165,7 +169,7 @@ pub(super) fn begin_node(call: &Call<'_>, stream: &Stream, key: StreamKey) -> Re
     });
     let node = captured.nodes.len() - 1;
     drop(captured);
-    Ok(Start::Node(graph, node))
+    Ok((graph, node))
 }
 
 /// Opens and closes each captured call as it was nested, under the innermost open call.

@@ -6,7 +6,8 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::close::{Ending, close};
+use super::close::{close, close_timed, close_untimed};
+use super::ending::Ending;
 use super::frame::Frame;
 use super::{Call, open, thread};
 use crate::backend::{self, Handle, nvtx};
@@ -37,16 +38,34 @@ pub struct Guard {
 #[derive(Clone, Copy)]
 pub(super) struct Opened(NonZeroU64);
 
+/// What a call is timed on.
+#[derive(Clone, Copy)]
+pub(super) enum Timer {
+    None = 0,
+    Host = 1,
+    Stream = 2,
+}
+
 impl Opened {
-    const TIMED: u64 = 1;
-    const RANGE: u64 = 1 << 1;
-    const OPEN: NonZeroU64 = NonZeroU64::new(1 << 2).unwrap();
-    const FLAGS: u32 = 3;
+    const TIMED: u64 = Timer::Host as u64 | Timer::Stream as u64;
+    const RANGE: u64 = 1 << 3;
+    const CURRENT: u64 = 1 << 2;
+    const OPEN: NonZeroU64 = NonZeroU64::new(1 << 4).unwrap();
+    const FLAGS: u32 = 5;
 
     #[inline]
-    pub fn new(serial: u64, is_timed: bool, has_range: bool) -> Self {
-        let flags = (u64::from(is_timed) * Self::TIMED) | (u64::from(has_range) * Self::RANGE);
-        Self(Self::OPEN | serial << Self::FLAGS | flags)
+    pub fn new(serial: u64, timer: Timer) -> Self {
+        Self(Self::OPEN | serial << Self::FLAGS | timer as u64)
+    }
+
+    /// The call has set the current stream.
+    pub fn with_current(self) -> Self {
+        Self(self.0 | Self::CURRENT)
+    }
+
+    /// The call has pushed a range.
+    pub fn with_range(self) -> Self {
+        Self(self.0 | Self::RANGE)
     }
 
     #[inline]
@@ -59,14 +78,13 @@ impl Opened {
         self.0.get() & flag != 0
     }
 
-    /// Reads the clock before anything else, and has `close` end the call.
+    /// Has `close` end the call, which returned `at` that time.
     #[inline(always)]
-    pub fn end<R>(self, close: impl FnOnce(&mut thread::Local, Ending<'_>) -> R) -> Option<R> {
-        let at = if self.has(Self::TIMED) {
-            Tick::now()
-        } else {
-            Tick::ZERO
-        };
+    pub fn end<R>(
+        self,
+        at: Tick,
+        close: impl FnOnce(&mut thread::Local, Ending<'_>) -> R,
+    ) -> Option<R> {
         let state = State::load();
         if state.has(State::FINAL) {
             return None;
@@ -83,13 +101,59 @@ impl Opened {
         )
     }
 
-    #[inline(never)]
+    #[inline(always)]
     #[cfg_attr(gpu_timed_off, allow(dead_code))]
     fn close(self) {
-        self.end(
+        match self.0.get() & Self::TIMED {
+            0 => self.close_untimed(),
+            1 => self.close_timed::<false>(),
+            _ => self.close_timed::<true>(),
+        }
+    }
+
+    #[inline(never)]
+    fn close_timed<const ON_STREAM: bool>(self) {
+        let at = Tick::now();
+        let is_usual = !State::load().has(State::FINAL | State::TRACE);
+        match is_usual
+            && thread::with(
+                #[inline(always)]
+                |local| close_timed::<ON_STREAM>(local, self.serial(), at),
+            ) == Some(true)
+        {
+            true => self.tidy(),
+            false => self.close_with_care(at),
+        }
+    }
+
+    #[inline(never)]
+    fn close_untimed(self) {
+        match thread::with_briefly(
             #[inline(always)]
-            |local, ending| close(local, &ending),
-        );
+            |local| close_untimed(local, self.serial()),
+        ) {
+            true => self.tidy(),
+            false => self.close_with_care(Tick::ZERO),
+        }
+    }
+
+    /// Undoes what the call did besides its frame.
+    #[inline(always)]
+    fn tidy(self) {
+        #[inline(never)]
+        fn tidy(opened: Opened) {
+            opened.end(Tick::ZERO, |local, ending| {
+                local.remove_current(ending.serial)
+            });
+        }
+        if self.has(Self::CURRENT | Self::RANGE) {
+            tidy(self);
+        }
+    }
+
+    #[inline(never)]
+    fn close_with_care(self, at: Tick) {
+        self.end(at, |local, ending| close(local, &ending));
     }
 }
 
@@ -115,7 +179,8 @@ impl Guard {
         let opened = thread::with(
             #[inline(always)]
             |local| {
-                let mut call = Call::new(local, site);
+                // `open` leaves nothing to drop, which the compiler cannot see.
+                let mut call = std::mem::ManuallyDrop::new(Call::new(local, site));
                 call.describe(describe);
                 open::open(&mut call)
             },
@@ -142,7 +207,7 @@ impl Guard {
     pub fn finish(mut self) -> CallTime {
         let opened = self.opened.take().filter(|_| !cfg!(gpu_timed_off));
         let receipt = opened.and_then(|opened| {
-            opened.end(|local, ending| {
+            opened.end(Tick::now(), |local, ending| {
                 let mut own = local.frames_of(opened.serial()).peekable();
                 let is_timed = own.peek().is_some() && own.all(|frame| frame.timing.is_some());
                 drop(own);
@@ -174,12 +239,10 @@ impl Guard {
             .filter(|opened| opened.has(Opened::TIMED))?
             .serial();
         thread::with(|local| {
-            Some(
-                local
-                    .frames_of(serial)
-                    .find_map(Frame::span_mut)?
-                    .start_mark(),
-            )
+            local
+                .frames_of(serial)
+                .find_map(Frame::span_mut)?
+                .start_mark()
         })?
     }
 }

@@ -6,6 +6,7 @@ mod budget;
 mod cache;
 mod close;
 mod current;
+mod ending;
 mod frame;
 mod graph;
 mod guard;
@@ -17,6 +18,7 @@ mod recursion;
 mod sampling;
 #[cfg(feature = "tracing")]
 mod spans;
+mod stack;
 mod task;
 mod thread;
 

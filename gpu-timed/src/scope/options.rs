@@ -28,6 +28,8 @@ pub struct Call<'a> {
     pub(super) site: &'static Site,
     pub(super) serial: u64,
     pub(super) is_async: bool,
+    /// It is measured elsewhere, which costs the device nothing, so sampling passes it by.
+    pub(super) is_certain: bool,
     /// Which rule gave `stream`.
     pub(super) source: StreamSource,
     pub(super) stream: Option<Stream>,
@@ -37,8 +39,6 @@ pub struct Call<'a> {
     pub(super) work: Work,
     /// When the work was queued, if it is measured elsewhere and that was before this call.
     pub(super) began: Option<Tick>,
-    /// The id of an async call's range.
-    pub(super) async_range: Option<u64>,
 }
 
 impl<'a> Call<'a> {
@@ -50,13 +50,13 @@ impl<'a> Call<'a> {
             local,
             site,
             is_async: false,
+            is_certain: false,
             source: StreamSource::None,
             stream: None,
             has_others: false,
             label: LabelId::NONE,
             work: Work::NONE,
             began: None,
-            async_range: None,
         }
     }
 
@@ -204,7 +204,31 @@ impl Call<'_> {
         }
     }
 
-    pub fn label(&mut self, label: &dyn Display) {
+    /// A number needs no formatting, which would double the cost of a call.
+    #[inline(always)]
+    pub fn label<D: Display + ?Sized>(&mut self, label: &D) {
+        let number = castaway::match_type!(label, {
+            &usize as &number => u64::try_from(number).ok(),
+            &u64 as &number => Some(number),
+            &u32 as &number => Some(number.into()),
+            &i64 as &number => u64::try_from(number).ok(),
+            &i32 as &number => u64::try_from(number).ok(),
+            _ => None,
+        });
+        match number {
+            Some(number) => self.numbered_label(number),
+            None => self.formatted_label(&label),
+        }
+    }
+
+    #[inline(never)]
+    fn numbered_label(&mut self, number: u64) {
+        self.label =
+            (self.local.cache).numbered_label(self.site, number, &self.local.log.registry.tree);
+    }
+
+    #[inline(never)]
+    fn formatted_label(&mut self, label: &dyn Display) {
         let Local {
             label_text: text,
             cache,

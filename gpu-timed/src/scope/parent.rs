@@ -4,8 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::close::{Ending, close};
+use super::close::close;
 use super::current::Current;
+use super::ending::Ending;
 use super::frame::{Detached, Frame, Reach, enclosing};
 use super::nesting;
 use super::thread::{self, Local};

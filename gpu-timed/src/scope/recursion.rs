@@ -6,7 +6,8 @@
 
 use std::sync::Arc;
 
-use super::admit::{Seat, recount};
+use super::Call;
+use super::admit::{push, recount};
 use super::frame::{Frame, Reach, Total};
 use super::thread::Local;
 use crate::backend::StreamKey;
@@ -28,10 +29,6 @@ pub(super) struct Repeat {
 }
 
 impl Repeat {
-    pub fn may_move(&self) -> bool {
-        self.beside.is_some()
-    }
-
     fn count_work(&self, frame: &Frame, log: &Writer) {
         if frame.total == Total::Sampled && self.work.is_given() {
             log.counts().add_work(frame.row, &self.work);
@@ -39,18 +36,19 @@ impl Repeat {
     }
 }
 
-/// The seat of a call that may be a repeat or past a cap. `None` for recursion that needs no frame,
-/// which is counted here.
-#[inline(never)]
-pub(super) fn seat(
-    local: &mut Local,
+/// Puts a frame on top for a call that may be a repeat or past a cap. `None` for recursion that needs
+/// no frame, which is counted here.
+pub(super) fn place<'a>(
+    call: &'a mut Call<'_>,
     mut key: RowKey,
     stream: &StreamKey,
-    work: &Work,
-) -> Option<Seat> {
-    let Local {
-        frames, cache, log, ..
-    } = local;
+) -> Option<&'a mut Frame> {
+    let (
+        Local {
+            frames, cache, log, ..
+        },
+        work,
+    ) = (&mut *call.local, &call.work);
     let (tree, step) = (&log.registry.tree, key.step);
     let first = match step.site.root {
         true => frames.len(),
@@ -92,14 +90,14 @@ pub(super) fn seat(
             if !is_enclosed {
                 (key, is_folded) = (beside, true);
             }
-            let place = cache.place(key, tree);
+            let place = cache.place(key, log);
             let Some(outer) = find(&|it| it.row == place.row && !it.may_move) else {
                 let outer = innermost.flatten().filter(|_| is_enclosed);
-                return Some(Seat {
-                    is_folded: is_folded || place.is_moved,
-                    repeat: outer.and_then(|outer| repeat(&callers[outer], Some(beside), false)),
-                    ..Seat::plain(place, key.step.caller)
-                });
+                let repeat = outer.and_then(|outer| repeat(&callers[outer], Some(beside), false));
+                let frame = push(&mut call.local.frames, call.serial, key.step, place, stream);
+                (frame.is_folded, frame.may_move) = (is_folded || place.is_moved, repeat.is_some());
+                (frame.is_simple, frame.repeat) = (repeat.is_none(), repeat);
+                return Some(frame);
             };
             outer
         }
@@ -118,15 +116,14 @@ pub(super) fn seat(
             path: last.path,
             is_moved: false,
         };
-        return Some(Seat {
-            is_recursive: true,
-            is_folded,
-            repeat: repeat(frame, None, is_direct),
-            ..Seat::plain(place, last.path)
-        });
+        let repeat = repeat(frame, None, is_direct);
+        let frame = push(&mut call.local.frames, call.serial, key.step, place, stream);
+        (frame.is_recursive, frame.is_folded) = (true, is_folded);
+        (frame.is_simple, frame.repeat) = (repeat.is_none(), repeat);
+        return Some(frame);
     }
     log.counts().recursive(row).add(1);
-    match &mut frames[first + outer].timing {
+    match frames[first + outer].timing.as_mut() {
         _ if !work.is_given() => {}
         Some(timing) => timing.sample.work.add(work),
         None => log.counts().add_work(row, work),

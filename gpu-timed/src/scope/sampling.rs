@@ -1,7 +1,7 @@
 //! Decides which of a thread's calls are timed.
 
 use super::budget::{Budget, Costs, Rate};
-use crate::backend::StreamKey;
+use crate::backend::{DeviceId, StreamKey};
 use crate::base::clock::{self, Tick};
 use crate::base::thread::thread_number;
 use crate::registry::site::Site;
@@ -11,7 +11,7 @@ use crate::report::{Note, NoteKind};
 
 /// So many of a row's first calls on each thread are timed. They show what a call takes and how much
 /// that varies, before there are samples enough.
-pub(super) const FIRST_CALLS: u64 = 32;
+const FIRST_CALLS: u64 = 32;
 /// A call with more than this many times its row's mean work is always timed. At most one call in
 /// so many can be.
 const OUTLIER: f32 = 4.0;
@@ -23,16 +23,20 @@ pub(super) struct Pick {
     /// The inverse of the call's chance to be timed, or zero if it is left out.
     pub weight: u32,
     pub is_outlier: bool,
+    /// It is among the first calls of its row on this thread.
+    pub is_early: bool,
 }
 
 impl Pick {
     pub const CERTAIN: Self = Self {
         weight: 1,
         is_outlier: false,
+        is_early: false,
     };
     pub const LEFT_OUT: Self = Self {
         weight: 0,
         is_outlier: false,
+        is_early: false,
     };
 
     #[inline]
@@ -42,6 +46,12 @@ impl Pick {
         } else {
             &counts.skipped
         }
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, counts: &Counts) {
+        self.counter(counts).add(1);
+        self.is_early = counts.started.get() <= FIRST_CALLS as i64;
     }
 
     #[inline]
@@ -62,19 +72,23 @@ struct Sampler {
 }
 
 impl Sampler {
-    #[inline]
+    #[inline(always)]
     fn pick(&mut self, work: &Work, random: &mut fastrand::Rng) -> Pick {
         self.calls += 1;
         let is_outlier = work.is_given() && self.is_outlier(work);
-        let is_certain = is_outlier || self.calls <= FIRST_CALLS;
-        if !is_certain && self.gap > 0 {
+        if self.gap > 0 && !is_outlier {
             self.gap -= 1;
             return Pick::LEFT_OUT;
         }
         self.draw_gap(random);
         Pick {
-            weight: if is_certain { 1 } else { self.period },
+            weight: if is_outlier || self.calls <= FIRST_CALLS {
+                1
+            } else {
+                self.period
+            },
             is_outlier,
+            is_early: false,
         }
     }
 
@@ -97,6 +111,7 @@ impl Sampler {
     fn draw_gap(&mut self, random: &mut fastrand::Rng) {
         self.gap = match self.period {
             1 => 0,
+            _ if self.calls < FIRST_CALLS => 0,
             period => ((-random.f64()).ln_1p() / (-1.0 / f64::from(period)).ln_1p()) as u64,
         };
     }
@@ -142,30 +157,31 @@ impl Sampling {
         work: &Work,
         registry: &Registry,
     ) -> Pick {
-        if site.sample == 1 && self.budget.is_none() {
-            return Pick::CERTAIN;
-        }
-        if self
-            .samplers
-            .get(row.index())
-            .is_none_or(|sampler| sampler.period == 0)
-        {
-            self.add_row(row, site, !stream.is_host());
-        }
         if self.budget.is_some() {
             self.review_if_due(registry);
+        } else if site.sample == 1 {
+            return Pick::CERTAIN;
         }
-        self.samplers[row.index()].pick(work, &mut self.random)
+        loop {
+            match self.samplers.get_mut(row.index()) {
+                Some(sampler) if sampler.period != 0 => {
+                    return sampler.pick(work, &mut self.random);
+                }
+                _ => self.add_row(row, site, stream.device),
+            }
+        }
     }
 
     #[cold]
-    fn add_row(&mut self, row: RowId, site: &Site, is_on_device: bool) {
+    fn add_row(&mut self, row: RowId, site: &Site, device: DeviceId) {
         if self.samplers.len() <= row.index() {
             self.samplers.resize(row.index() + 1, Sampler::default());
         }
         self.samplers[row.index()].period = site.sample;
         if let Some((budget, rows)) = self.budget.as_deref_mut() {
-            budget.rates.push(Rate::new(site.sample, is_on_device));
+            budget
+                .rates
+                .push(Rate::new(site.sample, device != DeviceId::HOST));
             rows.push(row);
         }
     }
@@ -201,10 +217,10 @@ impl Sampling {
     }
 
     /// Records a timed call, with its time in the driver if it was on a device.
-    #[inline]
-    pub fn charge(&mut self, driver_ns: Option<u64>) {
+    #[inline(always)]
+    pub fn charge(&mut self, driver_ns: impl FnOnce() -> Option<u64>) {
         if let Some(budget) = &mut self.budget {
-            budget.0.charge(driver_ns);
+            budget.0.charge(driver_ns());
         }
     }
 

@@ -5,10 +5,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::close::{Ending, close};
+use super::close::close;
+use super::ending::Ending;
 use super::frame::Total;
 use super::{Call, Guard, admit, thread};
 use crate::backend::devices;
+use crate::base::clock::Tick;
 use crate::base::state::State;
 use crate::collect::Receipt;
 use crate::registry::{RowId, RowKey, Step};
@@ -59,7 +61,7 @@ impl Guard {
                 step: Step { label, ..step },
                 kind,
             };
-            let place = local.cache.place(key, &local.log.registry.tree);
+            let place = local.cache.place(key, &local.log);
             let frame = local.frames.last_mut()?;
             if admit::recount(frame, place.row, &local.log) {
                 frame.label = label;
@@ -72,15 +74,15 @@ impl Guard {
     pub(crate) fn end_tentatively(mut self) -> Option<Tentative> {
         let opened = self.opened.take()?;
         let serial = opened.serial();
-        opened.end(|local, ending| {
+        opened.end(Tick::now(), |local, ending| {
             let frame = local
                 .frames
                 .last()
                 .filter(|it| it.serial == serial && local.serial == serial);
             let frame =
                 frame.filter(|it| it.site.is_some() && it.repeat.is_none() && !it.is_recursive);
-            let call = frame.and_then(|frame| match &frame.timing {
-                Some(timing) if timing.marked.is_none() => {
+            let call = frame.and_then(|frame| match frame.timing.as_ref() {
+                Some(timing) if !timing.marked.is_some() => {
                     let is_short = ending.at.since(timing.sample.began) <= LONGEST_NS;
                     (is_short && (timing.in_panic || !std::thread::panicking()))
                         .then_some(Kind::Host)

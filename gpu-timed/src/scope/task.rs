@@ -5,11 +5,11 @@ use std::panic::AssertUnwindSafe;
 
 use smallvec::SmallVec;
 
-use super::close::{self, Ending};
 use super::current::Current;
+use super::ending::Ending;
 use super::frame::{Detached, enclosing_spans};
 use super::thread::{self, Local};
-use super::{Call, nesting, open, recursion};
+use super::{Call, close, nesting, open, recursion};
 use crate::backend::{Stream, nvtx};
 use crate::base::Cause;
 use crate::base::clock::Tick;
@@ -58,7 +58,7 @@ impl Task {
             call.is_async = true;
             call.describe(describe);
             open::open(&mut call);
-            let (serial, range) = (call.serial, call.async_range);
+            let (serial, range) = (call.serial, call.local.async_range.take());
             drop(call);
             Suspended::take(local, serial, range)
         };
@@ -106,8 +106,15 @@ impl<'a> Polling<'a> {
                     recursion::promote_if_outlasted(frame, &local.log);
                 }
                 let stream = frame.stream;
-                let callers = enclosing_spans(below, &stream).chain(task.callers.iter().copied());
-                frame.span_mut().map(|span| span.resume(callers));
+                let callers = || {
+                    enclosing_spans(below, &stream)
+                        .into_iter()
+                        .chain(task.callers.iter().copied())
+                        .collect()
+                };
+                frame
+                    .span_mut()
+                    .map(|span| span.resume((SpanId::NONE, &callers)));
             }
             serial
         };
@@ -234,7 +241,7 @@ impl Suspended {
             let stream = frame
                 .timing
                 .as_ref()
-                .and_then(|it| Some(&it.marked.as_ref()?.stream));
+                .and_then(|it| it.marked.as_ref()?.stream.as_ref());
             // A default stream is that of whichever thread and context asks for it.
             if stream.is_some_and(|it| {
                 self.has_lost_stream || it.key().is_ok_and(|key| key != frame.stream)

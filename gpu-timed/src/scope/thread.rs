@@ -12,6 +12,7 @@ use super::current::Current;
 use super::frame::Frame;
 use super::graph::Graph;
 use super::sampling::Sampling;
+use super::stack::Stack;
 use crate::backend::Stream;
 use crate::base::process::Unforkable;
 use crate::base::state::State;
@@ -78,6 +79,13 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
     Some(result)
 }
 
+/// [`with`] for work that calls nothing, on a thread that has its state and is not ending.
+#[inline(always)]
+pub(super) fn with_briefly(work: impl FnOnce(&mut Local) -> bool) -> bool {
+    let is_ready = |local: &&mut Local| cfg!(unix) || !local.is_ending;
+    borrow().is_some_and(|mut slot| slot.as_deref_mut().filter(is_ready).is_some_and(work))
+}
+
 #[cold]
 fn adopt(slot: &mut Option<Box<Local>>) -> Option<&mut Local> {
     *slot = keeping_errno(Local::for_this_thread);
@@ -129,7 +137,7 @@ pub(super) struct Local {
     /// Numbers the thread's calls.
     pub serial: u64,
     /// Each of these two is in the order of its serial numbers.
-    pub frames: Vec<Frame>,
+    pub frames: Stack,
     pub currents: Vec<Current>,
     pub log: Writer,
     pub cache: Cache,
@@ -141,6 +149,8 @@ pub(super) struct Local {
     pub spare_callees: Spares,
     /// The streams after the first, of the call that is beginning.
     pub other_streams: Vec<Stream>,
+    /// The id of the range of the async call that is beginning.
+    pub async_range: Option<u64>,
     /// Kept from call to call, so that a warm one does not allocate.
     pub label_text: String,
     pub identity: Identity,
@@ -168,7 +178,7 @@ impl Local {
         Self {
             seen: State::UNSEEN,
             serial: 0,
-            frames: Vec::new(),
+            frames: Stack::default(),
             currents: Vec::new(),
             log: Writer::new(registry::current()),
             cache: Cache::default(),
@@ -178,6 +188,7 @@ impl Local {
             capturing: None,
             spare_callees: Spares::default(),
             other_streams: Vec::new(),
+            async_range: None,
             label_text: String::new(),
             identity: Identity::default(),
             is_ending: false,
@@ -192,7 +203,7 @@ impl Local {
     /// Leaves the state to another thread. Calls whose guards were leaked stay pending.
     fn give_up(mut self: Box<Self>) {
         LAST_SERIAL.set(self.serial);
-        self.frames.clear();
+        while self.frames.pop().is_some() {}
         self.currents.clear();
         (self.lanes, self.capturing, self.identity) =
             (Lanes::new(muted), None, Identity::default());
@@ -234,7 +245,7 @@ impl Local {
         let (registry, Policy { budget, filter }) = (registry::current(), POLICY.lock().clone());
         let was_reset = !Arc::ptr_eq(&registry, &self.log.registry);
         if was_reset {
-            for frame in &mut self.frames {
+            for frame in self.frames.iter_mut() {
                 frame.forget(self.log.registry.tree.path(frame.path), &registry);
             }
             (self.log, self.cache) = (Writer::new(registry), Cache::default());
@@ -262,17 +273,19 @@ impl Local {
     }
 
     /// A `use_stream` guard may drop in any order, so the one to remove need not be the last.
-    #[inline]
+    #[inline(never)]
     pub fn remove_current(&mut self, serial: u64) {
-        if self
+        let later = self
             .currents
+            .iter()
+            .rev()
+            .take_while(|current| current.serial > serial);
+        let end = self.currents.len() - later.count();
+        if self.currents[..end]
             .last()
-            .is_some_and(|last| last.serial >= serial)
+            .is_some_and(|current| current.serial == serial)
         {
-            let at = self
-                .currents
-                .binary_search_by_key(&serial, |current| current.serial);
-            drop(at.map(|at| self.currents.remove(at)));
+            self.currents.remove(end - 1);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Counts the instructions of a call under callgrind, and fails if they have risen by a tenth.
 //!
 //! Only those in this program's own file count, so not the driver's or the C library's. The
-//! difference between a long and a short run leaves out the start and the report.
+//! difference between a long and a short run leaves out the first calls.
 
 use std::process::Command;
 use std::{env, fs};
@@ -22,7 +22,11 @@ const ALLOWED_RISE: f64 = 1.1;
 fn play(shape: &str, steps: usize) -> Result {
     let stream = (shape != "host").then(|| CudaContext::new(0)?.new_stream());
     let stream = stream.transpose()?;
-    let step = if shape == "sampled" { model::sampled::step } else { model::timed::step };
+    let step = if shape == "sampled" {
+        model::sampled::step
+    } else {
+        model::timed::step
+    };
     (0..steps).for_each(|_| step(stream.as_ref()));
     let report = gpu_timed::report();
     let is_whole = shape == "sampled" || report.rows.iter().all(|row| row.timed == row.calls);
@@ -37,14 +41,21 @@ fn count(shape: &str, steps: usize) -> Result<u64> {
     let (folder, program) = (tempfile::tempdir()?, env::current_exe()?);
     let profile = folder.path().join("profile");
     let mut valgrind = Command::new("valgrind");
-    valgrind.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+    valgrind
+        .env_clear()
+        .envs(env::var_os("PATH").map(|path| ("PATH", path)));
     // With a driver loaded, each step would ask it for a context.
     if shape != "host" {
         valgrind.envs(stand_in::Install::cuda().write(folder.path())?);
     }
     let status = valgrind
         .env("GPU_TIMED_QUIET", "1")
-        .args(["--quiet", "--tool=callgrind", "--compress-strings=no"])
+        .args([
+            "--quiet",
+            "--tool=callgrind",
+            "--toggle-collect=model::*::step",
+            "--compress-strings=no",
+        ])
         .arg(format!("--callgrind-out-file={}", profile.display()))
         .arg(&program)
         .args([shape, &steps.to_string()])
@@ -52,7 +63,10 @@ fn count(shape: &str, steps: usize) -> Result<u64> {
     if !status.success() {
         return Err(format!("valgrind: {status}").into());
     }
-    Ok(own_instructions(&fs::read_to_string(profile)?, &program.to_string_lossy()))
+    Ok(own_instructions(
+        &fs::read_to_string(profile)?,
+        &program.to_string_lossy(),
+    ))
 }
 
 /// A line of costs that follows `calls=` is that of the callee, which has lines of its own.
@@ -64,7 +78,11 @@ fn own_instructions(profile: &str, program: &str) -> u64 {
         } else if line.starts_with("calls=") {
             lines.next();
         } else if is_own && line.starts_with(|first: char| "+-*0123456789".contains(first)) {
-            sum += line.split(' ').nth(1).and_then(|cost| cost.parse().ok()).unwrap_or(0);
+            sum += line
+                .split(' ')
+                .nth(1)
+                .and_then(|cost| cost.parse().ok())
+                .unwrap_or(0);
         }
     }
     sum
@@ -72,7 +90,9 @@ fn own_instructions(profile: &str, program: &str) -> u64 {
 
 fn documented(row: &str) -> Option<f64> {
     let page = include_str!("../../../../docs/performance.md");
-    let line = page.lines().find(|line| line.starts_with(&format!("| {row} |")))?;
+    let line = page
+        .lines()
+        .find(|line| line.starts_with(&format!("| {row} |")))?;
     line.split('|').nth(2)?.trim().replace(',', "").parse().ok()
 }
 
@@ -95,6 +115,10 @@ fn main() -> Result {
     }
     match risen.is_empty() {
         true => Ok(()),
-        false => Err(format!("over a tenth above docs/performance.md: {}", risen.join("; ")).into()),
+        false => Err(format!(
+            "over a tenth above docs/performance.md: {}",
+            risen.join("; ")
+        )
+        .into()),
     }
 }

@@ -48,10 +48,7 @@ pub(crate) fn named(name: &str, make: impl FnOnce(Backend) -> Stream) -> Stream 
 
 fn key(backend: Backend, stream: Handle) -> StreamKey {
     StreamKey {
-        device: DeviceId {
-            backend,
-            ordinal: Some(0),
-        },
+        device: DeviceId::new(backend, Some(0)),
         stream,
         ..StreamKey::HOST
     }

@@ -66,6 +66,11 @@ pub(crate) trait Context: Send + Sync {
         flags: EventFlags,
     ) -> Result<Handle, Fault>;
 
+    /// All that a span's mark takes if there is a spare event, in one dynamic call. It needs no [`bind`].
+    fn record_again(&self, stream: Handle, event: &mut Handle) -> Result<(), Fault> {
+        record_again(self, stream, event)
+    }
+
     fn is_complete(&self, event: Handle) -> Result<bool, Fault>;
 
     /// Nanoseconds from one event to another, without waiting.
@@ -94,6 +99,22 @@ pub(crate) trait Context: Send + Sync {
     fn is_abandoned(&self) -> bool {
         false
     }
+}
+
+#[inline(never)]
+pub(crate) fn record_again(
+    context: &(impl Context + ?Sized),
+    stream: Handle,
+    event: &mut Handle,
+) -> Result<(), Fault> {
+    usable()?;
+    let saved = context.enter()?;
+    let recorded = context.check(stream).and_then(|()| {
+        *event = context.record(stream, Some(*event), EventFlags::MEASURING)?;
+        Ok(())
+    });
+    context.leave(&saved);
+    recorded
 }
 
 /// A context that is ready for calls on this thread until this value drops.

@@ -11,8 +11,10 @@ use crate::backend::{DeviceInfo, Effort, Fault, Handle, Marks, Reading, SpanTime
 use crate::base::clock::Tick;
 
 /// The driver is never called under any of the locks here.
-pub(crate) struct Pairs {
+pub(crate) struct Pairs<C: ?Sized = dyn Context> {
     context: Arc<dyn Context>,
+    /// The same, for the calls that every span makes, which can then be inlined.
+    known: Arc<C>,
     stream: Handle,
     /// Events to destroy, which could not be when their span was cancelled.
     leftovers: Mutex<Vec<Handle>>,
@@ -32,8 +34,16 @@ fn take_events(marks: &mut Marks) -> impl Iterator<Item = Handle> + use<> {
 
 impl Pairs {
     pub fn new(context: Arc<dyn Context>, stream: Handle) -> Self {
+        Self::of(context.clone(), context, stream)
+    }
+}
+
+impl<C: Context + ?Sized> Pairs<C> {
+    /// `known` and `context` are the same value.
+    pub fn of(known: Arc<C>, context: Arc<dyn Context>, stream: Handle) -> Self {
         Self {
             context,
+            known,
             stream,
             leftovers: Mutex::default(),
             landmark: Landmark::default(),
@@ -53,8 +63,39 @@ impl Pairs {
         Ok(())
     }
 
+    /// Begins a span that needs a new event, or an anchor.
+    #[inline(never)]
+    fn begin_with_care(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
+        let mut context = bind_to_record(&self.context)?;
+        context.check(self.stream)?;
+        if start.wants_delay {
+            let anchor = self.anchors.renewed(&self.context, &mut context, false);
+            let anchor = anchor.filter(|anchor| anchor.is_fresh(start.at));
+            *marks.state::<Origin>() = Some((start.at, anchor));
+        }
+        (self.record(&mut context, &mut marks.start)).inspect_err(|_| self.cancel(marks))
+    }
+
+    /// Ends a span that needs a new event, or a question.
+    #[inline(never)]
+    fn end_with_care(&self, marks: &mut Marks, ask_if_started: bool) -> Result<(), Fault> {
+        let mut record = || {
+            let mut context = bind_to_record(&self.context)?;
+            context.check(self.stream)?;
+            self.record(&mut context, &mut marks.end)?;
+            // After the end event, so that the question is no part of the time.
+            if ask_if_started {
+                context.relax();
+                marks.had_started = context.is_complete(marks.start).ok();
+            }
+            Ok(())
+        };
+        record().inspect_err(|_| self.cancel(marks))
+    }
+
     /// Nanoseconds on the host's clock from the call's beginning to its start event, if the
     /// timeline asked for that.
+    #[inline(never)]
     fn delay(&self, context: &mut Bound<'_>, marks: &mut Marks, effort: Effort) -> Option<u64> {
         let (began, anchor) = marks.existing_state::<Origin>()?.take()?;
         let is_last_chance = effort == Effort::Report;
@@ -73,7 +114,11 @@ impl Pairs {
 
 /// How many of the first spans are known to have finished. The stream runs in order, so one answer
 /// holds for all the spans before it. A timed call asks only about the last.
-fn count_finished(context: &Bound<'_>, batch: &[Marks], effort: Effort) -> Result<usize, Fault> {
+fn count_finished(
+    context: &Bound<'_>,
+    batch: &[Box<Marks>],
+    effort: Effort,
+) -> Result<usize, Fault> {
     let (mut finished, mut most, mut asked) = (0, batch.len(), batch.len());
     while finished < most {
         match context.is_complete(batch[asked - 1].end) {
@@ -89,32 +134,20 @@ fn count_finished(context: &Bound<'_>, batch: &[Marks], effort: Effort) -> Resul
     Ok(finished)
 }
 
-impl Spans for Pairs {
+impl<C: Context + ?Sized> Spans for Pairs<C> {
     fn begin(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
-        let mut context = bind_to_record(&self.context)?;
-        context.check(self.stream)?;
-        if start.wants_delay {
-            let anchor = self.anchors.renewed(&self.context, &mut context, false);
-            let anchor = anchor.filter(|anchor| anchor.is_fresh(start.at));
-            *marks.state::<Origin>() = Some((start.at, anchor));
+        if start.wants_delay || marks.start == Handle::NULL {
+            return self.begin_with_care(marks, start);
         }
-        (self.record(&mut context, &mut marks.start)).inspect_err(|_| self.cancel(marks))
+        self.known.record_again(self.stream, &mut marks.start)
     }
 
     fn end(&self, marks: &mut Marks, ask_if_started: bool) -> Result<(), Fault> {
-        let mut record = || {
-            let mut context = bind_to_record(&self.context)?;
-            context.check(self.stream)?;
-            self.record(&mut context, &mut marks.end)?;
-            marks.had_started = None;
-            // After the end event, so that the question is no part of the time.
-            if ask_if_started {
-                context.relax();
-                marks.had_started = context.is_complete(marks.start).ok();
-            }
-            Ok(())
-        };
-        record().inspect_err(|_| self.cancel(marks))
+        marks.had_started = None;
+        if ask_if_started || marks.end == Handle::NULL {
+            return self.end_with_care(marks, ask_if_started);
+        }
+        (self.known.record_again(self.stream, &mut marks.end)).inspect_err(|_| self.cancel(marks))
     }
 
     /// Destroys the events, since they may be pending and HIP cannot record a pending one again.
@@ -130,7 +163,12 @@ impl Spans for Pairs {
         }
     }
 
-    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
+    fn read(
+        &self,
+        effort: Effort,
+        batch: &mut [Box<Marks>],
+        into: &mut [Reading],
+    ) -> Result<(), Fault> {
         let mut context = bind(&self.context)?;
         let leftovers = std::mem::take(&mut *self.leftovers.lock());
         leftovers.iter().for_each(|&event| context.destroy(event));
@@ -138,13 +176,16 @@ impl Spans for Pairs {
 
         let finished = count_finished(&context, batch, effort)?;
         for (marks, reading) in batch[..finished].iter_mut().zip(into) {
-            let elapsed = match context.elapsed(marks.start, marks.end) {
+            let elapsed = match self.known.elapsed(marks.start, marks.end) {
                 Err(fault @ Fault::Lost(_)) => return Err(fault),
                 // Two threads can queue their spans in another order than they recorded them.
                 Err(fault) if fault.is_passing() => break,
                 elapsed => elapsed,
             };
-            let delay_ns = self.delay(&mut context, marks, effort);
+            let delay_ns = marks
+                .has_state()
+                .then(|| self.delay(&mut context, marks, effort))
+                .flatten();
             *reading = Some(elapsed.map(|ns| {
                 SpanTime {
                     has_floor: true,
@@ -163,7 +204,7 @@ impl Spans for Pairs {
         Ok(())
     }
 
-    fn release(&self, all: &mut dyn Iterator<Item = Marks>) {
+    fn release(&self, all: &mut dyn Iterator<Item = Box<Marks>>) {
         // A context that cannot be bound has taken its events with it.
         if let Ok(context) = bind(&self.context) {
             let leftovers = std::mem::take(&mut *self.leftovers.lock());

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::api::{self, Common, NOT_READY, SUCCESS, Status, answer};
 use super::{cuda, hip};
-use crate::backend::events::{Context, EventFlags, Rules, Saved};
+use crate::backend::events::{Context, EventFlags, Rules, Saved, record_again};
 use crate::backend::{self, DeviceId, DeviceInfo, Fault, Handle, StreamKey};
 use crate::base::process;
 
@@ -45,7 +45,7 @@ pub(super) fn share(
     if let Some(gpu) = newest.filter(|gpu| gpu.is_intact()) {
         return Ok(gpu);
     }
-    let device = key.device.ordinal.unwrap_or(0) as c_int;
+    let device = key.device.ordinal().unwrap_or(0) as c_int;
     let gpu = Arc::new(Gpu {
         vendor: open(device)?,
         device,
@@ -68,13 +68,25 @@ impl Gpu {
         }
     }
 
+    #[inline(always)]
     fn ok(&self, status: Status) -> Result<(), Fault> {
-        match &self.vendor {
-            Vendor::Cuda(hold) => hold.cuda.check(status),
-            Vendor::Hip(hip) => hip.check(status),
+        if status == SUCCESS {
+            Ok(())
+        } else {
+            Err(self.fault(status))
         }
     }
 
+    #[cold]
+    fn fault(&self, status: Status) -> Fault {
+        let checked = match &self.vendor {
+            Vendor::Cuda(hold) => hold.cuda.check(status),
+            Vendor::Hip(hip) => hip.check(status),
+        };
+        checked.err().unwrap_or(Fault::NotReady)
+    }
+
+    #[inline(always)]
     fn get<T>(&self, blank: T, call: impl FnOnce(*mut T) -> Status) -> Result<T, Fault> {
         let (value, status) = answer(blank, call);
         self.ok(status).map(|()| value)
@@ -118,10 +130,31 @@ impl Context for Gpu {
         }
     }
 
+    #[inline(always)]
     fn enter(&self) -> Result<Saved, Fault> {
         match &self.vendor {
             Vendor::Cuda(hold) => hold.enter(),
             Vendor::Hip(hip) => hip.enter(self.device),
+        }
+    }
+
+    /// CUDA's usual case, in which the context is current already, takes three calls and nothing else.
+    #[inline(always)]
+    fn record_again(&self, stream: Handle, event: &mut Handle) -> Result<(), Fault> {
+        let Vendor::Cuda(hold) = &self.vendor else {
+            return record_again(self, stream, event);
+        };
+        if backend::usable().is_err() || !hold.is_current() {
+            return record_again(self, stream, event);
+        }
+        let api = &hold.cuda.common;
+        // SAFETY: see the module's comment.
+        match answer(0, |out| unsafe { (api.stream_is_capturing)(stream, out) }) {
+            (api::CAPTURE_STATUS_NONE, SUCCESS) => {
+                // SAFETY: see the module's comment.
+                self.ok(unsafe { (api.event_record)(*event, stream) })
+            }
+            (_, status) => self.ok(status).and(Err(Fault::Capture)),
         }
     }
 
@@ -132,6 +165,7 @@ impl Context for Gpu {
         }
     }
 
+    #[inline(always)]
     fn leave(&self, saved: &Saved) {
         if let Some(mode) = saved.capture_mode {
             self.exchange_capture_mode(mode);
@@ -159,6 +193,7 @@ impl Context for Gpu {
         }
     }
 
+    #[inline(always)]
     fn check(&self, stream: Handle) -> Result<(), Fault> {
         // SAFETY: see the module's comment.
         match self.get(0, |out| unsafe {
@@ -169,6 +204,7 @@ impl Context for Gpu {
         }
     }
 
+    #[inline(always)]
     fn record(
         &self,
         stream: Handle,
@@ -196,6 +232,7 @@ impl Context for Gpu {
         }
     }
 
+    #[inline(always)]
     fn elapsed(&self, start: Handle, end: Handle) -> Result<f64, Fault> {
         // SAFETY: see the module's comment.
         let millis = self.get(0.0, |out| unsafe {

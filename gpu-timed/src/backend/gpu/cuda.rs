@@ -82,7 +82,17 @@ pub(super) struct Hold {
 }
 
 impl Cuda {
+    #[inline]
     pub fn check(&self, status: Status) -> Result<(), Fault> {
+        if status == SUCCESS {
+            Ok(())
+        } else {
+            self.explain(status)
+        }
+    }
+
+    #[cold]
+    fn explain(&self, status: Status) -> Result<(), Fault> {
         // SAFETY: the pointer is valid for the call, and the driver's names are constants.
         unsafe {
             api::check(status, || {
@@ -243,9 +253,19 @@ impl Hold {
         }
     }
 
+    /// Null asks about the current context, so one call shows that ours is current and intact.
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        // SAFETY: the pointer is valid for the call.
+        let current = |ask: unsafe extern "system" fn(_, _) -> _| {
+            answer(0, |out| unsafe { ask(Handle::NULL, out) })
+        };
+        (self.id.zip(self.cuda.calls.context_id))
+            .is_some_and(|(id, ask)| current(ask) == (id, SUCCESS))
+    }
+
     pub fn enter(&self) -> Result<Saved, Fault> {
-        // Null asks about the current context, so one call shows that ours is current and intact.
-        if self.id.is_some() && self.cuda.id(Handle::NULL) == Ok(self.id) {
+        if self.is_current() {
             return Ok(Saved::default());
         }
         self.is_intact()?;
@@ -255,6 +275,7 @@ impl Hold {
         })
     }
 
+    #[inline]
     pub fn leave(&self, saved: &Saved) {
         if saved.previous.is_some() {
             self.cuda.pop();

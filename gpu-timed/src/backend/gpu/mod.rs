@@ -106,10 +106,7 @@ impl Stream {
             Self::Lent(stream, context) => (*stream, place(context.get())),
         };
         Ok(StreamKey {
-            device: DeviceId {
-                backend: self.backend(),
-                ordinal: Some(device.unsigned_abs()),
-            },
+            device: DeviceId::new(self.backend(), Some(device.unsigned_abs())),
             context,
             stream: if stream == STREAM_LEGACY {
                 Handle::NULL

@@ -63,7 +63,7 @@ fn is_complete(event: &OwnedEvent) -> Result<bool, Fault> {
 impl Launch {
     pub fn begin(stream: &Stream) -> Result<Self, Fault> {
         let key = stream.key()?;
-        if key.device.backend != Backend::Cuda {
+        if key.device.backend() != Backend::Cuda {
             let remedy = "`replay` takes the CUDA stream that the graph is launched on";
             return Err(Fault::Unsupported(remedy));
         }

@@ -99,10 +99,7 @@ impl Device {
         let version = device.version().unwrap_or_default();
         Self {
             handle,
-            id: DeviceId {
-                backend: Backend::OpenCl,
-                ordinal: Some(ordinal),
-            },
+            id: DeviceId::new(Backend::OpenCl, Some(ordinal)),
             behavior: Behavior::of(platform, device.dev_type() == Ok(CL_DEVICE_TYPE_CPU)),
             is_too_old: version.starts_with("OpenCL 1.0 ") || version.starts_with("OpenCL 1.1 "),
             wrong_times: wrong_times(&format!("{platform} (driver {driver})")),
@@ -114,10 +111,7 @@ impl Device {
     fn unidentified(platform: &str) -> Self {
         Self {
             handle: Handle::NULL,
-            id: DeviceId {
-                backend: Backend::OpenCl,
-                ordinal: None,
-            },
+            id: DeviceId::new(Backend::OpenCl, None),
             info: DeviceInfo::default(),
             behavior: Behavior::of(platform, false),
             is_too_old: false,

@@ -84,7 +84,7 @@ impl Events {
         if let Some(queue) = &self.queue {
             queue.check_profiling()?;
         }
-        if self.device.id.ordinal.is_none() && queue_of(start)? != queue_of(end)? {
+        if self.device.id.ordinal().is_none() && queue_of(start)? != queue_of(end)? {
             return Err(UNKNOWN_DEVICES);
         }
         let is_own_fill = OWN_FILLS.lock().contains(&end.0.addr());

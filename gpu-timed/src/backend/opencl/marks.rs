@@ -98,14 +98,19 @@ impl Spans for MarkedSpans {
         self.pairs.cancel(marks);
     }
 
-    fn read(&self, effort: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
+    fn read(
+        &self,
+        effort: Effort,
+        batch: &mut [Box<Marks>],
+        into: &mut [Reading],
+    ) -> Result<(), Fault> {
         if effort == Effort::Report {
             let _ = self.queue.flush();
         }
         self.pairs.read(effort, batch, into)
     }
 
-    fn release(&self, all: &mut dyn Iterator<Item = Marks>) {
+    fn release(&self, all: &mut dyn Iterator<Item = Box<Marks>>) {
         self.pairs.release(all);
     }
 

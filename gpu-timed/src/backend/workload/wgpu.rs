@@ -196,13 +196,13 @@ impl Spans for Marking {
     fn read(
         &self,
         effort: Effort,
-        batch: &mut [backend::Marks],
+        batch: &mut [Box<backend::Marks>],
         into: &mut [Reading],
     ) -> Result<(), Fault> {
         self.0.read(effort, batch, into)
     }
 
-    fn release(&self, all: &mut dyn Iterator<Item = backend::Marks>) {
+    fn release(&self, all: &mut dyn Iterator<Item = Box<backend::Marks>>) {
         self.0.release(all);
     }
 

@@ -31,6 +31,8 @@ pub struct Site {
     pub(crate) host: bool,
     /// The call has no caller and inherits no stream.
     pub(crate) root: bool,
+    /// Neither of the two above is set.
+    pub(crate) inherits: bool,
     /// The function returns a future, of which only the making is timed.
     pub(crate) makes_future: bool,
     pub(crate) foreign: Foreign,
@@ -89,12 +91,12 @@ impl Site {
     }
 
     pub const fn host(mut self) -> Self {
-        self.host = true;
+        (self.host, self.inherits) = (true, false);
         self
     }
 
     pub const fn root(mut self) -> Self {
-        self.root = true;
+        (self.root, self.inherits) = (true, false);
         self
     }
 
@@ -117,6 +119,7 @@ impl Site {
             transfer: false,
             host: false,
             root: false,
+            inherits: true,
             makes_future: false,
             foreign: Foreign::new(),
             verdict: AtomicU32::new(0),

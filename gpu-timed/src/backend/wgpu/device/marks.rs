@@ -157,7 +157,7 @@ pub struct CallState {
 impl CallState {
     fn choose(&mut self, recorder: &impl Commands, named: Option<&Stream>, need: Need) -> Stream {
         let named = match named.map(|stream| (stream, stream.key())) {
-            Some((_, Ok(key))) => key.device.ordinal,
+            Some((_, Ok(key))) => key.device.ordinal(),
             Some((refused, Err(_))) => return refused.clone(),
             None => None,
         };

@@ -32,10 +32,7 @@ impl Target for Device {
 
     fn key(&self) -> Result<StreamKey, Fault> {
         Ok(StreamKey {
-            device: DeviceId {
-                backend: Backend::Wgpu,
-                ordinal: Some(self.ordinal),
-            },
+            device: DeviceId::new(Backend::Wgpu, Some(self.ordinal)),
             ..StreamKey::HOST
         })
     }
@@ -122,7 +119,7 @@ impl Spans for Timestamps {
         self.0.slots().cancel(marks.start);
     }
 
-    fn read(&self, _: Effort, batch: &mut [Marks], into: &mut [Reading]) -> Result<(), Fault> {
+    fn read(&self, _: Effort, batch: &mut [Box<Marks>], into: &mut [Reading]) -> Result<(), Fault> {
         let mut slots = self.0.slots();
         for (marks, reading) in batch.iter().zip(into) {
             *reading = slots.take_outcome(marks.start);
