@@ -12,6 +12,7 @@ mod model;
 mod ops;
 mod processes;
 mod program;
+mod recordings;
 mod sampling;
 mod self_time;
 mod self_time_model;

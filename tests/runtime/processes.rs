@@ -71,13 +71,9 @@ fn exit_in_a_signal_handler_ends_the_process_with_a_report() {
     for _ in 0..4 {
         let ended = run(&[("GPU_TIMED_OUT", "a.json")], || {
             static IS_WARM: AtomicBool = AtomicBool::new(false);
-            // A long second call sizes the histogram, so that later ones never allocate.
-            let call = |pause| (scope!("busy"), std::thread::sleep(pause)).1;
-            let busy = std::thread::spawn(move || {
-                call(Duration::ZERO);
-                call(Duration::from_millis(300));
+            let busy = std::thread::spawn(|| {
                 for count in 0.. {
-                    call(Duration::ZERO);
+                    drop(scope!("busy"));
                     IS_WARM.store(count > 1000, Ordering::Relaxed);
                 }
             });

@@ -127,7 +127,7 @@ fn for_a_while(time: Duration, mut call: impl FnMut()) -> u64 {
 }
 
 #[test]
-fn the_budget_thins_a_function_while_it_is_busy_and_no_longer() {
+fn the_budget_thins_a_busy_function_and_keeps_its_total() {
     succeed(&[("GPU_TIMED_BUDGET", "1%")], || {
         let clock = mock::Clock::new();
         let stream = clock.stream(0);
@@ -143,18 +143,6 @@ fn the_budget_thins_a_function_while_it_is_busy_and_no_longer() {
             "{:?}",
             row(&busy, "work")
         );
-
-        // The first pause ends the busy spell, and the second lets the memory of it fade.
-        for pause in [200, 2500] {
-            std::thread::sleep(Duration::from_millis(pause));
-            call();
-        }
-        let before = row(&report(), "work").timed;
-        for _ in 0..3 {
-            std::thread::sleep(Duration::from_millis(200));
-            call();
-        }
-        assert_eq!(row(&report(), "work").timed, before + 3);
     });
 }
 

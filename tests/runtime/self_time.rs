@@ -176,6 +176,16 @@ fn a_call_that_holds_the_work_of_another_thread_is_marked() {
     drop(scope!("alone", stream = &stream));
     let report = report();
     assert_eq!(row(&report, "tiny").overlapped_ns, 101_000);
+    assert_eq!(row(&report, "alone").overlapped_ns, 0);
+    let mut table = Vec::new();
+    report
+        .write(gpu_timed::report::Format::Text, &mut table)
+        .unwrap();
+    let table = String::from_utf8(table).unwrap();
+    assert!(
+        table.contains("tiny ‖") && table.contains("‖ ran beside"),
+        "{table}"
+    );
     assert!(note(&report, "overlap").starts_with("tiny, work:"));
 }
 

@@ -8,7 +8,8 @@ use crate::Result;
 use crate::host::two_instants;
 use crate::measure::{case, check_all_timed, chosen, interleave, nanoseconds, print_ratios};
 
-pub const CALLS: usize = 4096;
+const STEPS: usize = 84;
+pub const CALLS: usize = STEPS * model::CALLS_PER_STEP;
 
 /// Pairs in the hand-written pool. A pair is read just before it is used again.
 const POOL: usize = 512;
@@ -33,10 +34,12 @@ pub fn on_device<S: AsStream>(stream: &S) {
     black_box(stream);
 }
 
-#[inline(never)]
-#[gpu_timed(stream = stream, sample = 1_000_000)]
-fn sampled_out<S: AsStream>(stream: &S) {
-    black_box(stream);
+pub fn timed_steps(stream: &impl AsStream) {
+    (0..STEPS).for_each(|_| model::timed::step(Some(stream)));
+}
+
+fn sampled_steps(stream: &impl AsStream) {
+    (0..STEPS).for_each(|_| model::sampled::step(Some(stream)));
 }
 
 pub fn compare(title: &str, device: &impl Device) -> Result {
@@ -57,10 +60,10 @@ pub fn compare(title: &str, device: &impl Device) -> Result {
             }
         }),
         case("**gpu-timed**, a timed call", || {
-            (0..CALLS).for_each(|_| on_device(device.stream()))
+            timed_steps(device.stream())
         }),
-        case("gpu-timed, left out by sampling", || {
-            (0..CALLS).for_each(|_| sampled_out(device.stream()))
+        case("gpu-timed, one function in a loop", || {
+            (0..CALLS).for_each(|_| on_device(device.stream()))
         }),
         case("By hand: record, then wait", || {
             for _ in 0..CALLS {
@@ -76,6 +79,7 @@ pub fn compare(title: &str, device: &impl Device) -> Result {
         nanoseconds(batch)
     });
     check_all_timed("::on_device")?;
+    check_all_timed("model::timed")?;
     let names: Vec<_> = cases.iter().map(|case| case.name).collect();
     print_ratios(title, &names, &rounds);
     compare_with_the_clock(title, device.stream());
@@ -88,9 +92,7 @@ fn compare_with_the_clock(title: &str, stream: &impl AsStream) {
         case("Two `Instant::now()` calls", || {
             (0..CALLS).for_each(|_| two_instants())
         }),
-        case("gpu-timed, left out by sampling", || {
-            (0..CALLS).for_each(|_| sampled_out(stream))
-        }),
+        case("gpu-timed, left out by sampling", || sampled_steps(stream)),
     ];
     let rounds = interleave(&mut cases, CALLS, |batch| nanoseconds(batch));
     let names = cases.map(|case| case.name);

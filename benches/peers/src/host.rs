@@ -1,4 +1,4 @@
-//! One empty function under each profiler, on the host clock.
+//! Calls shaped like a model's under each profiler, on the host clock.
 
 use std::hint::black_box;
 use std::sync::Barrier;
@@ -6,22 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
-use gpu_timed::gpu_timed;
+use gpu_timed::{Stream, gpu_timed};
 
 use crate::measure::{
     Case, Rounds, case, check_all_timed, chosen, cpu_nanoseconds, interleave, nanoseconds,
     print_ratios,
 };
-use crate::{Result, cuda, peers};
+use crate::{Result, cuda, peers, shapes};
 
-const CALLS: usize = 100_000;
+const STEPS: usize = 2000;
+const CALLS: usize = STEPS * model::CALLS_PER_STEP;
 
 static WITH_DRIVER: AtomicBool = AtomicBool::new(false);
-
-#[inline(never)]
-fn empty() {
-    black_box(());
-}
 
 #[inline(never)]
 pub fn two_instants() {
@@ -32,13 +28,6 @@ pub fn two_instants() {
 #[inline(never)]
 #[gpu_timed]
 fn timed() {
-    black_box(());
-}
-
-/// Any option takes a call off the shortest path.
-#[inline(never)]
-#[gpu_timed(bytes = black_box(4096_usize))]
-fn timed_with_option() {
     black_box(());
 }
 
@@ -55,44 +44,18 @@ fn ask_for_the_context() {
     black_box(cudarc::driver::result::ctx::get_current().is_ok());
 }
 
-#[inline(never)]
-#[gpu_timed(sample = 1_000_000)]
-fn sampled_out() {
-    black_box(());
-}
-
-#[inline(never)]
-#[hotpath::measure]
-fn with_hotpath() {
-    black_box(());
-}
-
-#[inline(never)]
-#[tracing::instrument]
-fn with_tracing() {
-    black_box(());
-}
-
-#[inline(never)]
-fn with_puffin() {
-    puffin::profile_function!();
-    black_box(());
-}
-
-#[inline(never)]
-fn with_tracy() {
-    let _zone = tracy_client::span!("with_tracy");
-    black_box(());
-}
-
 fn repeat(function: fn()) {
     // Hidden from the optimiser, so that every case runs the same loop.
     let function = black_box(function);
     (0..CALLS).for_each(|_| function());
 }
 
-/// The empty function comes last. Every profiler's calls have a caller, as most real ones do; puffin
-/// would otherwise take a global lock at each.
+fn steps(step: fn()) {
+    let step = black_box(step);
+    (0..STEPS).for_each(|_| step());
+}
+
+/// The shape with no profiler comes last.
 fn cases(threads: usize) -> Vec<Case<'static>> {
     let ours = |function| {
         move || {
@@ -100,37 +63,41 @@ fn cases(threads: usize) -> Vec<Case<'static>> {
             repeat(function);
         }
     };
+    let timed_step = || model::timed::step(None::<&Stream>);
     let mut cases = vec![
         case("Two `Instant::now()` calls", || repeat(two_instants)),
-        case("**gpu-timed**, a timed call", ours(timed)),
-        case("hotpath", || {
-            hotpath::measure_block!("caller", repeat(with_hotpath))
-        }),
+        case("**gpu-timed**, a timed call", move || steps(timed_step)),
+        case("hotpath", || steps(shapes::with_hotpath::step)),
         case("tracing, aggregating layer", || {
-            tracing::info_span!("caller").in_scope(|| repeat(with_tracing))
+            steps(shapes::with_tracing::step)
         }),
-        case("puffin", || {
-            puffin::profile_scope!("caller");
-            repeat(with_puffin);
+        case("puffin", || steps(shapes::with_puffin::step)),
+        case("tracy-client", || steps(shapes::with_tracy::step)),
+        case("gpu-timed, left out by sampling", || {
+            steps(|| model::sampled::step(None::<&Stream>))
         }),
-        case("tracy-client", || {
-            let _caller = tracy_client::span!("caller");
-            repeat(with_tracy);
-        }),
-        case("gpu-timed, with a `bytes` option", ours(timed_with_option)),
-        case("gpu-timed, left out by sampling", ours(sampled_out)),
+        case(
+            "gpu-timed, one function with no stream in a loop",
+            ours(timed),
+        ),
     ];
-    // The switch is global, so one thread would turn it on under the other.
+    // The switches are global, so one thread would turn them on under the other.
     if threads == 1 {
-        cases.push(case("gpu-timed, switched off", || {
+        cases.push(case("gpu-timed, paused", move || {
             gpu_timed::set_enabled(false);
-            repeat(timed);
+            steps(timed_step);
             gpu_timed::set_enabled(true);
+        }));
+        cases.push(case("gpu-timed, switched off", move || {
+            let set = |mode| gpu_timed::Config::new().quiet(true).mode(mode).apply();
+            set(gpu_timed::Mode::Off);
+            steps(timed_step);
+            set(gpu_timed::Mode::On);
         }));
     }
     if WITH_DRIVER.load(Relaxed) {
         cases.push(case(
-            "gpu-timed, with the `host` option",
+            "gpu-timed, one function with the `host` option",
             ours(timed_on_the_host),
         ));
         cases.push(case("Asking this driver for the current context", || {
@@ -138,7 +105,7 @@ fn cases(threads: usize) -> Vec<Case<'static>> {
         }));
     }
     let mut cases = chosen(cases);
-    cases.push(case("empty", || repeat(empty)));
+    cases.push(case("empty", || steps(shapes::bare::step)));
     cases
 }
 
@@ -203,8 +170,6 @@ fn print(title: &str, threads: usize, mut rounds: Rounds) -> Result {
     let mut names: Vec<_> = cases(threads).iter().map(|case| case.name).collect();
     names.pop();
     check_all_timed("::timed")?;
-    check_all_timed("::timed_with_option")?;
-    check_all_timed("::timed_on_the_host")?;
     print_ratios(title, &names, &rounds);
     Ok(())
 }

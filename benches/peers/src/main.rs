@@ -9,6 +9,7 @@ mod measure;
 mod opencl;
 mod peers;
 mod scale;
+mod shapes;
 mod stalls;
 mod stand_in;
 

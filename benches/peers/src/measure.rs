@@ -110,12 +110,13 @@ pub fn print_ratios(title: &str, names: &[&str], rounds: &Rounds) {
     }
 }
 
-/// Fails unless gpu-timed timed every call of `function`, since a call left out is cheaper.
+/// Fails unless gpu-timed timed every call of the functions whose path has `function` in it,
+/// since a call left out is cheaper.
 pub fn check_all_timed(function: &str) -> crate::Result {
     gpu_timed::flush();
     let report = gpu_timed::snapshot();
     let mut rows = report.rows.iter();
-    match rows.find(|row| row.function.ends_with(function) && row.timed != row.calls) {
+    match rows.find(|row| row.function.contains(function) && row.timed != row.calls) {
         Some(row) => Err(format!("calls of {function} were not timed: {:?}", row.untimed).into()),
         None if report.rows.is_empty() && ONLY.get().is_none() => Err("nothing was timed".into()),
         None => Ok(()),

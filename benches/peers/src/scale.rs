@@ -25,6 +25,8 @@ pub enum Probe {
     FirstCall,
     SmallReport,
     LargeReport,
+    FewFailures,
+    ManyFailures,
 }
 
 #[gpu_timed]
@@ -105,6 +107,25 @@ fn report(rows: usize) -> Result<f64> {
     Ok(nanoseconds(|| assert_eq!(gpu_timed::report().rows.len(), rows)) / 1e6)
 }
 
+/// Milliseconds in which streams of one device fail one by one, each with a call in flight.
+fn fail(count: usize) -> f64 {
+    let clock = gpu_timed::mock::Clock::new();
+    let streams = Vec::from_iter((0..count).map(|_| clock.stream(0)));
+    let call = |stream: &gpu_timed::mock::Stream| {
+        let _call = gpu_timed::scope!("call", stream = stream);
+        stream.launch(std::time::Duration::from_secs(1));
+    };
+    streams.iter().for_each(call);
+    let fail_all = || {
+        for stream in &streams {
+            stream.fail();
+            call(stream);
+        }
+        black_box(gpu_timed::snapshot());
+    };
+    nanoseconds(fail_all) / 1e6
+}
+
 impl Probe {
     fn name(self) -> &'static str {
         match self {
@@ -118,6 +139,8 @@ impl Probe {
             Self::FirstCall => "First timed call of the process, host clock, ms",
             Self::SmallReport => "Report of 1,000 rows, table and JSON file, ms",
             Self::LargeReport => "Report of 10,000 rows, table and JSON file, ms",
+            Self::FewFailures => "1,000 mock streams fail, ms",
+            Self::ManyFailures => "10,000 mock streams fail, ms",
         }
     }
 
@@ -131,6 +154,8 @@ impl Probe {
             Self::FirstCall => nanoseconds(call) / 1e6,
             Self::SmallReport => report(1_000)?,
             Self::LargeReport => report(10_000)?,
+            Self::FewFailures => fail(1_000),
+            Self::ManyFailures => fail(10_000),
         };
         println!("{figure}");
         Ok(())

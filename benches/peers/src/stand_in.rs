@@ -8,7 +8,7 @@ use stand_in::{Control, Setting};
 
 use crate::Result;
 use crate::cuda::Cuda;
-use crate::device::{CALLS, Device, on_device};
+use crate::device::{CALLS, Device, timed_steps};
 use crate::measure::table;
 
 const NAME: &str = "CUDA stand-in at 2.5 µs a record (not a GPU)";
@@ -42,7 +42,7 @@ unsafe impl GlobalAlloc for Counting {
 
 fn print_counts(cuda: &Cuda, driver: Control) {
     let calls = 8 * CALLS;
-    let batch = || (0..calls).for_each(|_| on_device(cuda.stream()));
+    let batch = || (0..8).for_each(|_| timed_steps(cuda.stream()));
     batch();
     driver.set(Setting::ForgetCalls);
     ALLOCATIONS.set(0);

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::num::NonZeroU64;
 
-use crate::report::{Backend, Clock};
+use crate::report::{Backend, ClockId};
 
 /// A driver's opaque handle: a context, a stream or an event.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,8 +59,8 @@ impl DeviceId {
         self.0
     }
 
-    pub fn clock(self) -> Clock {
-        Clock {
+    pub fn clock(self) -> ClockId {
+        ClockId {
             backend: self.backend(),
             device: self.ordinal(),
         }

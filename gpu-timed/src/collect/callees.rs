@@ -9,7 +9,6 @@
 //!
 //! The sum counts only once the call itself has a time, and the spans may be read in any order.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -32,7 +31,7 @@ pub(crate) struct Callees(Mutex<Ledger>);
 struct Ledger {
     row: RowId,
     resets: u32,
-    call: Call,
+    fate: Fate,
     /// The weighted sum, until the call's row has taken it. After that it goes straight there.
     ns: Option<u64>,
     has_ended: bool,
@@ -46,7 +45,7 @@ struct Ledger {
 }
 
 /// What has become of the call.
-enum Call {
+enum Fate {
     Unread,
     /// It is in its row's total, at this position if that is known.
     Counted(Option<Interval>),
@@ -93,7 +92,7 @@ impl Ledger {
         Self {
             row,
             resets,
-            call: Call::Unread,
+            fate: Fate::Unread,
             ns: Some(0),
             has_ended: false,
             outer: None,
@@ -113,9 +112,9 @@ impl Ledger {
 
     #[inline(never)]
     fn add_late(&mut self, ns: u64, registry: &Registry) {
-        match (&self.call, &self.outer) {
-            (Call::Failed, Some(outer)) => outer.0.lock().add(ns, registry),
-            (Call::Counted(_), _) if self.resets == registry.resets => {
+        match (&self.fate, &self.outer) {
+            (Fate::Failed, Some(outer)) => outer.0.lock().add(ns, registry),
+            (Fate::Counted(_), _) if self.resets == registry.resets => {
                 registry.add_callee_time(self.row, ns);
             }
             _ => {}
@@ -124,13 +123,13 @@ impl Ledger {
 
     /// Adds the part of a callee that lies inside the call, and passes the rest on.
     fn add_piece(&mut self, piece: Interval, weight: u32, registry: &Registry) {
-        let inside = match &self.call {
-            Call::Unread if weight == 1 && self.pieces.len() < MAX_PIECES => {
+        let inside = match &self.fate {
+            Fate::Unread if weight == 1 && self.pieces.len() < MAX_PIECES => {
                 return self.pieces.push(piece);
             }
-            Call::Unread | Call::Counted(None) => piece.clone(),
-            Call::Counted(Some(own)) => own.clone(),
-            Call::Failed => piece.end..piece.end,
+            Fate::Unread | Fate::Counted(None) => piece.clone(),
+            Fate::Counted(Some(own)) => own.clone(),
+            Fate::Failed => piece.end..piece.end,
         };
         let [start, end] = [inside.start, inside.end].map(|at| at.clamp(piece.start, piece.end));
         self.add(length(start..end).saturating_mul(weight.into()), registry);
@@ -145,9 +144,9 @@ impl Ledger {
     fn credit_stretch(&mut self, index: usize, registry: &Registry) {
         let has_outlasted = self.has_ended && self.running == Some(index);
         let stretch = &mut self.stretches[index];
-        let ns = match (&stretch.hull, &self.call) {
+        let ns = match (&stretch.hull, &self.fate) {
             (Some(hull), _) if !has_outlasted => length(hull.clone()),
-            (Some(hull), Call::Counted(Some(own))) => length(hull.start..hull.end.min(own.end)),
+            (Some(hull), Fate::Counted(Some(own))) => length(hull.start..hull.end.min(own.end)),
             _ => return,
         };
         let credited_ns = std::mem::replace(&mut stretch.credited_ns, ns);
@@ -275,7 +274,7 @@ impl Callees {
         registry: &Registry,
     ) -> u64 {
         let mut ledger = self.0.lock();
-        (ledger.row, ledger.call) = (row, Call::Counted(start.map(|start| interval(start, ns))));
+        (ledger.row, ledger.fate) = (row, Fate::Counted(start.map(|start| interval(start, ns))));
         if start.is_some() || !ledger.pieces.is_empty() {
             Self::place_callees(&mut ledger, link, registry);
         }
@@ -285,7 +284,7 @@ impl Callees {
     /// The call has no time, so its callees come off the call that `link` leads to.
     pub fn pass_on(&self, link: Option<&Link>, registry: &Registry) {
         let mut ledger = self.0.lock();
-        ledger.call = Call::Failed;
+        ledger.fate = Fate::Failed;
         Self::place_callees(&mut ledger, link, registry);
         let ns = ledger.ns.take().unwrap_or(0);
         ledger.add(ns, registry);
@@ -445,32 +444,37 @@ impl Drop for Link {
     }
 }
 
-/// A thread's [`Callees`], oldest first, which it uses again so that a warm call does not allocate.
+/// A thread's [`Callees`], which it uses again in turn so that a warm call does not allocate.
 #[derive(Default)]
-pub(crate) struct Spares(VecDeque<Arc<Callees>>);
+pub(crate) struct Spares {
+    all: Vec<Arc<Callees>>,
+    /// The one that was given out or passed over last.
+    latest: usize,
+}
 
 impl Spares {
     /// For a call in `row`. One that is not timed is in the row's total already, as an estimate.
     pub fn take(&mut self, row: RowId, is_timed: bool, resets: u32) -> Arc<Callees> {
-        let call = || {
+        let fate = || {
             if is_timed {
-                Call::Unread
+                Fate::Unread
             } else {
-                Call::Counted(None)
+                Fate::Counted(None)
             }
         };
-        // One that is still in use goes to the back, so that a long call holds up no other.
+        // One that is still in use is passed over, so that a long call holds up no other.
         for _ in 0..2 {
-            let Some(oldest) = self.0.pop_front() else {
-                break;
+            self.latest = if self.latest + 1 < self.all.len() {
+                self.latest + 1
+            } else {
+                0
             };
-            self.0.push_back(oldest);
-            if let Some(last) = self.0.back_mut()
+            if let Some(last) = self.all.get_mut(self.latest)
                 && let Some(unused) = Arc::get_mut(last)
             {
                 let ledger = unused.0.get_mut();
-                (ledger.row, ledger.resets, ledger.call, ledger.ns) =
-                    (row, resets, call(), is_timed.then_some(0));
+                (ledger.row, ledger.resets, ledger.fate, ledger.ns) =
+                    (row, resets, fate(), is_timed.then_some(0));
                 (ledger.has_ended, ledger.outer, ledger.running) = (false, None, None);
                 if !ledger.stretches.is_empty() {
                     ledger.stretches.clear();
@@ -480,12 +484,12 @@ impl Spares {
             }
         }
         let new = Arc::new(Callees(Mutex::new(Ledger {
-            call: call(),
+            fate: fate(),
             ns: is_timed.then_some(0),
             ..Ledger::new(row, resets)
         })));
-        if self.0.len() < THINNING_FROM {
-            self.0.push_back(new.clone());
+        if self.all.len() < THINNING_FROM {
+            self.all.push(new.clone());
         }
         new
     }

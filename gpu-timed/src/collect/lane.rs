@@ -10,7 +10,7 @@ use super::queue::{BATCH, Batch, Queue, SpanId};
 use super::{Callers, Entry};
 use crate::backend::devices::{self, FLOOR_SPANS, FloorClaim};
 use crate::backend::{
-    Abilities, Effort, Fault, Marks, Prompt, Reading, Spans, Start, StreamKey, usable,
+    Abilities, Effort, Fault, Marks, Prompt, Reading, Spans, Start, Stream, StreamKey, usable,
 };
 use crate::base::Cause;
 use crate::base::caps::THINNING_FROM;
@@ -31,14 +31,14 @@ pub(super) struct Lane {
     /// Alive as long as the thread that opened the lane.
     opener: Weak<()>,
     /// The backend is never called under this lock.
-    state: Mutex<State>,
+    state: Mutex<Inner>,
     has_seen_to_floor: AtomicBool,
     floor_ns: OnceLock<u32>,
     is_given_up: AtomicBool,
 }
 
 #[derive(Default)]
-struct State {
+struct Inner {
     queue: Queue,
     /// The lane has left the table, and why if its device was lost.
     closed: Option<Option<Fault>>,
@@ -87,9 +87,9 @@ impl Lane {
             abilities,
             spans,
             opener,
-            state: Mutex::new(State {
+            state: Mutex::new(Inner {
                 last_used: Tick::now(),
-                ..State::default()
+                ..Inner::default()
             }),
             has_seen_to_floor: AtomicBool::new(false),
             floor_ns: OnceLock::new(),
@@ -102,10 +102,10 @@ impl Lane {
     pub fn begin(
         &self,
         request: &Request<'_>,
-        callers: Option<Callers<'_>>,
+        callers: Option<(SpanId, impl Callers)>,
     ) -> Result<(SpanId, u32, Box<Marks>), Refusal> {
         if !self.has_seen_to_floor.load(Relaxed) {
-            self.measure_floor(request);
+            self.measure_floor(request.start.stream, request.needs_floor);
         }
         let mut state = self.state.lock();
         state.last_used = request.start.at;
@@ -115,8 +115,8 @@ impl Lane {
         }
         let (id, weight) =
             (state.queue.admit(request.is_rare, request.is_async)).map_err(Refusal::Cause)?;
-        if let Some(callers) = callers {
-            state.queue.run(id, callers);
+        if let Some((innermost, callers)) = callers {
+            state.queue.run(id, innermost, callers);
         }
         let spare = state.queue.spare_marks.pop();
         drop(state);
@@ -138,12 +138,7 @@ impl Lane {
 
     /// Queues a few empty spans, unless the device's floor is known or being measured.
     #[cold]
-    fn measure_floor(
-        &self,
-        &Request {
-            start, needs_floor, ..
-        }: &Request<'_>,
-    ) {
+    fn measure_floor(&self, stream: &Stream, needs_floor: bool) {
         // The program's own clock is asked for no marks that nothing needs.
         if !(self.abilities.has_floor || self.abilities.is_programs_own && needs_floor) {
             return self
@@ -154,8 +149,9 @@ impl Lane {
             return self.has_seen_to_floor.store(true, Relaxed);
         };
         let start = Start {
+            stream,
+            at: Tick::now(),
             wants_delay: false,
-            ..start
         };
         for _ in 0..FLOOR_SPANS {
             let Ok((id, _)) = self.with_queue(|queue| queue.admit(true, false)) else {
@@ -209,7 +205,7 @@ impl Lane {
     }
 
     #[cold]
-    fn fail_last(mut state: MutexGuard<'_, State>, fault: Option<&Fault>) {
+    fn fail_last(mut state: MutexGuard<'_, Inner>, fault: Option<&Fault>) {
         let (entry, fault) = (state.queue.pop(), fault.copied().or(state.closed.flatten()));
         drop(state);
         entry.fail(fault.map_or(Cause::StreamChanged, Cause::from));
@@ -218,8 +214,8 @@ impl Lane {
     #[inline(never)]
     fn read_if_due<'a>(
         &'a self,
-        mut state: MutexGuard<'a, State>,
-    ) -> Result<MutexGuard<'a, State>, Refusal> {
+        mut state: MutexGuard<'a, Inner>,
+    ) -> Result<MutexGuard<'a, Inner>, Refusal> {
         if state.since_read >= CALLS_PER_READ
             || state.last_used.since(state.last_read) >= MILLISECOND
         {
@@ -352,7 +348,7 @@ impl Lane {
 
     pub fn give_up_if_stuck(&self, patience: Duration) -> bool {
         let is_late = |it: &(u64, Tick)| u128::from(it.1.elapsed()) > patience.as_nanos();
-        let is_stuck = |state: MutexGuard<'_, State>| state.queue.being_read.iter().any(is_late);
+        let is_stuck = |state: MutexGuard<'_, Inner>| state.queue.being_read.iter().any(is_late);
         self.abilities.is_programs_own
             && self.state.try_lock().is_some_and(is_stuck)
             && !self.is_given_up.swap(true, Relaxed)

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::lane::{Lane, Refusal, Request};
-use super::{Callers, Span};
+use super::{Callers, Span, SpanId};
 use crate::backend::{Effort, Fault, Handle, Stream, StreamKey, Waiting, devices};
 use crate::base::caps::MAX_STREAMS;
 use crate::base::{Cause, thread};
@@ -66,7 +66,7 @@ impl Lanes {
         outer: Option<&Span>,
         key: &StreamKey,
         request: &Request<'_>,
-        callers: Option<Callers<'_>>,
+        callers: Option<(SpanId, impl Callers)>,
     ) -> Result<(), Cause> {
         let stream = request.start.stream;
         let is_measured = stream.is_measured_elsewhere();

@@ -24,9 +24,11 @@ const ROOM_FOR_SAMPLES: usize = MAX_IN_FLIGHT - 8192;
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct SpanId(u64);
 
-/// The spans that a call's callers hold on its stream: the innermost if that is at hand, and a way
-/// to list them all.
-pub(crate) type Callers<'a> = (SpanId, &'a dyn Fn() -> SpanIds);
+/// Lists the spans that a call's callers hold on its stream.
+pub(crate) trait Callers: Fn() -> SpanIds + Copy {}
+
+impl<F: Fn() -> SpanIds + Copy> Callers for F {}
+
 pub(crate) type SpanIds = smallvec::SmallVec<[SpanId; 8]>;
 
 /// Ended spans, in the order in which they ended.
@@ -108,21 +110,21 @@ impl Queue {
         is_kept.then_some(period).ok_or(Cause::Thinned)
     }
 
-    /// Notes that a span's call runs. It overlaps all that are running but its `callers`.
+    /// Notes that a span's call runs. It overlaps all that are running but its `callers`, of
+    /// which `innermost` is the first if that is at hand.
     #[inline(always)]
-    pub fn run(&mut self, id: SpanId, callers: Callers<'_>) {
+    pub fn run(&mut self, id: SpanId, innermost: SpanId, callers: impl Callers) {
         // If the last is a caller that has overlapped nothing, then those before it are its callers.
         let overlaps = match self.running.last() {
             None => false,
-            Some(&(last, false)) if callers.0 == last => false,
-            Some(_) => self.mark_all_but(callers),
+            Some(&(last, false)) if innermost == last => false,
+            Some(_) => self.mark_all_but(&callers()),
         };
         self.running.push((id, overlaps));
     }
 
     #[inline(never)]
-    fn mark_all_but(&mut self, callers: Callers<'_>) -> bool {
-        let callers = callers.1();
+    fn mark_all_but(&mut self, callers: &[SpanId]) -> bool {
         let others = self
             .running
             .iter_mut()

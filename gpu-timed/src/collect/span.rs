@@ -35,9 +35,9 @@ impl Span {
     }
 
     /// An async call runs again, under `callers`.
-    pub fn resume(&self, callers: Callers<'_>) {
+    pub fn resume(&self, callers: impl Callers) {
         if let Some(lane) = self.lane() {
-            lane.with_queue(|queue| queue.run(self.id, callers));
+            lane.with_queue(|queue| queue.run(self.id, SpanId::NONE, callers));
         }
     }
 

@@ -120,6 +120,10 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
             any(|row| row.is_async),
             "* async: first poll to completion, so other tasks' work is included",
         ),
+        (
+            any(|row| row.overlapped_ns > 0),
+            "‖ ran beside another call on its stream, and may hold that call's work",
+        ),
         (any(|row| row.transfer), "⇄ transfer"),
         (
             any(|row| row.host_bound.is_some_and(|share| share >= 0.005)),

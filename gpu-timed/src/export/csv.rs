@@ -35,7 +35,7 @@ pub(super) fn write(report: &Report, tree: &Tree, out: &mut dyn Write) -> io::Re
 }
 
 /// Scripts pick columns by position, so a new one goes at the end.
-fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Cell); 44] {
+fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Cell); 46] {
     let time = |field: fn(&Time) -> u64| number(row.time.as_ref().map(field));
     let untimed = |reason| number(Some(row.untimed.get(&reason).unwrap_or(&0)));
     let finite = |amount: Option<f64>| number(amount.filter(|amount| amount.is_finite()));
@@ -105,6 +105,8 @@ fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Ce
             "self_estimated",
             number(row.time.as_ref().map(|_| self_estimated)),
         ),
+        ("untimed_cancelled", untimed(Reason::Cancelled)),
+        ("overlapped_ns", number(Some(row.overlapped_ns))),
     ]
 }
 

@@ -7,7 +7,6 @@ pub(crate) mod diff;
 #[cfg(feature = "html")]
 mod html;
 mod json;
-mod lanes;
 mod layout;
 pub(crate) mod markdown;
 pub(crate) mod output;
@@ -18,6 +17,7 @@ pub(crate) mod text;
 mod trace;
 #[cfg(feature = "cli")]
 pub(crate) mod trace_merge;
+mod tracks;
 
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, IsTerminal, Write};

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::columns::{Column, marked};
 use super::text::plain;
 use crate::report::tree::{Node, ROOT, Tree, add};
-use crate::report::{Clock, Reason, Report, Row, units};
+use crate::report::{ClockId, Reason, Report, Row, units};
 
 /// This many of the largest call paths are shown however small they are.
 const ALWAYS_SHOWN: usize = 40;
@@ -78,7 +78,7 @@ impl Sheet {
     }
 }
 
-pub(super) fn clocks(report: &Report) -> Vec<Clock> {
+pub(super) fn clocks(report: &Report) -> Vec<ClockId> {
     Vec::from_iter(BTreeSet::from_iter(report.rows.iter().map(Row::clock)))
 }
 
@@ -242,6 +242,7 @@ pub(super) fn marks(row: &Row) -> String {
     let marks = [
         (row.stream_source.is_guess(), " ?"),
         (row.is_async, " *"),
+        (row.overlapped_ns > 0, " ‖"),
         (row.transfer, " ⇄"),
     ];
     marks

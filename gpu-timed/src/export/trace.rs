@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::lanes::Track;
 use super::text::plain;
+use super::tracks::Track;
 use crate::report::Report;
 use crate::report::file::Signature;
-use crate::report::timeline::{Call, Slice, Timeline};
+use crate::report::timeline::{Slice, TimedCall, Timeline};
 
 /// The file's `otherData`, which a merge needs and Perfetto ignores.
 #[derive(Default, Serialize, Deserialize)]
@@ -158,7 +158,7 @@ impl Trace<'_> {
         &mut self,
         pid: u32,
         name: &str,
-        mut calls: Vec<(&Call, Slice)>,
+        mut calls: Vec<(&TimedCall, Slice)>,
     ) -> io::Result<Vec<(u64, Anchor)>> {
         // The calls of one graph replay share their moment on the host.
         calls.sort_by_key(|(call, slice)| {
@@ -169,10 +169,10 @@ impl Trace<'_> {
         let mut track = Track::default();
         let mut anchors = Vec::with_capacity(calls.len());
         for (call, measured) in calls {
-            let (lane, slice) = track.place(measured, call.host);
+            let (tier, slice) = track.place(measured, call.host);
             let anchor = Anchor {
                 pid,
-                tid: self.next_tid + lane,
+                tid: self.next_tid + tier,
                 start_ns: slice.start_ns,
             };
             let fields = format!(
@@ -185,16 +185,16 @@ impl Trace<'_> {
             self.event("X", anchor, &fields)?;
             anchors.push((call.id, anchor));
         }
-        for lane in 0..track.lanes() {
-            let suffix = if lane > 0 {
-                format!(" (overlapping {lane})")
+        for tier in 0..track.tiers() {
+            let suffix = if tier > 0 {
+                format!(" (overlapping {tier})")
             } else {
                 String::new()
             };
-            let tid = self.next_tid + lane;
+            let tid = self.next_tid + tier;
             self.name("thread_name", pid, tid, &format!("{name}{suffix}"))?;
         }
-        self.next_tid += track.lanes();
+        self.next_tid += track.tiers();
         Ok(anchors)
     }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::counts::{CountTable, Counter};
-use super::{HostSample, Registry};
+use super::{HostSample, Registry, RowId};
 use crate::base::state::lock_unless_stuck;
 
 const BATCH: usize = 128;
 
 #[derive(Default)]
-struct Batch {
+struct Samples {
     samples: Vec<HostSample>,
     /// How many of them are in use.
     len: usize,
@@ -24,8 +24,8 @@ pub(super) struct Log {
     pub driver_ticks: Counter,
     pub driver_ns: Counter,
     /// A report holds this only to swap it for `being_read`.
-    unread: Mutex<Batch>,
-    being_read: Mutex<Batch>,
+    unread: Mutex<Samples>,
+    being_read: Mutex<Samples>,
 }
 
 /// The writing end of a log.
@@ -84,26 +84,27 @@ impl Writer {
     }
 }
 
-impl Batch {
+impl Samples {
     /// Adds the samples to their rows, and leaves room for new ones.
     #[inline(never)]
     fn empty(&mut self, registry: &Registry) {
-        let mut samples = self.samples[..std::mem::take(&mut self.len)].iter();
-        let mut next = samples.next();
-        while let Some(first) = next {
-            let Some(mut stats) = registry.tree.stats(first.sample.row) else {
-                next = samples.next();
-                continue;
-            };
-            // Calls of one function in a loop take its lock once.
-            while let Some(host) = next.filter(|host| host.sample.row == first.sample.row) {
-                match host.sample.is_plain() {
-                    true => stats.add_plain(&host.sample, &host.measured()),
-                    false => stats.add(&host.sample, &Ok(host.measured())),
+        // Calls of one function in a loop take its lock once.
+        let (mut row, mut held) = (RowId::NONE, None);
+        for host in &self.samples[..std::mem::take(&mut self.len)] {
+            if host.sample.row != row {
+                drop(held);
+                row = host.sample.row;
+                held = registry.tree.stats(row);
+            }
+            match &mut held {
+                Some(stats) if host.sample.is_plain() => {
+                    stats.add_plain(&host.sample, &host.measured())
                 }
-                next = samples.next();
+                Some(stats) => stats.add(&host.sample, &Ok(host.measured())),
+                None => {}
             }
         }
+        drop(held);
         self.samples.resize(BATCH, HostSample::default());
     }
 }

@@ -52,24 +52,25 @@ impl Work {
 
 /// A call that was chosen to be timed, on one of its streams.
 #[derive(Clone, Copy)]
+#[repr(C)] // The first four fields are then tested and set as one word.
 pub(crate) struct Sample {
-    pub row: RowId,
-    /// The row of the call that encloses this one on the same stream, if any.
-    pub within: RowId,
-    /// The enclosing call is timed too, and reports this one's time along with its own. Until then
-    /// the time is not taken off its self time.
-    pub caller_reports: bool,
+    /// The inverse of the call's chance to be timed.
+    pub weight: u32,
+    /// How many streams of this row's device the call is on. The slowest gives the row its time.
+    pub parts: u16,
     /// It lies inside another call of its row. So it adds to the row's self time and work, and not
     /// to its calls or total.
     pub is_recursive: bool,
     /// Its work is far above the usual, so it stands for no other call.
     pub is_outlier: bool,
-    /// How many streams of this row's device the call is on. The slowest gives the row its time.
-    pub parts: u16,
+    pub row: RowId,
+    /// The row of the call that encloses this one on the same stream, if any.
+    pub within: RowId,
     /// With `began`, tells the parts of one call from those of another.
     pub serial: u32,
-    /// The inverse of the call's chance to be timed.
-    pub weight: u32,
+    /// The enclosing call is timed too, and reports this one's time along with its own. Until then
+    /// the time is not taken off its self time.
+    pub caller_reports: bool,
     pub began: Tick,
     pub work: Work,
 }

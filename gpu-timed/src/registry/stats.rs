@@ -22,8 +22,8 @@ pub(super) struct Stats {
     stood_for_in_vain: u64,
     /// The timed call that began first, which need not be the first to be read.
     first: Option<Box<(Sample, Times)>>,
-    /// When the first began.
-    first_began: Option<Tick>,
+    /// A call that began at or after this is not the first.
+    first_began: Earliest,
     estimator: Estimator,
     /// Of the samples that count in the total.
     work: Work,
@@ -35,6 +35,15 @@ pub(super) struct Stats {
     pub marked: u64,
     /// Calls on several streams of one device: how many parts are in, and the one that decides.
     partial: FxHashMap<(Tick, u32), (u16, Sample, Outcome)>,
+}
+
+#[derive(Clone)]
+struct Earliest(Tick);
+
+impl Default for Earliest {
+    fn default() -> Self {
+        Self(Tick::MAX)
+    }
 }
 
 /// Weighted counts of timed calls. Only a sample is asked whether it had started.
@@ -164,8 +173,8 @@ impl Stats {
             floor_ns,
             ..
         } = *measured;
-        match self.first_began {
-            Some(first) if first <= sample.began => self.estimator.add(
+        match self.first_began.0 <= sample.began {
+            true => self.estimator.add(
                 weight,
                 !IS_PLAIN && sample.is_outlier,
                 Times {
@@ -174,13 +183,13 @@ impl Stats {
                     floor_ns,
                 },
             ),
-            _ => self.replace_first(sample, ns, host_ns, floor_ns),
+            false => self.replace_first(sample, ns, host_ns, floor_ns),
         }
     }
 
     #[cold]
     fn replace_first(&mut self, sample: &Sample, ns: u64, host_ns: Option<u64>, floor_ns: u32) {
-        self.first_began = Some(sample.began);
+        self.first_began = Earliest(sample.began);
         if let Some(later) = self.first.replace(Box::new((
             *sample,
             Times {

@@ -87,7 +87,7 @@ impl Registry {
     fn summary(
         &self,
         id: RowId,
-        row: &tree::Row,
+        row: &tree::RowData,
         identities: &Identities,
         devices: &Devices,
     ) -> Option<Summary> {

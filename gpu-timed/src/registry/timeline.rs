@@ -147,7 +147,7 @@ impl Registry {
                     },
                 )
             });
-            timeline.calls.push(timeline::Call {
+            timeline.calls.push(timeline::TimedCall {
                 id: host.id,
                 name: row_name.clone(),
                 thread: *number,

@@ -96,7 +96,7 @@ pub(crate) struct Path {
     resets: u32,
 }
 
-pub(super) struct Row {
+pub(super) struct RowData {
     pub path: Arc<Path>,
     pub kind: RowKind,
     stats: Mutex<Stats>,
@@ -123,7 +123,7 @@ struct Index {
 pub(crate) struct Tree {
     labels: boxcar::Vec<Label>,
     paths: boxcar::Vec<Arc<Path>>,
-    rows: boxcar::Vec<Row>,
+    rows: boxcar::Vec<RowData>,
     /// Threads remember what they find here, and a report does not use it.
     index: RwLock<Index>,
     resets: u32,
@@ -162,7 +162,7 @@ impl Path {
     }
 }
 
-impl Row {
+impl RowData {
     #[cold]
     fn wait_for_stats(&self) -> Option<MutexGuard<'_, Stats>> {
         let stats =
@@ -314,7 +314,7 @@ impl Tree {
         let row = found.or_else(|| {
             let mut index = self.index.write();
             if index.rows.len() < limit && !index.rows.contains_key(key) {
-                let row = self.rows.push(Row {
+                let row = self.rows.push(RowData {
                     path: self.intern_path(&mut index, key.step).clone(),
                     kind: key.kind,
                     stats: Mutex::default(),
@@ -366,7 +366,7 @@ impl Tree {
         row.stats.try_lock().or_else(|| row.wait_for_stats())
     }
 
-    pub(super) fn rows(&self) -> impl Iterator<Item = (RowId, &Row)> {
+    pub(super) fn rows(&self) -> impl Iterator<Item = (RowId, &RowData)> {
         (0..self.rows.count()).map_while(|id| Some((RowId(id as u32), self.rows.get(id)?)))
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::sum::RowSum;
 use super::tree::{Straggler, Tree};
-use super::{Clock, Device, Note, NoteKind, Rank, Report, StreamSource, units};
+use super::{ClockId, Device, Note, NoteKind, Rank, Report, StreamSource, units};
 use crate::base::{Error, ErrorKind};
 
 /// Notes hold figures, so a thousand ranks have a thousand versions of each.
@@ -43,7 +43,7 @@ impl Report {
     }
 }
 
-type RowKey = (Vec<(String, u32)>, String, Clock, StreamSource);
+type RowKey = (Vec<(String, u32)>, String, ClockId, StreamSource);
 
 /// Takes one report at a time, so that a large job never has to be in memory at once.
 #[derive(Default)]
@@ -53,7 +53,7 @@ pub(crate) struct Merger {
     sources: BTreeMap<(u32, u64), String>,
     programs: BTreeSet<String>,
     timer_cost_ns: u64,
-    devices: BTreeMap<Clock, DeviceSum>,
+    devices: BTreeMap<ClockId, DeviceSum>,
     rows: FxHashMap<RowKey, RowSum>,
     /// The ranks that made each note; none for a note of an earlier merge, which says so itself.
     notes: BTreeMap<Note, BTreeSet<u32>>,
@@ -184,7 +184,7 @@ impl Merger {
         let wall_ns = wall_ns.ok_or(Error::new(ErrorKind::Usage, "there is no report to merge"))?;
         let mut rows: Vec<_> = self.rows.into_iter().collect();
         rows.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let device = |(clock, sum): (Clock, DeviceSum)| Device {
+        let device = |(clock, sum): (ClockId, DeviceSum)| Device {
             backend: clock.backend,
             device: clock.device,
             name: join(sum.names),

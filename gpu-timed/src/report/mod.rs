@@ -95,7 +95,7 @@ pub struct Report {
     pub ranks: Vec<Rank>,
     /// In a filtered or flattened report, each clock's time in the complete one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) excerpt_of: Vec<(Clock, u64)>,
+    pub(crate) excerpt_of: Vec<(ClockId, u64)>,
 }
 
 /// One process of a merged report.
@@ -126,7 +126,7 @@ pub struct Rank {
 
 /// A device or the host. Times on different clocks are never added or compared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Clock {
+pub(crate) struct ClockId {
     pub backend: Backend,
     pub device: Option<u32>,
 }
@@ -252,8 +252,8 @@ impl Row {
         self.timed > 1 && time.is_some_and(|time| time.histogram.is_empty())
     }
 
-    pub(crate) fn clock(&self) -> Clock {
-        Clock {
+    pub(crate) fn clock(&self) -> ClockId {
+        ClockId {
             backend: self.backend,
             device: self.device,
         }
@@ -265,21 +265,21 @@ impl Row {
 }
 
 impl Device {
-    pub(crate) fn clock(&self) -> Clock {
-        Clock {
+    pub(crate) fn clock(&self) -> ClockId {
+        ClockId {
             backend: self.backend,
             device: self.device,
         }
     }
 }
 
-impl Clock {
+impl ClockId {
     pub(crate) fn is_host(self) -> bool {
         self.backend == Backend::Host
     }
 }
 
-impl fmt::Display for Clock {
+impl fmt::Display for ClockId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.backend.as_str())?;
         self.device.map_or(Ok(()), |device| write!(f, ":{device}"))

@@ -39,7 +39,7 @@ fn pair_by<'a, Key: Eq + Hash>(
     by_key.into_values().flatten().collect()
 }
 
-type Place = (super::Clock, super::StreamSource, bool);
+type Place = (super::ClockId, super::StreamSource, bool);
 
 fn place(row: &Row) -> Place {
     (row.clock(), row.stream_source, row.is_async)

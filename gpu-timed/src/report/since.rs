@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::pairing::pair;
-use super::{Clock, Note, NoteKind, Reason, Report, Row, Running, Time, units};
+use super::{ClockId, Note, NoteKind, Reason, Report, Row, Running, Time, units};
 use crate::base::{Error, ErrorKind};
 
 impl Report {
@@ -190,7 +190,7 @@ fn row_since(later: &Row, earlier: &Row) -> Row {
 /// own callees are subtracted instead, in the share in which they are over the whole run: that is
 /// less than all where they ran on another stream.
 fn estimate_self_times(rows: &mut [Row], whole_run: &[Row]) {
-    fn times(row: &Row) -> [(Option<Clock>, Option<&Time>); 2] {
+    fn times(row: &Row) -> [(Option<ClockId>, Option<&Time>); 2] {
         [
             (Some(row.clock()), row.time.as_ref()),
             (None, row.host.as_ref()),

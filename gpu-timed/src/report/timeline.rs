@@ -10,8 +10,8 @@ pub(crate) struct Timeline {
     /// The name of each device stream that a call names, such as `cuda:0 stream 3`.
     pub streams: FxHashMap<u64, String>,
     /// In no particular order.
-    pub calls: Vec<Call>,
-    /// The `Call::id` of an op, then that of an op that waited for it. Either may be gone.
+    pub calls: Vec<TimedCall>,
+    /// The `TimedCall::id` of an op, then that of an op that waited for it. Either may be gone.
     pub arrows: Vec<(u64, u64)>,
     /// How many older calls the cap pushed out.
     pub dropped: u64,
@@ -22,7 +22,7 @@ pub(crate) struct Timeline {
 /// One timed call on one stream. A call on several streams is listed once for each, with the
 /// same `id` and host slice.
 #[derive(Debug, Clone)]
-pub(crate) struct Call {
+pub(crate) struct TimedCall {
     /// Unique per call, and on one thread rising in the order in which calls began.
     pub id: u64,
     pub name: std::sync::Arc<str>,

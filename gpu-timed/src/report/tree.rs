@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::labels::natural;
-use super::{Clock, Report, Row};
+use super::{ClockId, Report, Row};
 
 /// The index of the nameless node above the outermost calls.
 pub(crate) const ROOT: usize = 0;
@@ -15,7 +15,7 @@ pub(crate) struct Tree<'a> {
     /// A caller comes before its callees.
     pub nodes: Vec<Node<'a>>,
     /// What a share of 100% is on each clock.
-    pub wholes: BTreeMap<Clock, u64>,
+    pub wholes: BTreeMap<ClockId, u64>,
 }
 
 /// One call path.
@@ -33,7 +33,7 @@ pub(crate) struct Node<'a> {
     pub children: Vec<usize>,
     /// On each clock, the node's total or that of its callees if greater. Callees can outlast
     /// their caller on another stream, as async tasks, or through a sampling error.
-    pub extent: BTreeMap<Clock, u64>,
+    pub extent: BTreeMap<ClockId, u64>,
 }
 
 impl<'a> Node<'a> {
@@ -71,7 +71,7 @@ impl<'a> Tree<'a> {
         Tree::of(rows, self.wholes.clone())
     }
 
-    fn of(rows: &'a [Row], known_wholes: impl IntoIterator<Item = (Clock, u64)>) -> Self {
+    fn of(rows: &'a [Row], known_wholes: impl IntoIterator<Item = (ClockId, u64)>) -> Self {
         let mut nodes = vec![Node::default()];
         let mut index = FxHashMap::default();
         for row in rows {
@@ -154,13 +154,13 @@ impl<'a> Tree<'a> {
         })
     }
 
-    pub fn share(&self, clock: Clock, ns: u64) -> Option<f64> {
+    pub fn share(&self, clock: ClockId, ns: u64) -> Option<f64> {
         let whole = *self.wholes.get(&clock)?;
         (whole > 0).then(|| ns as f64 / whole as f64)
     }
 
     /// Whether the extent of `node` on `clock` rests on an estimate.
-    pub fn extent_is_estimate(&self, node: &Node, clock: Clock) -> bool {
+    pub fn extent_is_estimate(&self, node: &Node, clock: ClockId) -> bool {
         let own = || node.rows.iter().filter(|row| row.clock() == clock);
         let total = own().filter_map(|row| row.total_ns());
         let Some(&extent) = node.extent.get(&clock) else {
@@ -184,7 +184,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Each clock's `[compute, transfer]` time. What a transfer calls is transfer too.
-    pub fn compute_and_transfer(&self) -> BTreeMap<Clock, [u64; 2]> {
+    pub fn compute_and_transfer(&self) -> BTreeMap<ClockId, [u64; 2]> {
         let mut sums = BTreeMap::<_, [u64; 2]>::new();
         for (id, node) in self.nodes.iter().enumerate() {
             for row in &node.rows {

@@ -58,14 +58,14 @@ pub(super) fn at_once<const INHERITS: bool>(
     call: &mut Call<'_>,
     stream: &StreamKey,
 ) -> Option<Pick> {
-    let caller = match &call.local.frames[..] {
-        [.., caller] if INHERITS || !call.site.root => Some(caller),
-        _ => None,
+    let (caller, is_folded) = match &call.local.frames[..] {
+        [.., caller] if INHERITS || !call.site.root => (caller.path, caller.is_folded),
+        _ => (PathId::ROOT, false),
     };
-    if caller.is_some_and(|caller| caller.is_folded) || call.local.capturing.is_some() {
+    if is_folded || call.local.capturing.is_some() {
         return None;
     }
-    let mut key = row_key(call, caller.map_or(PathId::ROOT, |it| it.path), stream);
+    let mut key = row_key(call, caller, stream);
     if INHERITS {
         key.kind.source = StreamSource::Current;
     }

@@ -37,7 +37,7 @@ pub(super) fn close_timed<const ON_STREAM: bool>(local: &mut Local, serial: u64,
     let mut books = Books {
         log: &mut local.log,
         sampling: &mut local.sampling,
-        identity: &mut local.identity,
+        thread_name: &mut local.thread_name,
     };
     let (host_ns, marks) = match ON_STREAM {
         false => (
@@ -73,7 +73,7 @@ pub(super) fn close(local: &mut Local, ending: &Ending<'_>) {
             let mut books = Books {
                 log: &mut local.log,
                 sampling: &mut local.sampling,
-                identity: &mut local.identity,
+                thread_name: &mut local.thread_name,
             };
             (host_ns, marks) = books.end(frame, below, &ending, callees_host_ns, is_outlasted);
         } else if !is_estimated {
@@ -88,7 +88,7 @@ pub(super) fn close(local: &mut Local, ending: &Ending<'_>) {
     let mut books = Books {
         log: &mut local.log,
         sampling: &mut local.sampling,
-        identity: &mut local.identity,
+        thread_name: &mut local.thread_name,
     };
     books.charge_marks(marks, ending.at);
     local.remove_current(serial);

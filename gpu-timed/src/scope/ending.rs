@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::frame::{Frame, Timing};
 use super::nesting;
 use super::sampling::Sampling;
-use super::thread::{self, Identity};
+use super::thread::{self, ThreadName};
 use crate::base::Cause;
 use crate::base::clock::Tick;
 use crate::base::state::State;
@@ -61,11 +61,11 @@ impl Ending<'_> {
 pub(super) struct Books<'a> {
     pub log: &'a mut Writer,
     pub sampling: &'a mut Sampling,
-    pub identity: &'a mut Identity,
+    pub thread_name: &'a mut ThreadName,
 }
 
 /// What a call's start marks took: in ticks, and in nanoseconds that no clock here could see.
-type Marks = (u64, u16);
+type MarkCost = (u64, u16);
 
 impl Books<'_> {
     /// Gives the call's weighted host time.
@@ -76,7 +76,7 @@ impl Books<'_> {
         ending: &Ending<'_>,
         callees_host_ns: u64,
         is_outlasted: bool,
-    ) -> (u64, Option<Marks>) {
+    ) -> (u64, Option<MarkCost>) {
         let Some(timing) = frame.timing.as_mut() else {
             return (0, None);
         };
@@ -94,7 +94,7 @@ impl Books<'_> {
 
     /// Adds what a call's marks took to the timer's cost, now that it has set the last since `at`.
     #[inline(always)]
-    pub fn charge_marks(&mut self, marks: Option<Marks>, at: Tick) {
+    pub fn charge_marks(&mut self, marks: Option<MarkCost>, at: Tick) {
         if let Some((start_ticks, unseen_ns)) = marks {
             let ticks = start_ticks + Tick::now().ticks_since(at);
             self.log.add_driver_time(ticks, unseen_ns);
@@ -134,7 +134,7 @@ impl Books<'_> {
             }
             ending.sign(Ok(ns));
             if ending.state.has(State::TRACE) && sample.row != RowId::NONE {
-                let slice = self.identity.slice(ending.trace_id(), ns);
+                let slice = self.thread_name.slice(ending.trace_id(), ns);
                 registry.timeline.add(sample, slice, None);
             }
         }
@@ -175,7 +175,7 @@ impl Books<'_> {
         ending: &Ending<'_>,
         callees_host_ns: u64,
         is_outlasted: bool,
-    ) -> (u64, Option<Marks>) {
+    ) -> (u64, Option<MarkCost>) {
         let Timing {
             sample,
             link,
@@ -202,7 +202,7 @@ impl Books<'_> {
                 0
             };
             slice = (ending.state.has(State::TRACE))
-                .then(|| self.identity.slice(ending.trace_id(), length_ns));
+                .then(|| self.thread_name.slice(ending.trace_id(), length_ns));
             receipt = ending.receipt.filter(|_| marked.node.is_none());
             receipt.inspect(|it| it.expect(Some(&marked.span).filter(|_| !ending.is_tentative)));
             host_ns = ending.task.map_or(open_ns, |(_, polls_ns)| polls_ns);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::graph::Graph;
 use super::recursion::Repeat;
-use super::stack::Slot;
+use super::stack::Reusable;
 use crate::backend::{Abilities, Stream, StreamKey};
 use crate::base::clock::Tick;
 use crate::collect::{Callees, Link, Span, SpanId, SpanIds};
@@ -45,7 +45,7 @@ pub(super) struct Frame {
     /// The time of its other callees on its stream.
     pub callees: Option<Arc<Callees>>,
     pub repeat: Option<Box<Repeat>>,
-    pub timing: Slot<Timing>,
+    pub timing: Reusable<Timing>,
 }
 
 /// How a call gets into its row's total.
@@ -83,7 +83,7 @@ pub(super) struct Timing {
     /// The call is itself part of a panic's clean-up.
     pub in_panic: bool,
     /// Not set on the host's clock.
-    pub marked: Slot<Marked>,
+    pub marked: Reusable<Marked>,
 }
 
 /// A call's start on a stream.
@@ -141,7 +141,7 @@ impl Frame {
             callees_host_ns: 0,
             callees: None,
             repeat: None,
-            timing: Slot::default(),
+            timing: Reusable::default(),
         }
     }
 
@@ -154,7 +154,7 @@ impl Frame {
             callees_host_ns: 0,
             callees: self.callees.clone(),
             repeat: None,
-            timing: Slot::default(),
+            timing: Reusable::default(),
             ..*self
         }
     }
@@ -237,6 +237,7 @@ pub(super) fn enclosing(frames: &[Frame]) -> impl Iterator<Item = &Frame> + Clon
 }
 
 /// The spans that those frames hold on `stream`.
+#[inline(never)]
 pub(super) fn enclosing_spans(frames: &[Frame], stream: &StreamKey) -> SpanIds {
     let holds_one = move |frame: &&Frame| frame.span != SpanId::NONE && frame.stream == *stream;
     enclosing(frames)

@@ -40,21 +40,21 @@ pub(super) struct Opened(NonZeroU64);
 
 /// What a call is timed on.
 #[derive(Clone, Copy)]
-pub(super) enum Timer {
+pub(super) enum TimedOn {
     None = 0,
     Host = 1,
     Stream = 2,
 }
 
 impl Opened {
-    const TIMED: u64 = Timer::Host as u64 | Timer::Stream as u64;
+    const TIMED: u64 = TimedOn::Host as u64 | TimedOn::Stream as u64;
     const RANGE: u64 = 1 << 3;
     const CURRENT: u64 = 1 << 2;
     const OPEN: NonZeroU64 = NonZeroU64::new(1 << 4).unwrap();
     const FLAGS: u32 = 5;
 
     #[inline]
-    pub fn new(serial: u64, timer: Timer) -> Self {
+    pub fn new(serial: u64, timer: TimedOn) -> Self {
         Self(Self::OPEN | serial << Self::FLAGS | timer as u64)
     }
 

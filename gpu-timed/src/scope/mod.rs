@@ -16,18 +16,18 @@ mod options;
 mod parent;
 mod recursion;
 mod sampling;
-#[cfg(feature = "tracing")]
-mod spans;
 mod stack;
 mod task;
 mod thread;
+#[cfg(feature = "tracing")]
+mod tracing;
 
 pub use current::{StreamGuard, use_stream};
 pub(crate) use graph::Graph;
 pub use guard::{CallTime, Guard};
 pub use options::Call;
 pub use parent::{Parent, ParentGuard};
-#[cfg(feature = "tracing")]
-pub(crate) use spans::Tentative;
 pub use task::Task;
 pub(crate) use thread::{Policy, configure, forget_ended_threads, is_busy, muted};
+#[cfg(feature = "tracing")]
+pub(crate) use tracing::Tentative;

@@ -103,7 +103,9 @@ fn begin_cover(lanes: &mut Lanes, key: &StreamKey, stream: &Stream) -> Option<Sp
         needs_floor: false,
     };
     let mut span = Span::default();
-    lanes.begin(&mut span, None, key, &request, None).ok()?;
+    lanes
+        .begin(&mut span, None, key, &request, None::<(_, fn() -> _)>)
+        .ok()?;
     Some(span)
 }
 

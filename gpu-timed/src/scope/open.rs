@@ -2,7 +2,7 @@
 
 use super::current::{self, Current, key_of};
 use super::frame::{Frame, Reach, Timing, Total, enclosing_spans};
-use super::guard::{Opened, Timer};
+use super::guard::{Opened, TimedOn};
 use super::sampling::Pick;
 use super::thread::Local;
 use super::{Call, admit, graph, nesting};
@@ -35,7 +35,7 @@ fn open_otherwise(call: &mut Call<'_>) -> Option<Opened> {
     if (call.site.root || call.stream.is_some() || call.is_named()) && hand_down(call) {
         opened = Some(
             opened
-                .unwrap_or(Opened::new(call.serial, Timer::None))
+                .unwrap_or(Opened::new(call.serial, TimedOn::None))
                 .with_current(),
         );
     }
@@ -59,7 +59,7 @@ fn open_with_switches(call: &mut Call<'_>) -> Option<Opened> {
     match has_range {
         true => Some(
             opened
-                .unwrap_or(Opened::new(call.serial, Timer::None))
+                .unwrap_or(Opened::new(call.serial, TimedOn::None))
                 .with_range(),
         ),
         false => opened,
@@ -89,7 +89,7 @@ fn open_range(call: &mut Call<'_>) -> bool {
 #[inline(always)]
 fn count<const INHERITS: bool>(call: &mut Call<'_>, key: &StreamKey) -> Option<Opened> {
     match admit::at_once::<INHERITS>(call, key) {
-        Some(Pick { weight: 0, .. }) if INHERITS => Some(Opened::new(call.serial, Timer::None)),
+        Some(Pick { weight: 0, .. }) if INHERITS => Some(Opened::new(call.serial, TimedOn::None)),
         Some(pick) => Some(begin::<INHERITS>(call, pick, key)),
         None => count_with_care(call, *key, INHERITS),
     }
@@ -106,10 +106,16 @@ fn count_with_care(call: &mut Call<'_>, key: StreamKey, inherits: bool) -> Optio
 
 #[inline(always)]
 fn begin<const INHERITS: bool>(call: &mut Call<'_>, pick: Pick, key: &StreamKey) -> Opened {
-    let on_stream = |is_timed| if is_timed { Timer::Stream } else { Timer::None };
+    let on_stream = |is_timed| {
+        if is_timed {
+            TimedOn::Stream
+        } else {
+            TimedOn::None
+        }
+    };
     let timer = match () {
         _ if !INHERITS && call.has_others => on_stream(begin_on_streams(call, pick)),
-        _ if !pick.is_timed() => Timer::None,
+        _ if !pick.is_timed() => TimedOn::None,
         _ if key.is_host() => begin_on_host(call, pick),
         _ => on_stream(begin_on_its_stream(call, pick)),
     };
@@ -136,10 +142,10 @@ fn start_timing<'a>(
 }
 
 #[inline(always)]
-fn begin_on_host(call: &mut Call<'_>, pick: Pick) -> Timer {
+fn begin_on_host(call: &mut Call<'_>, pick: Pick) -> TimedOn {
     let Local { frames, lanes, .. } = call.local;
     let Some((frame, below)) = frames.split_last_mut() else {
-        return Timer::None;
+        return TimedOn::None;
     };
     let (timing, _) = start_timing(frame, &call.work, call.is_async, pick);
     let owner = nesting::tie(
@@ -155,7 +161,7 @@ fn begin_on_host(call: &mut Call<'_>, pick: Pick) -> Timer {
     if owner.is_some_and(|index| below[index].is_shared) {
         frame.is_simple = false;
     }
-    Timer::Host
+    TimedOn::Host
 }
 
 #[inline(never)]
@@ -260,14 +266,15 @@ fn begin_on_stream(
         is_async: call.is_async,
         needs_floor: pick.weight > 1,
     };
-    let callers = || enclosing_spans(below, key);
+    let below = &*below;
+    let callers = move || enclosing_spans(below, key);
     let begun = match key.is_unknown() {
         false => lanes.begin(
             &mut marked.span,
             outer,
             key,
             &request,
-            abilities.is_queue.then_some((innermost, &callers)),
+            abilities.is_queue.then_some((innermost, callers)),
         ),
         true => Err(stream
             .key()

@@ -76,12 +76,12 @@ impl DerefMut for Stack {
 
 /// An `Option` that keeps its value's room, so that setting it need not write all of it.
 #[derive(Default)]
-pub(super) struct Slot<T> {
+pub(super) struct Reusable<T> {
     is_set: bool,
     value: T,
 }
 
-impl<T: Default> Slot<T> {
+impl<T: Default> Reusable<T> {
     #[inline(always)]
     pub fn is_some(&self) -> bool {
         self.is_set

@@ -112,9 +112,9 @@ impl<'a> Polling<'a> {
                         .chain(task.callers.iter().copied())
                         .collect()
                 };
-                frame
-                    .span_mut()
-                    .map(|span| span.resume((SpanId::NONE, &callers)));
+                if let Some(span) = frame.span_mut() {
+                    span.resume(callers);
+                }
             }
             serial
         };
@@ -202,7 +202,9 @@ impl Suspended {
                 .timing
                 .as_ref()
                 .map_or(weight, |timing| timing.sample.weight);
-            frame.span_mut().map(|span| span.suspend());
+            if let Some(span) = frame.span_mut() {
+                span.suspend();
+            }
             self.frames
                 .insert(0, Detached::new(frame, &local.log.registry));
         }

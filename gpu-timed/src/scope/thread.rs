@@ -27,6 +27,7 @@ thread_local! {
     static LAST_SERIAL: Cell<u64> = const { Cell::new(0) };
 }
 
+#[expect(clippy::vec_box, reason = "a thread takes its state as a box")]
 static UNUSED: Mutex<Vec<Box<Local>>> = Mutex::new(Vec::new());
 static POLICY: Mutex<Policy> = Mutex::new(Policy {
     budget: None,
@@ -123,7 +124,7 @@ fn thread_ends() {
         };
         // Another destructor may yet drop a guard. One that is left after that has been leaked.
         if !local.is_idle() && !std::mem::replace(&mut local.is_ending, true) {
-            local.identity.is_nearly_gone = true;
+            local.thread_name.is_nearly_gone = true;
             at_thread_exit(thread_ends);
         } else if let Some(local) = slot.take() {
             local.give_up();
@@ -153,7 +154,7 @@ pub(super) struct Local {
     pub async_range: Option<u64>,
     /// Kept from call to call, so that a warm one does not allocate.
     pub label_text: String,
-    pub identity: Identity,
+    pub thread_name: ThreadName,
     is_ending: bool,
     errno: Errno,
 }
@@ -170,7 +171,7 @@ impl Local {
         (local.serial, local.errno) = (LAST_SERIAL.get(), Errno::of_this_thread());
         local.sampling.resume();
         local.is_ending = !at_thread_exit(thread_ends);
-        local.identity.is_nearly_gone = local.is_ending || LAST_SERIAL.get() != 0;
+        local.thread_name.is_nearly_gone = local.is_ending || LAST_SERIAL.get() != 0;
         Some(local)
     }
 
@@ -190,7 +191,7 @@ impl Local {
             other_streams: Vec::new(),
             async_range: None,
             label_text: String::new(),
-            identity: Identity::default(),
+            thread_name: ThreadName::default(),
             is_ending: false,
             errno: Errno::of_this_thread(),
         }
@@ -205,8 +206,8 @@ impl Local {
         LAST_SERIAL.set(self.serial);
         while self.frames.pop().is_some() {}
         self.currents.clear();
-        (self.lanes, self.capturing, self.identity) =
-            (Lanes::new(muted), None, Identity::default());
+        (self.lanes, self.capturing, self.thread_name) =
+            (Lanes::new(muted), None, ThreadName::default());
         self.sampling.pause();
         UNUSED.lock().push(self);
     }
@@ -292,13 +293,13 @@ impl Local {
 
 /// The thread as the timeline names it.
 #[derive(Default)]
-pub(super) struct Identity {
+pub(super) struct ThreadName {
     thread: Option<Arc<Thread>>,
     /// Then asking for its name would panic.
     is_nearly_gone: bool,
 }
 
-impl Identity {
+impl ThreadName {
     /// What the timeline needs to know of a call that ends on this thread.
     #[cold]
     pub fn slice(&mut self, id: u64, length_ns: u64) -> HostSlice {

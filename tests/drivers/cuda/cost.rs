@@ -147,7 +147,6 @@ fn the_budget_thins_frequent_calls_and_spares_rare_ones() {
     for _ in 0..5 {
         let _rare = scope!("rare", stream = stream);
         (0..CALLS).for_each(|_| empty(&stream));
-        std::thread::sleep(crate::gpu::ms(400));
     }
     let report = report();
     counts(&report, "rare", 5, &[]);

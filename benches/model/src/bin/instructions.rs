@@ -27,6 +27,9 @@ fn play(shape: &str, steps: usize) -> Result {
     } else {
         model::timed::step
     };
+    // The first call measures the clock, for as long as that takes.
+    drop(gpu_timed::scope!("start", host));
+    gpu_timed::reset();
     (0..steps).for_each(|_| step(stream.as_ref()));
     let report = gpu_timed::report();
     let is_whole = shape == "sampled" || report.rows.iter().all(|row| row.timed == row.calls);

@@ -256,8 +256,8 @@ impl Hold {
     /// Null asks about the current context, so one call shows that ours is current and intact.
     #[inline(always)]
     pub fn is_current(&self) -> bool {
-        // SAFETY: the pointer is valid for the call.
         let current = |ask: unsafe extern "system" fn(_, _) -> _| {
+            // SAFETY: the pointer is valid for the call.
             answer(0, |out| unsafe { ask(Handle::NULL, out) })
         };
         (self.id.zip(self.cuda.calls.context_id))

@@ -9,12 +9,12 @@ use crate::export::columns::Column;
 use crate::export::sheet;
 use crate::export::text::{differences, plain};
 use crate::report::tree::{Node, Tree};
-use crate::report::{Clock, Row, Time, units};
+use crate::report::{ClockId, Row, Time, units};
 
 /// Views have most of their rows in common, so each distinct row is written once.
 pub(super) struct Data<'a> {
     /// The script knows a clock by its position here, since its name may be any text.
-    clocks: &'a [Clock],
+    clocks: &'a [ClockId],
     rows: FxHashMap<String, usize>,
     views: Vec<String>,
 }
@@ -49,7 +49,7 @@ struct PageRow<'a> {
 }
 
 impl<'a> Data<'a> {
-    pub fn new(clocks: &'a [Clock]) -> Self {
+    pub fn new(clocks: &'a [ClockId]) -> Self {
         Self {
             clocks,
             rows: FxHashMap::default(),
@@ -93,7 +93,7 @@ impl<'a> Data<'a> {
         format!("[{}],[{}]", rows.join(","), self.views.join(","))
     }
 
-    fn position(&self, clock: Clock) -> usize {
+    fn position(&self, clock: ClockId) -> usize {
         let position = self.clocks.iter().position(|&it| it == clock);
         position.unwrap_or(0)
     }

@@ -51,7 +51,7 @@ pub(super) fn write(report: &Report, view: View, out: &mut dyn Write) -> io::Res
         let optional = Column::OPTIONAL.iter().position(|&it| it == column);
         json!({ "title": column.title(), "left": column.is_left_aligned(), "givesWay": optional })
     };
-    let clock = |clock: &crate::report::Clock| {
+    let clock = |clock: &crate::report::ClockId| {
         let is_timed = tree.nodes[ROOT].extent.get(clock).is_some_and(|&ns| ns > 0);
         json!({
             "name": plain(&clock.to_string()), "isHost": clock.is_host(), "isTimed": is_timed,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::{Site, spans, with_label};
+use super::{Site, tracing, with_label};
 use crate::base::fnv1a;
 use crate::registry::Path;
 
@@ -67,7 +67,7 @@ fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<usize, Iden
     let mut twins = FxHashMap::<_, Vec<_>>::default();
     let position = |site: &'static Site| (site.file, site.line, site.id());
     listed()
-        .chain(spans::all().map(|(site, _)| site))
+        .chain(tracing::all().map(|(site, _)| site))
         .for_each(|site| {
             twins
                 .entry(site.signature())
@@ -91,7 +91,7 @@ fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<usize, Iden
     }
 
     let mut namesakes = FxHashMap::<_, Vec<_>>::default();
-    for span in spans::all().filter(|(site, _)| identities.contains_key(&site.id())) {
+    for span in tracing::all().filter(|(site, _)| identities.contains_key(&site.id())) {
         namesakes.entry(span.0.name).or_default().push(span);
     }
     for spans in namesakes.values().filter(|spans| spans.len() > 1) {

@@ -2,7 +2,7 @@
 
 mod foreign;
 mod listing;
-mod spans;
+mod tracing;
 mod type_name;
 
 use std::sync::OnceLock;
@@ -14,7 +14,7 @@ use foreign::Foreign;
 pub use listing::Listed;
 pub(super) use listing::{Identities, never_called};
 #[cfg(feature = "tracing")]
-pub(crate) use spans::of_span;
+pub(crate) use tracing::of_span;
 
 /// The name of the row, and the label, that stand for those past a cap.
 pub(super) const OTHER_NAME: &str = "(other)";

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::report::{Clock, Report, Row};
+use crate::report::{ClockId, Report, Row};
 
 /// The model of each device that has a time.
-pub(super) fn timed_devices(report: &Report) -> Vec<(Clock, &str)> {
+pub(super) fn timed_devices(report: &Report) -> Vec<(ClockId, &str)> {
     let timed = report
         .rows
         .iter()

@@ -9,7 +9,7 @@ use super::matching::{Matched, match_rows};
 use super::run::measure;
 use super::{Change, Diff, Verdict};
 use crate::base::{Error, ErrorKind};
-use crate::report::{Clock, Report, Row};
+use crate::report::{ClockId, Report, Row};
 
 /// The chance of a false alarm that all the rows of a comparison may take together.
 const RISK: f64 = 0.05;
@@ -130,7 +130,7 @@ impl Gate {
             .filter(|(change, _)| change.share < self.min_share);
         let small = Vec::from_iter(small);
 
-        let mut together = BTreeMap::<Clock, f64>::new();
+        let mut together = BTreeMap::<ClockId, f64>::new();
         for (change, is_inside) in &small {
             let counts = change.verdict == Verdict::Slower && !is_inside;
             *together.entry(change.clock()).or_default() += if counts { change.share } else { 0.0 };

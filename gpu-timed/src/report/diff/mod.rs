@@ -15,7 +15,7 @@ use std::slice::from_ref;
 
 use serde::Serialize;
 
-use super::{Backend, Clock, Report};
+use super::{Backend, ClockId, Report};
 use crate::base::Error;
 pub(crate) use gate::Gate;
 
@@ -188,8 +188,8 @@ impl Change {
         self.old_cost_ns.zip(self.new_cost_ns)
     }
 
-    pub(crate) fn clock(&self) -> Clock {
-        Clock {
+    pub(crate) fn clock(&self) -> ClockId {
+        ClockId {
             backend: self.backend,
             device: self.device,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::noise::Estimate;
 use crate::report::sum::RowSum;
-use crate::report::{Clock, Report, Row};
+use crate::report::{ClockId, Report, Row};
 
 /// A row of one run. Rows that differ only in how their stream was found are one here.
 pub(super) struct Measured<'a> {
@@ -51,7 +51,7 @@ pub(super) fn measure(report: &Report) -> Vec<Measured<'_>> {
     }
 
     let mut measured = Vec::new();
-    let mut wholes = BTreeMap::<Clock, f64>::new();
+    let mut wholes = BTreeMap::<ClockId, f64>::new();
     // For each row, whether the whole already holds its time.
     let mut is_counted = Vec::new();
     for (row, sum) in rows.into_iter().zip(&sums) {

@@ -7,20 +7,20 @@ use crate::report::timeline::Slice;
 
 /// An overlap up to this long is an error of measurement, and is nudged away.
 const NUDGE_NS: u64 = 20_000;
-/// Slices nest in this many lanes. The rest hold one slice at a time and need no search, since a
+/// Slices nest in this many tiers. The rest hold one slice at a time and need no search, since a
 /// server's concurrent requests can fill thousands.
-const NESTING_LANES: usize = 32;
+const NESTING_TIERS: usize = 32;
 
-/// A thread or a stream. Slices that truly overlap go to further lanes.
+/// A thread or a stream. Slices that truly overlap go to further tiers.
 #[derive(Default)]
 pub(super) struct Track {
-    lanes: Vec<Lane>,
-    /// When each further lane is free again, and its number.
+    tiers: Vec<Tier>,
+    /// When each further tier is free again, and its number.
     flat: BinaryHeap<Reverse<(u64, usize)>>,
 }
 
 #[derive(Default)]
-struct Lane {
+struct Tier {
     /// Each slice starts after the one before, since an arrow finds its slice by its start.
     earliest_ns: u64,
     /// The last slice, after those that enclose it.
@@ -34,35 +34,35 @@ struct Open {
 }
 
 impl Track {
-    /// The lane and the position of `slice`, whose call took `host`. Give them in order of call.
+    /// The tier and the position of `slice`, whose call took `host`. Give them in order of call.
     pub fn place(&mut self, slice: Slice, host: Slice) -> (usize, Slice) {
-        let mut lanes = self.lanes.iter_mut().enumerate();
-        if let Some(found) = lanes.find_map(|(at, lane)| Some((at, lane.place(slice, host)?))) {
+        let mut tiers = self.tiers.iter_mut().enumerate();
+        if let Some(found) = tiers.find_map(|(at, tier)| Some((at, tier.place(slice, host)?))) {
             return found;
         }
-        if self.lanes.len() == NESTING_LANES {
+        if self.tiers.len() == NESTING_TIERS {
             let number = match self.flat.peek() {
                 Some(&Reverse((free_ns, number))) if free_ns < slice.start_ns => {
                     self.flat.pop();
                     number
                 }
-                _ => self.lanes(),
+                _ => self.tiers(),
             };
             self.flat.push(Reverse((end(slice), number)));
             return (number, slice);
         }
-        let mut lane = Lane::default();
-        lane.push(slice, host);
-        self.lanes.push(lane);
-        (self.lanes.len() - 1, slice)
+        let mut tier = Tier::default();
+        tier.push(slice, host);
+        self.tiers.push(tier);
+        (self.tiers.len() - 1, slice)
     }
 
-    pub fn lanes(&self) -> usize {
-        self.lanes.len() + self.flat.len()
+    pub fn tiers(&self) -> usize {
+        self.tiers.len() + self.flat.len()
     }
 }
 
-impl Lane {
+impl Tier {
     fn place(&mut self, measured: Slice, host: Slice) -> Option<Slice> {
         let start_ns = measured.start_ns.max(self.earliest_ns);
         let mut slice = Slice {
