@@ -57,7 +57,7 @@ pub fn run(device: &str, stream: &Arc<CudaStream>) -> Result {
         batches(stream, annotated),
         reported()?,
     )];
-    let (true_total, _) = runs[0].2;
+    let true_total = untimed * BATCHES as f64;
     Config::new().budget(0.01).apply();
     for run in 1..=RUNS {
         runs.push((
@@ -71,7 +71,7 @@ pub fn run(device: &str, stream: &Arc<CudaStream>) -> Result {
         "Case",
         "Slower by, %",
         "Calls timed, %",
-        "Total against the first row's, %",
+        "Total against the bare function's, %",
     ];
     table(&format!("Calls of 20 µs: {device}"), &columns);
     for (name, times, (total, timed)) in runs {

@@ -139,8 +139,8 @@ impl Probe {
             Self::FirstCall => "First timed call of the process, host clock, ms",
             Self::SmallReport => "Report of 1,000 rows, table and JSON file, ms",
             Self::LargeReport => "Report of 10,000 rows, table and JSON file, ms",
-            Self::FewFailures => "1,000 mock streams fail, ms",
-            Self::ManyFailures => "10,000 mock streams fail, ms",
+            Self::FewFailures => "1,500 mock streams fail, ms",
+            Self::ManyFailures => "15,000 mock streams fail, ms",
         }
     }
 
@@ -154,8 +154,8 @@ impl Probe {
             Self::FirstCall => nanoseconds(call) / 1e6,
             Self::SmallReport => report(1_000)?,
             Self::LargeReport => report(10_000)?,
-            Self::FewFailures => fail(1_000),
-            Self::ManyFailures => fail(10_000),
+            Self::FewFailures => fail(1_500),
+            Self::ManyFailures => fail(15_000),
         };
         println!("{figure}");
         Ok(())

@@ -68,8 +68,12 @@ impl DeviceId {
 }
 
 impl Ord for DeviceId {
+    #[inline]
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        (self.backend(), self.ordinal()).cmp(&(other.backend(), other.ordinal()))
+        match self.0 >> Self::ORDINAL_BITS == other.0 >> Self::ORDINAL_BITS {
+            true => self.0.cmp(&other.0),
+            false => self.backend().cmp(&other.backend()),
+        }
     }
 }
 

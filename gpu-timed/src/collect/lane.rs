@@ -18,10 +18,10 @@ use crate::base::clock::{MILLISECOND, Tick};
 use crate::registry::{self, Registry, RowId};
 
 /// A call reads if it is this many since the last reading, or fewer if they were slow.
-const CALLS_PER_READ: u32 = BATCH as u32;
+const CALLS_PER_READ: u32 = 16;
 const SLOW_CALLS_PER_READ: u32 = 4;
 /// More than one, so that a stream catches up.
-const BATCHES_PER_CALL: usize = 4;
+const BATCHES_PER_CALL: usize = 3;
 const UNUSED_AFTER: u64 = 1000 * MILLISECOND;
 
 pub(super) struct Lane {

@@ -13,8 +13,9 @@ use crate::base::Cause;
 use crate::base::caps::{MAX_IN_FLIGHT, THINNING_FROM};
 use crate::base::clock::Tick;
 
-/// Spans are read this many at a time.
-pub(super) const BATCH: usize = 16;
+/// Spans are read up to this many at a time. It is more than end between two readings, also where
+/// calls are nested, so that a stream that keeps up takes one question each time.
+pub(super) const BATCH: usize = 24;
 /// With each this many more spans in flight, a call's chance to be timed halves again.
 const THINNING_STEP: usize = 2048;
 /// The room past this is kept for calls that no sample could stand for.

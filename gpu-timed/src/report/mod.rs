@@ -202,7 +202,7 @@ pub struct Row {
     /// The other calls, by reason. No count is zero.
     #[serde(default)]
     pub untimed: BTreeMap<Reason, u64>,
-    /// Calls made while the function was already running. They are not in `calls`.
+    /// Calls made inside another call of this row. They are not in `calls` or in the total.
     #[serde(default)]
     pub recursive_calls: u64,
     /// Time on the backend's clock; `None` if no call was timed.

@@ -27,6 +27,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .case(case)
     };
     vec![
+        stand_in(a_reset_frees_its_rows_while_their_calls_are_still_in_flight),
         stand_in(a_stalled_stream_is_sampled_ever_more_thinly_and_others_go_on),
         stand_in(a_finished_call_has_its_time_while_later_ones_are_stuck),
         threads("own", Gpu::stream),
@@ -147,6 +148,22 @@ fn memory_and_events_stay_flat_over_many_calls() {
     assert!(growth < MIB / 8, "{growth} bytes");
     assert!(driver.count(Count::Events) < 1000);
     counts(&report(), "empty", all, &[]);
+}
+
+fn a_reset_frees_its_rows_while_their_calls_are_still_in_flight() {
+    let stream = gpu_timed::mock::Clock::new().stream(0);
+    stream.launch(Duration::MAX);
+    let quick = gpu_timed::Config::new().timeout(Duration::from_millis(10));
+    quick.apply();
+    let mut parents = Vec::new();
+    let growth = heap::growth(|| {
+        for _ in 0..4000 {
+            let _step = scope!("step", stream = &stream);
+            parents.push(gpu_timed::Parent::current());
+            gpu_timed::reset();
+        }
+    });
+    assert!(growth < 4000 * 2048, "{growth} bytes");
 }
 
 fn recursion_ten_thousand_deep_takes_one_pair_of_events() {

@@ -15,6 +15,10 @@ pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
 /// The methods run inside timed calls and reports, on any thread and on several at once. They must
 /// not wait for the device, and must not ask for a report. Timed calls made inside them are ignored.
 ///
+/// A timed call runs only the source of its own stream. A source whose calls are sampled is also
+/// asked for five empty spans, so that an estimate can leave out what the marks themselves take.
+/// With more than 1,024 sources alive, a background thread reads those that are out of use.
+///
 /// An error counts its call as `error`, and a note gives the text. A panic does so too, and the
 /// source is then not called again.
 ///
