@@ -92,6 +92,16 @@ impl Gpu {
         launch(stream, &self.spin, &[length.as_nanos() as u64, 0])
     }
 
+    /// Gives a function like [`Self::work`] whose kernel has this name. Only the stand-in takes it.
+    pub fn named(&self, name: &str) -> impl Fn(&CudaStream, Duration) + use<> {
+        let module = self
+            .context
+            .load_module(Ptx::from_src(format!(".entry {name}(")))
+            .unwrap();
+        let kernel = module.load_function(name).unwrap();
+        move |stream, length| launch(stream, &kernel, &[length.as_nanos() as u64, 0]).unwrap()
+    }
+
     /// As [`Self::work`], with the truth about when it ran.
     pub fn stamped_work(&self, stream: &CudaStream, length: Duration) -> Stamps<'_> {
         let words = self.take(2);

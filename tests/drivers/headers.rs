@@ -50,7 +50,8 @@ const NOT_IN_THE_HEADER: [&str; 1] = ["hipStreamGetDevice"];
 
 /// Each of gpu-timed's constants, and its names in the headers that have it.
 #[rustfmt::skip]
-const CONSTANTS: [(&str, [&str; 2]); 23] = [
+const CONSTANTS: [(&str, [&str; 2]); 24] = [
+    ("NODE_TYPE_EVENT_RECORD", ["CU_GRAPH_NODE_TYPE_EVENT_RECORD", ""]),
     ("SUCCESS", ["CUDA_SUCCESS", "hipSuccess"]),
     ("INVALID_VALUE", ["CUDA_ERROR_INVALID_VALUE", "hipErrorInvalidValue"]),
     ("OUT_OF_MEMORY", ["CUDA_ERROR_OUT_OF_MEMORY", "hipErrorOutOfMemory"]),
@@ -104,7 +105,9 @@ fn c_type(rust: &str) -> String {
         .iter()
         .find_map(|pointer| rust.strip_prefix(pointer));
     match (rust, pointee) {
-        (_, Some("c_void")) | ("Handle" | "usize" | "Callback", _) => "Word".into(),
+        (_, Some("c_void")) | ("Handle" | "usize" | "Callback" | "Request" | "Complete", _) => {
+            "Word".into()
+        }
         (_, Some(pointee)) => format!("{} *", c_type(pointee.trim_end_matches('>'))),
         ("c_int" | "c_uint" | "i32" | "u32" | "Status", _) => "int32_t".into(),
         ("c_char" | "u8", _) => "char".into(),
@@ -115,7 +118,7 @@ fn c_type(rust: &str) -> String {
 }
 
 /// `arguments` is a Rust list, with or without names.
-fn signature(name: &str, arguments: &str, result: &str) -> String {
+pub fn signature(name: &str, arguments: &str, result: &str) -> String {
     let arguments = arguments
         .split(',')
         .filter(|argument| !argument.trim().is_empty());
@@ -128,12 +131,12 @@ fn signature(name: &str, arguments: &str, result: &str) -> String {
 }
 
 /// Some constants are casts to a pointer, which only the optimiser can compare.
-fn constant(name: &str, value: &str) -> String {
+pub fn constant(name: &str, value: &str) -> String {
     format!("if ((uintptr_t)({name}) != {value}) differs_from_the_header();")
 }
 
 /// The groups of each match of `pattern` in the sources, with callback types cut down to a word.
-fn find<const N: usize>(sources: &[String], pattern: &str) -> Vec<[String; N]> {
+pub fn find<const N: usize>(sources: &[String], pattern: &str) -> Vec<[String; N]> {
     let text = sources
         .iter()
         .map(|file| fs::read_to_string(file).unwrap())
@@ -212,15 +215,16 @@ fn of_the_stand_in(api: &Api) -> Vec<String> {
     checks
 }
 
-fn compile(api: &Api, checks: &[String]) -> Output {
+pub fn compile(include: &str, folders: &[&str], checks: &[String]) -> Output {
     let program = format!(
         "{}\n{AGREEMENT}void check() {{\n{}\n}}",
-        api.include,
+        include,
         checks.join("\n")
     );
     fs::write("checks.cpp", program).unwrap();
     let mut compiler = Command::new("g++");
     compiler.args(["-std=c++17", "-w", "-O", "-S", "checks.cpp"]);
+    compiler.args(folders.iter().map(|folder| format!("-I{folder}")));
     if let Some(folder) = std::env::var_os("CUDA_INCLUDE") {
         compiler.arg("-I").arg(folder);
     }
@@ -234,7 +238,7 @@ fn declarations_match_the_header(api: &Api) {
             .iter()
             .any(|name| check.contains(&format!("({name})")))
     });
-    let output = compile(api, &checks);
+    let output = compile(api.include, &[], &checks);
     assert!(
         output.status.success(),
         "{}",
@@ -244,7 +248,7 @@ fn declarations_match_the_header(api: &Api) {
 
 fn a_wrong_declaration_is_caught() {
     let elapsed = |arguments, result| signature("hipEventElapsedTime", arguments, result);
-    let passes = |check| compile(&HIP, &[check]).status.success();
+    let passes = |check| compile(HIP.include, &[], &[check]).status.success();
     assert!(passes(elapsed("*mut f32, Handle, Handle", "Status")));
     assert!(passes(constant("hipStreamPerThread", "2")));
     for wrong in [

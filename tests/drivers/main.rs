@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod cuda;
+mod cupti;
 mod examples;
 mod expect;
 mod gpu;
@@ -18,6 +19,7 @@ mod trace;
 fn main() {
     let topics = [
         cuda::scenarios(),
+        cupti::scenarios(),
         examples::scenarios(),
         headers::scenarios(),
         hip::scenarios(),

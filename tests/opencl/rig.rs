@@ -35,6 +35,8 @@ pub enum Runtime {
     FakeIntelGpu,
     /// A runtime that nobody knows, whose clock stands still.
     FakeStopped,
+    /// Apple's, whose clock counts in ticks.
+    FakeApple,
 }
 
 pub struct Rig {

@@ -43,6 +43,7 @@ macro_rules! on {
     (oclgrind) => { on!(oclgrind, Oclgrind, "needs Oclgrind"); };
     (fake_amd) => { on!(fake_amd, FakeAmd); };
     (fake_intel_gpu) => { on!(fake_intel_gpu, FakeIntelGpu); };
+    (fake_apple) => { on!(fake_apple, FakeApple); };
     (fake_stopped) => { on!(fake_stopped, FakeStopped); };
     ($name:ident, $runtime:ident $(, $needs:literal)?) => {
         #[test]
@@ -121,13 +122,17 @@ impl Runtime {
             Self::Oclgrind => vec![only("/usr/lib/oclgrind/liboclgrind-rt-icd.so")],
             Self::FakeAmd => fake("amd"),
             Self::FakeIntelGpu => fake("intel"),
+            Self::FakeApple => fake("ticks"),
             Self::FakeStopped => fake("stopped"),
         }
     }
 
     /// Its times are computed, and so are exact however busy the machine is.
     pub fn is_fake(self) -> bool {
-        matches!(self, Self::FakeAmd | Self::FakeIntelGpu | Self::FakeStopped)
+        matches!(
+            self,
+            Self::FakeAmd | Self::FakeIntelGpu | Self::FakeStopped | Self::FakeApple
+        )
     }
 }
 

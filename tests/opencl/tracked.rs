@@ -13,6 +13,7 @@ use crate::common::{note, row, rows, time, untimed};
 use crate::rig::{Rig, Runtime, total_ns};
 
 tests! {
+    a_tracked_command_is_a_kernel_of_the_call_that_it_is_in: with_times;
     tracked_commands_give_their_own_times_in_or_out_of_order: with_times;
     a_stalled_tracked_command_does_not_count_as_done_because_a_later_one_is: concurrent;
     // Oclgrind times its commands anyway.
@@ -140,4 +141,38 @@ fn an_event_alone_tells_its_platform(rig: &Rig) {
     let report = gpu_timed::report();
     let row = row(&report, "kernel");
     assert!(row.timed == 1 && row.device.is_some(), "{row:?}");
+}
+
+fn a_tracked_command_is_a_kernel_of_the_call_that_it_is_in(rig: &Rig) {
+    gpu_timed::Config::new().kernels(true).apply();
+    let queue = rig.queue(0, PROFILING);
+    let commands = [2, 1, 1].map(|milliseconds| rig.work(&queue, milliseconds));
+    {
+        let _step = gpu_timed::scope!("step", host);
+        opencl::track("embed", &commands[0]);
+        for command in &commands[1..] {
+            let _layer = gpu_timed::scope!("layer", host);
+            opencl::track("matmul", command);
+        }
+    }
+    queue.finish().unwrap();
+    let report = gpu_timed::report();
+    let (step, layer) = (row(&report, "step"), row(&report, "step/layer"));
+    assert_eq!(step.kernel_ns, Some(total_ns(&commands)));
+    let [kernel] = &layer.kernels[..] else {
+        panic!("{layer:?}")
+    };
+    assert_eq!(
+        (&*kernel.name, kernel.calls, kernel.total_ns),
+        ("matmul", 2, total_ns(&commands[1..]))
+    );
+    assert!(rig.runtime.is_fake() || kernel.kind == gpu_timed::report::KernelKind::Kernel);
+    assert!(
+        report
+            .notes
+            .iter()
+            .all(|note| !note.kind.starts_with("kernels")),
+        "{:?}",
+        report.notes
+    );
 }

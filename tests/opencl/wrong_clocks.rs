@@ -7,16 +7,17 @@ use crate::common::{note, row, untimed};
 use crate::rig::{Rig, Runtime, assert_refused};
 
 tests! {
-    timed_calls_are_unsupported_and_do_not_wait: rusticl fake_stopped;
-    tracked_commands_are_unsupported: rusticl;
+    timed_calls_are_unsupported_and_do_not_wait: rusticl fake_stopped fake_apple;
+    tracked_commands_are_unsupported: rusticl fake_apple;
     events_order_work_but_give_no_time: rusticl fake_stopped;
-    a_timer_gives_no_time: rusticl fake_stopped;
+    a_timer_gives_no_time: rusticl fake_stopped fake_apple;
     a_command_has_no_times: rusticl;
 }
 
 fn name(rig: &Rig) -> &'static str {
     match rig.runtime {
         Runtime::Rusticl => "rusticl",
+        Runtime::FakeApple => "Apple",
         _ => "Stopped Clock",
     }
 }

@@ -264,7 +264,7 @@ fn a_call_is_host_bound_if_it_was_open_for_over_half_its_time_and_had_started() 
         ["launches", "waits", "kernel", "backed up"].map(|path| row(&report, path).host_bound);
     assert_eq!(shares, [1.0, 1.0, 0.0, 0.0].map(Some));
     let note = note(&report, "host_bound");
-    let words = ["upper bound", "launches came", "waits for the device"];
+    let words = ["may hold gaps", "launches came", "waits for the device"];
     assert!(
         words.iter().all(|word| note.contains(word)) && !note.contains("idle"),
         "{note}"

@@ -1,16 +1,21 @@
 //! Timing inside CUDA graphs.
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::{AsStream, Stream};
+#[cfg(feature = "cudarc")]
+use cudarc::driver::{CudaGraph, CudaStream, DriverError, result};
+
+use crate::backend::gpu::executable::Executable;
+use crate::backend::{AsStream, Handle, Stream};
+use crate::base::Error;
 use crate::scope::Graph;
 
 /// Times the calls inside one graph that the program captures and launches itself.
 ///
 /// Each captured call adds two event nodes to the graph, and counts once per replay, under the
-/// call that the replay is made in. Nothing waits: a replay that is launched again before it has
-/// finished counts as `backlog`. The timers and the graph may be dropped in either order.
+/// call that the replay is made in. Nothing waits. The timers and the graph may be dropped in either order.
 ///
 /// On a stream that was forked from the captured one, end every timed call before recording the
 /// event that joins it back. The call's end is a node, and the driver refuses an unjoined one.
@@ -30,8 +35,7 @@ use crate::scope::Graph;
 /// let graph = stream.end_capture(flags)?.expect("something was captured");
 ///
 /// for _ in 0..100 {
-///     timers.replay(&stream, || graph.launch())?;
-///     stream.synchronize()?;
+///     timers.launch(&stream, &graph)?;
 /// }
 /// # Ok(())
 /// # }
@@ -53,9 +57,57 @@ impl GraphTimers {
         self.0.capture(work)
     }
 
-    /// Runs `launch`, which launches the graph once on `stream`.
+    /// Launches the captured graph on `stream`. The launch gets events of its own, so it is timed
+    /// even if up to 1,024 earlier ones are unfinished, or fewer if they hold over 32,768 calls.
+    ///
+    /// # Errors
+    ///
+    /// If the launch fails.
+    #[cfg(feature = "cudarc")]
+    pub fn launch(&self, stream: &Arc<CudaStream>, graph: &CudaGraph) -> Result<(), DriverError> {
+        let exec = graph.cu_graph_exec();
+        // SAFETY: a `CudaGraph` owns both handles, destroys them together, and is not `Sync`.
+        let executable =
+            unsafe { Executable::new(Handle(graph.cu_graph().cast()), Handle(exec.cast())) };
+        stream.context().bind_to_thread()?;
+        // SAFETY: the graph and the stream are borrowed.
+        let launch = || unsafe { result::graph::launch(exec, stream.cu_stream()) };
+        self.0
+            .replay(&Stream::of(stream), Some(&executable), launch)
+    }
+
+    /// Does what `launch` does, for a raw `CUgraph` and `CUgraphExec` or their runtime twins.
+    ///
+    /// # Safety
+    ///
+    /// `exec` must have been instantiated from `graph`, and no other thread may use either during this
+    /// call. `graph` keeps the events alive, so it must outlive every later launch of `exec`.
+    ///
+    /// # Errors
+    ///
+    /// If the launch fails.
+    pub unsafe fn launch_raw(
+        &self,
+        stream: &(impl AsStream + ?Sized),
+        graph: *mut c_void,
+        exec: *mut c_void,
+    ) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        let (executable, stream) = (
+            unsafe { Executable::new(Handle(graph), Handle(exec)) },
+            Stream::of(stream),
+        );
+        Ok(self
+            .0
+            .replay(&stream, Some(&executable), || executable.launch(&stream))?)
+    }
+
+    /// Runs `launch`, which launches the graph once on `stream`, for a graph whose handles are not at hand.
+    ///
+    /// Every such launch records the same events. One that is launched again before it has finished
+    /// counts as `backlog`, and a row in which that is more than one call in a hundred has no time.
     pub fn replay<R>(&self, stream: &(impl AsStream + ?Sized), launch: impl FnOnce() -> R) -> R {
-        self.0.replay(&Stream::of(stream), launch)
+        self.0.replay(&Stream::of(stream), None, launch)
     }
 }
 

@@ -6,11 +6,13 @@ use super::event::Event;
 use crate::backend::opencl::{self, Command, CommandEvent};
 use crate::backend::{Fault, Handle, Stream};
 use crate::base::{Error, ErrorKind};
+use crate::collect::tracked::Tracked;
 use crate::report::Backend;
 use crate::runtime;
 
 /// Counts a command as a call named `name`, timed by its own start and end. It does not wait.
-/// `command` is opencl3's `Event`, or ocl's with the `ocl` feature.
+/// `command` is opencl3's `Event`, or ocl's with the `ocl` feature. With
+/// [`Config::kernels`](crate::Config::kernels) it is also a kernel of the call that this one is made in.
 ///
 /// The program must flush the command's queue as usual, and may drop it at any time. On a platform
 /// with several devices, keep a [`Stream`] of the queue, or the row may not say which device it is.
@@ -20,9 +22,13 @@ use crate::runtime;
 /// gpu_timed::opencl::track("matmul", &kernel_event);
 /// ```
 pub fn track<Route>(name: &str, command: &(impl CommandEvent<Route> + ?Sized)) {
-    runtime::record(name, || match adopt(command) {
-        Ok(command) => Stream::measured(Arc::new(command)),
-        Err(fault) => Stream::unusable(Backend::OpenCl, fault),
+    runtime::record(name, |call| match (adopt(command), call.origin()) {
+        (Ok(command), Some(origin)) => {
+            let kind = command.kind();
+            Stream::measured(Arc::new(Tracked::new(command, name, kind, origin)))
+        }
+        (Ok(command), None) => Stream::measured(Arc::new(command)),
+        (Err(fault), _) => Stream::unusable(Backend::OpenCl, fault),
     });
 }
 

@@ -18,5 +18,5 @@ use crate::runtime;
 /// assert_eq!(gpu_timed::report().rows[0].time.as_ref().unwrap().total_ns, 3_000_000);
 /// ```
 pub fn record(name: &str, device: &str, time: Duration) {
-    runtime::record(name, || custom::recorded(device, time));
+    runtime::record(name, |_| custom::recorded(device, time));
 }

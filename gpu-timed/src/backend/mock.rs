@@ -106,6 +106,7 @@ impl Context for Queue {
             waits_across_contexts: false,
             runs_in_order: true,
             is_simulated: true,
+            holds_commands: false,
         }
     }
 

@@ -1,10 +1,12 @@
 //! The device interfaces, and all their FFI. The layers above see only [`Stream`] and [`Spans`].
 
+mod cupti;
 pub(crate) mod custom;
 pub(crate) mod devices;
 pub(crate) mod events;
 mod fault;
 pub(crate) mod gpu;
+pub(crate) mod kernels;
 mod key;
 pub(crate) mod mock;
 pub(crate) mod nvtx;

@@ -126,6 +126,8 @@ pub(crate) struct Marks {
     pub start: Handle,
     pub end: Handle,
     pub had_started: Option<bool>,
+    /// When the end mark had been set, if the thread was then working on another device. Otherwise zero.
+    pub ended_elsewhere: Tick,
     /// The caller needs [`SpanTime::start_ns`], even if that takes a call to the driver.
     pub wants_position: bool,
     /// The mutex is never locked. It lets a future that holds an open span be `Sync`.

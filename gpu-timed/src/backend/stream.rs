@@ -48,8 +48,9 @@ impl Stream {
     ///
     /// # Safety
     ///
-    /// The handle must stay valid while this value, a clone of it or a call timed on it exists.
-    /// Unless its context is a primary one, drop every `Event`, `Timer`, `Op`, `GraphTimers` and
+    /// The handle must stay valid while this value, a clone of it or a call timed on it exists. A
+    /// [`Parent`](crate::Parent) and an async callee keep a clone, so for a stream that is only
+    /// borrowed, use [`borrow_cuda`](Self::borrow_cuda). Unless its context is a primary one, drop every `Event`, `Timer`, `Op`, `GraphTimers` and
     /// timed graph of it, and then call [`flush`](crate::flush), before destroying the context.
     /// A stream that was made in a green context counts as one of the primary context.
     ///
@@ -62,13 +63,46 @@ impl Stream {
         Self(Kind::Gpu(gpu::Stream::Cuda(Handle(stream))))
     }
 
+    /// A raw CUDA stream that is valid only for the timed call that it is given to, such as that of
+    /// an argument. Callees inherit it. One that could outlive the call, through a
+    /// [`Parent`](crate::Parent) or as a future, gets no time on it.
+    ///
+    /// # Safety
+    ///
+    /// Give the result only to the `stream` or `streams` option of one call, and keep the handle valid
+    /// until that call ends. What [`from_cuda`](Self::from_cuda) says of contexts holds here too.
+    ///
+    /// ```
+    /// # let handle = std::ptr::null_mut();
+    /// // SAFETY: the stream outlives the guard.
+    /// let _call = gpu_timed::scope!("step", stream = unsafe { gpu_timed::Stream::borrow_cuda(handle) });
+    /// ```
+    pub unsafe fn borrow_cuda(stream: *mut c_void) -> Self {
+        Self::of_cuda(gpu::Stream::borrowed(Handle(stream)))
+    }
+
+    /// The default stream of a CUDA device, whichever device is current. Libraries that are built on
+    /// the CUDA runtime, such as libtorch, work there unless they are given another stream.
+    ///
+    /// ```
+    /// let _current = gpu_timed::use_stream(&gpu_timed::Stream::cuda_default(1));
+    /// ```
+    pub fn cuda_default(device: usize) -> Self {
+        Self::of_cuda(gpu::Stream::default_of(device))
+    }
+
+    fn of_cuda(stream: Result<gpu::Stream, Fault>) -> Self {
+        Self(stream.map_or_else(|fault| Kind::Unusable(Backend::Cuda, fault), Kind::Gpu))
+    }
+
     /// A raw `hipStream_t` of the HIP runtime that the program has loaded. The default streams
     /// are those of the device that is current when the stream is used.
     ///
     /// # Safety
     ///
-    /// The handle must stay valid while this value, a clone of it or a call timed on it exists.
-    /// Before `hipDeviceReset`, drop every `Event`, `Timer` and `Op`, and call [`flush`](crate::flush).
+    /// The handle must stay valid while this value, a clone of it or a call timed on it exists. A
+    /// [`Parent`](crate::Parent) and an async callee keep a clone. Before `hipDeviceReset`, drop every
+    /// `Event`, `Timer` and `Op`.
     ///
     /// ```
     /// // SAFETY: null is the default stream, which is never destroyed.

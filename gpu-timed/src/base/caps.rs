@@ -15,3 +15,9 @@ pub(crate) const LABEL_BYTES: usize = 128;
 pub(crate) const MAX_NAMES: usize = 4096;
 /// Calls in the timeline.
 pub(crate) const MAX_SLICES: usize = 100_000;
+/// Launches of one graph that have events of their own at a time, and their captured calls together.
+pub(crate) const MAX_REPLAYS: usize = 1024;
+pub(crate) const MAX_GRAPH_SPANS: usize = 32_768;
+/// Names of kernels, and pairs of a kernel and a row, between two resets.
+pub(crate) const MAX_KERNEL_NAMES: usize = 16_384;
+pub(crate) const MAX_KERNEL_SUMS: usize = 131_072;

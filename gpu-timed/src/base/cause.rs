@@ -24,6 +24,8 @@ pub(crate) enum Cause {
     /// The call was still open when its caller ended.
     OutOfOrder,
     StreamChanged,
+    /// Its work may not have been on the stream that was guessed or inherited.
+    UnknownStream,
     Impossible,
     /// It was no call after all: it became part of a graph, or it only dropped a future.
     Withdrawn,

@@ -30,7 +30,9 @@ impl State {
     pub const GROUPS: u32 = 1 << 8;
     /// The program has paused timing, so a call only hands on its stream.
     pub const PAUSED: u32 = 1 << 9;
-    const CHANGE: u32 = 1 << 10;
+    /// Timing is on, and launches are counted too.
+    pub const KERNELS: u32 = 1 << 10;
+    const CHANGE: u32 = 1 << 11;
     pub const FINAL: u32 = Self::EXITING | Self::FORKED;
 
     /// Never the word's value once a call has got past [`State::is_idle`].

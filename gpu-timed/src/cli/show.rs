@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use clap::{Args, ValueEnum};
 
 use super::files::{Output, Target, load};
-use crate::base::Error;
-use crate::export::{self, View};
+use crate::base::{Error, ErrorKind};
+use crate::export::{self, KernelView, View};
 use crate::report::regroup::Merge;
-use crate::report::{Report, Row, Time};
+use crate::report::{NoteKind, Report, Row, Time};
 
 #[derive(Args)]
 pub(super) struct Show {
@@ -37,6 +37,9 @@ pub(super) struct Selection {
     /// One row for all the labels of a function, however few they are
     #[arg(long)]
     pub merge_labels: bool,
+    /// The kernels under each function; with --flat, one list. Needs a run with GPU_TIMED_KERNELS=1
+    #[arg(long)]
+    pub kernels: bool,
     /// The order of siblings, largest first
     #[arg(long, value_name = "COLUMN", ignore_case = true)]
     pub sort: Option<Sort>,
@@ -53,6 +56,7 @@ pub(super) enum Sort {
     Total,
     #[value(name = "self")]
     SelfTime,
+    Kernels,
     Calls,
     P50,
     P99,
@@ -67,6 +71,7 @@ impl Sort {
         match self {
             Self::Total => |row| time(row, |time| time.total_ns),
             Self::SelfTime => |row| time(row, |time| time.self_ns),
+            Self::Kernels => |row| row.kernel_ns.unwrap_or(0),
             Self::Calls => |row| row.calls,
             Self::P50 => |row| time(row, |time| time.p50_ns),
             Self::P99 => |row| time(row, |time| time.p99_ns),
@@ -78,6 +83,18 @@ impl Sort {
 pub(super) fn run(arguments: &Show) -> Result<ExitCode, Error> {
     let target = Target::new(&arguments.output, [&arguments.file])?;
     let mut report = load(&arguments.file)?;
+    if arguments.selection.kernels && report.rows.iter().all(|row| row.kernels.is_empty()) {
+        let notes = report
+            .notes
+            .iter()
+            .filter(|note| note.is(NoteKind::Kernels));
+        let remedy = notes
+            .map(|note| &*note.text)
+            .next()
+            .unwrap_or("Run the program with GPU_TIMED_KERNELS=1.");
+        let text = format!("{} has no kernels. {remedy}", arguments.file.display());
+        return Err(Error::new(ErrorKind::Usage, text));
+    }
     arguments.selection.apply(&mut report);
     let view = arguments.selection.view(match target.file {
         Some(_) => View::default(),
@@ -123,6 +140,11 @@ impl Selection {
         View {
             unfolded: self.all,
             sort: self.sort.map(Sort::key),
+            kernels: match (self.kernels, self.flat) {
+                (false, _) => KernelView::Top,
+                (true, false) => KernelView::ByFunction,
+                (true, true) => KernelView::List,
+            },
             ..view
         }
     }

@@ -7,8 +7,9 @@ use super::{Callees, Link, Receipt};
 use crate::backend::SpanTime;
 use crate::backend::devices::{self, FloorClaim};
 use crate::base::Cause;
-use crate::base::clock::whole_nanoseconds;
+use crate::base::clock::{Tick, whole_nanoseconds};
 use crate::registry::{self, HostSlice, Measured, Registry, RowId, Sample};
+use crate::report::StreamSource;
 
 /// All that is known of a call but its time on the device. Once it has its outcome it owns nothing,
 /// and serves for another span.
@@ -25,6 +26,8 @@ pub(crate) struct Entry {
     pub resets: u32,
     /// From the start mark to the return, on the host's clock.
     pub open_ns: u64,
+    /// When the end mark had been set, if the work may be on another stream. Otherwise zero.
+    pub marked_at: Tick,
     /// Where the call's time comes off its caller's.
     pub link: Option<Link>,
     pub callees: Option<Arc<Callees>>,
@@ -75,6 +78,7 @@ impl Entry {
         if self.receipt.is_some()
             || self.slice.is_some()
             || self.floor.is_some()
+            || self.marked_at != Tick::ZERO
             || !self.sample.is_plain()
         {
             return self.deliver_with_care(ns, time, lane, registry);
@@ -116,7 +120,22 @@ impl Entry {
         if entry.floor.is_some() {
             return devices::add_floor(lane.key.device, ns);
         }
-        if !entry.sign(Ok(ns), registry) {
+        let (row, mut is_on_stream) = (entry.sample.row, true);
+        if entry.marked_at != Tick::ZERO {
+            let shows_work = registry::shows_work(ns, entry.marked_at.since(entry.sample.began));
+            match registry.tree.source(row) {
+                StreamSource::Current if !shows_work => return entry.fail(Cause::UnknownStream),
+                source if source.is_guess() => is_on_stream = registry.judge_guess(row, shows_work),
+                _ => {}
+            }
+        }
+        // The row keeps a time that is in doubt, since later calls may yet bear its guess out.
+        if !entry.sign(
+            Some(ns)
+                .filter(|_| is_on_stream)
+                .ok_or(Cause::UnknownStream),
+            registry,
+        ) {
             return;
         }
         let mut measured = entry.measure(ns, entry.sample.weight, time, registry);
@@ -125,7 +144,10 @@ impl Entry {
         }
         registry.add(&entry.sample, &Ok(measured));
         if let Some(slice) = entry.slice.filter(|_| entry.sample.row != RowId::NONE) {
-            let on_device = time.delay_ns.map(|delay_ns| (lane.key, delay_ns, ns));
+            let on_device = time
+                .delay_ns
+                .filter(|_| is_on_stream)
+                .map(|delay_ns| (lane.key, delay_ns, ns));
             registry.timeline.add(&entry.sample, slice, on_device);
         }
     }

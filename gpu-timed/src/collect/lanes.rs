@@ -199,7 +199,7 @@ fn sweep_sources(muted: fn(fn())) {
 }
 
 /// Whether no stream is open, if that can be told without waiting.
-pub(crate) fn is_surely_empty() -> bool {
+pub(super) fn is_surely_empty() -> bool {
     TABLE.try_lock().is_some_and(|table| table.lanes.is_empty())
 }
 

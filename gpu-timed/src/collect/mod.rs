@@ -5,18 +5,22 @@ mod callees;
 mod entry;
 mod lane;
 mod lanes;
+pub(crate) mod launches;
 mod queue;
 mod receipt;
 mod span;
+#[cfg(feature = "opencl")]
+pub(crate) mod tracked;
 
 use std::time::{Duration, Instant};
 
+use crate::backend::kernels::Flush;
 use crate::backend::{self, Effort, Waiting};
 use crate::registry::{Registry, RowId};
 pub(crate) use callees::{Callees, Link, Spares};
 pub(crate) use entry::Entry;
 pub(crate) use lane::Request;
-pub(crate) use lanes::{Lanes, is_surely_empty};
+pub(crate) use lanes::Lanes;
 pub(crate) use queue::{Callers, SpanId, SpanIds};
 pub(crate) use receipt::Receipt;
 pub(crate) use span::Span;
@@ -25,7 +29,8 @@ const FIRST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Reads every call that has finished.
-pub(crate) fn poll() {
+pub(crate) fn poll(registry: &Registry) {
+    launches::flush(Duration::ZERO, registry.resets);
     for lane in lanes::all() {
         lanes::read(&lane, Effort::Snapshot);
     }
@@ -47,11 +52,17 @@ pub(crate) fn flush(timeout: Duration, registry: &Registry) -> Vec<Option<RowId>
             [prompted, read] == [Waiting::Helps; 2] && !lane.has_read(*goal)
         });
         if lanes.is_empty() || started.elapsed() >= timeout {
+            launches::flush(timeout.saturating_sub(started.elapsed()), registry.resets);
             return Vec::from_iter(lanes.iter().map(|(.., lane)| lane.running_row(registry)));
         }
         std::thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 2);
     }
+}
+
+/// Whether a flush would find nothing, if that can be told without waiting.
+pub(crate) fn is_surely_empty() -> bool {
+    lanes::is_surely_empty() && Flush::new().is_done()
 }
 
 /// Has later flushes pass over each `Source` that has not answered for `patience`, and says whether

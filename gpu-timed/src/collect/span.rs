@@ -57,12 +57,14 @@ impl Span {
         let marked = lane.spans.end(&mut marks, ask_if_started);
         // After the mark, so that a sibling that begins now cannot lie across it.
         marks.wants_position = link.as_mut().is_some_and(Link::leave) || is_outlasted;
+        let ended_elsewhere = std::mem::take(&mut marks.ended_elsewhere);
         lane.enqueue(
             self.id,
             marks,
             marked.as_ref().err(),
             #[inline(always)]
             |entry| {
+                entry.marked_at = ended_elsewhere;
                 fill(entry);
                 std::mem::swap(&mut entry.link, link);
                 entry.has_overlapped = std::mem::take(&mut self.has_overlapped);

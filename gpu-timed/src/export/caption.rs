@@ -113,8 +113,8 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
             },
         ),
         (
-            any(|row| row.stream_source.is_guess()),
-            "? the stream is a guess",
+            any(|row| row.stream_source.is_guess() && row.time.is_some()),
+            "? the stream is a guess, and was seen to hold work",
         ),
         (
             any(|row| row.is_async),
@@ -126,8 +126,19 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
         ),
         (any(|row| row.transfer), "⇄ transfer"),
         (
-            any(|row| row.host_bound.is_some_and(|share| share >= 0.005)),
-            "by host: the share of calls whose time the host may have set, which makes that time an upper bound",
+            any(|row| {
+                row.kernel_ns.is_none() && row.host_bound.is_some_and(|share| share >= 0.005)
+            }),
+            "by host: the share of calls whose time the host may have set",
+        ),
+        (
+            any(|row| row.kernel_ns.is_some()),
+            match device {
+                true => {
+                    "kernels: all that the calls launched, on any stream. busy: that as a share of the total"
+                }
+                false => "kernels: the device's time for all that the calls launched",
+            },
         ),
         (
             any(|row| row.rates().iter().any(|rate| rate.assumes_equal_calls)),
@@ -139,7 +150,10 @@ pub(super) fn legend(report: &Report) -> Vec<&'static str> {
         ),
         (
             host && !device,
-            "All times are on the CPU's clock; none is device time.",
+            match any(|row| row.kernel_ns.is_some()) {
+                true => "The other times are on the CPU's clock.",
+                false => "All times are on the CPU's clock; none is device time.",
+            },
         ),
         (
             report.ranks.len() > 1,

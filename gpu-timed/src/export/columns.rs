@@ -2,7 +2,7 @@
 
 use super::text::plain;
 use crate::report::tree::{Node, Straggler, Tree, add};
-use crate::report::{Row, units};
+use crate::report::{Reason, Row, units};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Column {
@@ -10,6 +10,9 @@ pub(super) enum Column {
     Calls,
     Timed,
     Total,
+    Kernels,
+    Busy,
+    Mean,
     Margin,
     Share,
     SelfTime,
@@ -36,11 +39,14 @@ pub(super) struct Cell {
 pub(super) const ABSENT: &str = "-";
 
 impl Column {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 17] = [
         Self::Clock,
         Self::Calls,
         Self::Timed,
         Self::Total,
+        Self::Kernels,
+        Self::Busy,
+        Self::Mean,
         Self::Margin,
         Self::Share,
         Self::SelfTime,
@@ -54,7 +60,7 @@ impl Column {
     ];
 
     /// The columns that give way where there is no room, in that order.
-    pub const OPTIONAL: [Self; 10] = [
+    pub const OPTIONAL: [Self; 11] = [
         Self::Timed,
         Self::First,
         Self::HostP50,
@@ -62,6 +68,7 @@ impl Column {
         Self::HostBound,
         Self::SelfTime,
         Self::Rate,
+        Self::Busy,
         Self::P50,
         Self::Margin,
         Self::SlowestRank,
@@ -73,6 +80,9 @@ impl Column {
             Self::Calls => "calls",
             Self::Timed => "timed",
             Self::Total => "total",
+            Self::Kernels => "kernels",
+            Self::Busy => "busy",
+            Self::Mean => "mean",
             Self::Margin => "margin",
             Self::Share => "share",
             Self::SelfTime => "self",
@@ -105,6 +115,18 @@ impl Column {
             Self::Total => time.map_or(cell(ABSENT.into(), -1.0), |time| {
                 sum(time.estimated, time.total_ns)
             }),
+            Self::Kernels => duration(row.kernel_ns?),
+            Self::Busy => {
+                // Kernel time is that of all the calls, so the total must be too.
+                let is_in_total = |reason| matches!(reason, &Reason::Sampling | &Reason::Backlog);
+                let time = time.filter(|it| {
+                    it.total_ns > 0 && !row.clock().is_host() && row.untimed.keys().all(is_in_total)
+                })?;
+                let share = row.kernel_ns? as f64 / time.total_ns as f64;
+                cell(marked(time.estimated, units::percent(share)), share)
+            }
+            // Only a list of kernels has it.
+            Self::Mean => return None,
             Self::Margin => {
                 let ns = time?.margin_ns?;
                 cell(format!("±{}", units::duration(ns)), ns as f64)
@@ -119,10 +141,12 @@ impl Column {
             Self::P99 | Self::First if row.timed < 2 => return None,
             Self::P99 => duration(time?.p99_ns),
             Self::First => duration(time?.first()?),
-            Self::HostP50 if row.clock().is_host() && !row.is_async => return None,
+            Self::HostP50 if row.clock().is_host() && !row.is_async && time.is_some() => {
+                return None;
+            }
             Self::HostP50 => duration(row.host.as_ref().filter(|it| it.has_statistics())?.p50_ns),
             Self::HostBound => {
-                let share = row.host_bound?;
+                let share = row.host_bound.filter(|_| row.kernel_ns.is_none())?;
                 cell(format!("{:.0}%", share * 100.0), share)
             }
             Self::SlowestRank => {

@@ -2,18 +2,16 @@
 
 use std::io::{self, Write};
 
+use super::KernelView;
 use super::text::plain;
 use crate::report::tree::{ROOT, Tree};
-use crate::report::{Reason, Report, Row, Time};
+use crate::report::{Kernel, Reason, Report, Row, Time};
 
 /// An absent figure is an empty cell.
 type Cell = Option<String>;
 
 pub(super) fn write(report: &Report, tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
-    // With all text quoted, a spreadsheet that splits at semicolons finds no formula inside a name.
-    let mut csv = csv::WriterBuilder::new()
-        .quote_style(csv::QuoteStyle::NonNumeric)
-        .from_writer(out);
+    let mut csv = writer(out);
     csv.write_record(
         cells(report, &Row::default(), false)
             .into_iter()
@@ -34,8 +32,59 @@ pub(super) fn write(report: &Report, tree: &Tree, out: &mut dyn Write) -> io::Re
     csv.flush()
 }
 
+/// A line for each kernel of each row, or of the whole report.
+pub(super) fn write_kernels(
+    report: &Report,
+    view: KernelView,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut csv = writer(out);
+    let titles = [
+        "path", "kernel", "kind", "backend", "device", "calls", "total_ns",
+    ];
+    csv.write_record(titles).map_err(cause)?;
+    let all = Kernel::sum(report.rows.iter().flat_map(|row| &row.kernels));
+    let lists = match view {
+        KernelView::List => vec![(String::new(), &all)],
+        _ => Vec::from_iter(
+            report
+                .rows
+                .iter()
+                .map(|row| (row.path.join(" > "), &row.kernels)),
+        ),
+    };
+    for (path, kernels) in lists {
+        for kernel in kernels {
+            let texts = [
+                &path,
+                &kernel.name,
+                kernel.kind.as_str(),
+                kernel.backend.as_str(),
+            ]
+            .map(text);
+            let numbers = [
+                kernel.device.map(u64::from),
+                Some(kernel.calls),
+                Some(kernel.total_ns),
+            ]
+            .map(number);
+            let cells = texts.into_iter().chain(numbers);
+            csv.write_record(cells.map(Option::unwrap_or_default))
+                .map_err(cause)?;
+        }
+    }
+    csv.flush()
+}
+
+/// With all text quoted, a spreadsheet that splits at semicolons finds no formula inside a name.
+fn writer(out: &mut dyn Write) -> csv::Writer<&mut dyn Write> {
+    csv::WriterBuilder::new()
+        .quote_style(csv::QuoteStyle::NonNumeric)
+        .from_writer(out)
+}
+
 /// Scripts pick columns by position, so a new one goes at the end.
-fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Cell); 46] {
+fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Cell); 48] {
     let time = |field: fn(&Time) -> u64| number(row.time.as_ref().map(field));
     let untimed = |reason| number(Some(row.untimed.get(&reason).unwrap_or(&0)));
     let finite = |amount: Option<f64>| number(amount.filter(|amount| amount.is_finite()));
@@ -106,7 +155,12 @@ fn cells(report: &Report, row: &Row, self_estimated: bool) -> [(&'static str, Ce
             number(row.time.as_ref().map(|_| self_estimated)),
         ),
         ("untimed_cancelled", untimed(Reason::Cancelled)),
-        ("overlapped_ns", number(Some(row.overlapped_ns))),
+        (
+            "overlapped_ns",
+            number(row.time.as_ref().map(|_| row.overlapped_ns)),
+        ),
+        ("untimed_unknown_stream", untimed(Reason::UnknownStream)),
+        ("kernel_ns", number(row.kernel_ns)),
     ]
 }
 

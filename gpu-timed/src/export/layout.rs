@@ -73,7 +73,15 @@ impl<'a> Layout<'a> {
     }
 
     pub fn paint(&self, painter: &mut Painter) -> io::Result<()> {
-        let titles = padding("", self.names) + &self.cells(Column::title);
+        // The first table needs no heading for its names.
+        let title = Some(self.sheet.title)
+            .filter(|&title| title != "function")
+            .unwrap_or_default();
+        let titles = format!(
+            "{title}{}{}",
+            padding(title, self.names),
+            self.cells(Column::title)
+        );
         painter.line(&[(Style::Dim, &titles)])?;
         let room = |line: &Line| {
             let taken = line.indent.width() + line.marks.width();

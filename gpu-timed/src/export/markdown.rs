@@ -19,7 +19,25 @@ pub(super) fn write(
         "**gpu-timed** · {}\n",
         escape(&caption::heading(report).join(" · "))
     )?;
-    let sheet = Sheet::new(report, tree, !view.unfolded);
+    let sheets = Sheet::all(report, tree, view);
+    if sheets.is_empty() {
+        writeln!(out, "{}", caption::no_rows(report))?;
+    }
+    for (position, sheet) in sheets.iter().enumerate() {
+        write!(out, "{}", if position > 0 { "\n" } else { "" })?;
+        table(sheet, out)?;
+    }
+    let legend = caption::legend(report).into_iter().map(String::from);
+    for text in caption::totals(report, tree).into_iter().chain(legend) {
+        writeln!(out, "\n{}", paragraph(&text))?;
+    }
+    let notes = caption::notes(report);
+    notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "\n> **Note:** {}", escape(note)))
+}
+
+fn table(sheet: &Sheet, out: &mut dyn Write) -> io::Result<()> {
     let cells = |cell: &dyn Fn(Column) -> String| {
         sheet
             .columns
@@ -27,24 +45,21 @@ pub(super) fn write(
             .map(|&column| format!(" {} |", cell(column)))
             .collect::<String>()
     };
-    if sheet.lines.is_empty() {
-        writeln!(out, "{}", caption::no_rows(report))?;
-    } else {
-        writeln!(
-            out,
-            "| function |{}",
-            cells(&|column| column.title().into())
-        )?;
-        let rule = |column: Column| {
-            if column.is_left_aligned() {
-                ":--"
-            } else {
-                "--:"
-            }
-            .into()
-        };
-        writeln!(out, "| :-- |{}", cells(&rule))?;
-    }
+    writeln!(
+        out,
+        "| {} |{}",
+        sheet.title,
+        cells(&|column| column.title().into())
+    )?;
+    let rule = |column: Column| {
+        if column.is_left_aligned() {
+            ":--"
+        } else {
+            "--:"
+        }
+        .into()
+    };
+    writeln!(out, "| :-- |{}", cells(&rule))?;
     for line in &sheet.lines {
         // A browser collapses ordinary spaces, and the tree with them.
         let indent = line.indent.replace(' ', "\u{a0}");
@@ -62,14 +77,7 @@ pub(super) fn write(
             cells(&|column| escape(line.cell(column)))
         )?;
     }
-    let legend = caption::legend(report).into_iter().map(String::from);
-    for text in caption::totals(report, tree).into_iter().chain(legend) {
-        writeln!(out, "\n{}", paragraph(&text))?;
-    }
-    let notes = caption::notes(report);
-    notes
-        .iter()
-        .try_for_each(|note| writeln!(out, "\n> **Note:** {}", escape(note)))
+    Ok(())
 }
 
 /// A code span for a table's cell. In one, GitHub links no address and notifies no `@name`.

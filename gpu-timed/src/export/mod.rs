@@ -7,6 +7,7 @@ pub(crate) mod diff;
 #[cfg(feature = "html")]
 mod html;
 mod json;
+mod kernels;
 mod layout;
 pub(crate) mod markdown;
 pub(crate) mod output;
@@ -61,6 +62,23 @@ pub(crate) struct View {
     pub unfolded: bool,
     /// The order of siblings, if not by total.
     pub sort: Option<fn(&Row) -> u64>,
+    pub kernels: KernelView,
+}
+
+/// Where the kernels are shown.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(
+    not(feature = "cli"),
+    expect(dead_code, reason = "only the command line chooses")
+)]
+pub(crate) enum KernelView {
+    /// The longest are listed below the table.
+    #[default]
+    Top,
+    /// Each is below the function that launched it.
+    ByFunction,
+    /// All are in one list, with no functions.
+    List,
 }
 
 impl View {
@@ -139,6 +157,9 @@ pub(crate) fn write(
                 Format::Text => table::write(report, &tree, view, out),
                 _ => markdown::write(report, &tree, view, out),
             }
+        }
+        Format::Csv if view.kernels != KernelView::Top => {
+            csv::write_kernels(report, view.kernels, out)
         }
         Format::Csv => csv::write(report, &view.arrange(Tree::new(report)), out),
         Format::Prometheus => prometheus::write(report, out),

@@ -20,7 +20,13 @@ type RowMetric = (
     fn(&Row) -> Option<f64>,
 );
 
-const ROW_METRICS: [RowMetric; 12] = [
+const ROW_METRICS: [RowMetric; 13] = [
+    (
+        "kernel_seconds_total",
+        "counter",
+        "Time of the kernels that the calls and their callees launched.",
+        |row| row.kernel_ns.map(seconds),
+    ),
     (
         "calls_total",
         "counter",

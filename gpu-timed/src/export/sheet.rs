@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use super::columns::{Column, marked};
+use super::kernels::{Kernels, TOP};
 use super::text::plain;
+use super::{KernelView, View};
 use crate::report::tree::{Node, ROOT, Tree, add};
-use crate::report::{ClockId, Reason, Report, Row, units};
+use crate::report::{ClockId, Kernel, Reason, Report, Row, units};
 
 /// This many of the largest call paths are shown however small they are.
 const ALWAYS_SHOWN: usize = 40;
@@ -16,6 +18,8 @@ const SMALL_SHARE: f64 = 0.01;
 const DEEPEST_INDENT: usize = 6;
 
 pub(super) struct Sheet {
+    /// The heading of the names.
+    pub title: &'static str,
     /// The columns that are not empty.
     pub columns: Vec<Column>,
     pub lines: Vec<Line>,
@@ -47,13 +51,43 @@ pub(super) enum Kind {
 }
 
 impl Line {
+    pub fn named(kind: Kind, name: String) -> Self {
+        Self {
+            kind,
+            name,
+            ..Self::default()
+        }
+    }
+
+    pub fn set(&mut self, column: Column, text: String) {
+        self.cells[column as usize] = text;
+    }
+
     pub fn cell(&self, column: Column) -> &str {
         &self.cells[column as usize]
     }
 }
 
 impl Sheet {
-    pub fn new(report: &Report, tree: &Tree, fold: bool) -> Self {
+    /// The table of calls and the list of kernels, as far as the report has them and `view` wants them.
+    pub fn all(report: &Report, tree: &Tree, view: View) -> Vec<Self> {
+        let kernels = Kernels::of(report);
+        let calls = |listed| {
+            Some(Self::of_calls(report, tree, !view.unfolded, listed))
+                .filter(|it| !it.lines.is_empty())
+        };
+        let sheets = match view.kernels {
+            KernelView::Top => [
+                calls(None),
+                kernels.list(if view.unfolded { usize::MAX } else { TOP }),
+            ],
+            KernelView::ByFunction => [calls(Some(&kernels)), None],
+            KernelView::List => [None, kernels.list(usize::MAX)],
+        };
+        sheets.into_iter().flatten().collect()
+    }
+
+    fn of_calls(report: &Report, tree: &Tree, fold: bool, kernels: Option<&Kernels>) -> Self {
         let shown = if fold {
             largest(tree)
         } else {
@@ -62,16 +96,24 @@ impl Sheet {
         let mut builder = Builder {
             tree,
             fold,
+            kernels,
             shown,
             lines: Vec::new(),
         };
         builder.callees(ROOT, "", 0);
         let lines = builder.lines;
         let has_text = |&column: &Column| match column {
-            Column::Clock => clocks(report).len() > 1,
+            Column::Clock => {
+                clocks(report).len() > 1 || kernels.is_some_and(|it| it.has_several_devices)
+            }
+            // Kernels' names need the room.
+            _ if kernels.is_some() => {
+                matches!(column, Column::Calls | Column::Total | Column::Kernels)
+            }
             _ => lines.iter().any(|line| !line.cell(column).is_empty()),
         };
         Self {
+            title: "function",
             columns: Column::ALL.into_iter().filter(has_text).collect(),
             lines,
         }
@@ -89,7 +131,10 @@ fn largest(tree: &Tree) -> Vec<bool> {
             .extent
             .iter()
             .filter_map(|(&clock, &ns)| tree.share(clock, ns));
-        shares.fold(0.0, f64::max)
+        shares.fold(
+            node.kernel_ns as f64 / tree.nodes[ROOT].kernel_ns.max(1) as f64,
+            f64::max,
+        )
     };
     let shares: Vec<_> = tree.nodes.iter().map(share).collect();
     let mut ranking: Vec<_> = (1..shares.len()).collect();
@@ -104,6 +149,8 @@ fn largest(tree: &Tree) -> Vec<bool> {
 struct Builder<'a> {
     tree: &'a Tree<'a>,
     fold: bool,
+    /// Given if each row's kernels are listed below it.
+    kernels: Option<&'a Kernels<'a>>,
     shown: Vec<bool>,
     lines: Vec<Line>,
 }
@@ -178,6 +225,13 @@ impl Builder<'_> {
             self.remark(below, device_gap(rows));
             self.remark(below, untimed(rows.iter().copied()));
             self.remark(below, recursion(row));
+            if let Some(kernels) = self.kernels {
+                for kernel in Kernel::sum(rows.iter().flat_map(|row| &row.kernels)) {
+                    let mut line = kernels.line(&kernel, Column::Kernels);
+                    (line.indent, line.below) = (format!("{below}• "), below.into());
+                    self.lines.push(line);
+                }
+            }
         }
     }
 
@@ -213,6 +267,13 @@ impl Builder<'_> {
                 .map(|share| marked(estimated, units::percent(share)))
                 .unwrap_or_default();
         }
+        let kernel_ns = ids
+            .iter()
+            .map(|&id| tree.nodes[id].kernel_ns)
+            .fold(0, u64::saturating_add);
+        if kernel_ns > 0 {
+            line.set(Column::Kernels, units::duration(kernel_ns));
+        }
         self.lines.push(line);
         self.remark(below, untimed(rows));
     }
@@ -240,7 +301,7 @@ fn are_one_call(a: &Row, b: &Row) -> bool {
 
 pub(super) fn marks(row: &Row) -> String {
     let marks = [
-        (row.stream_source.is_guess(), " ?"),
+        (row.stream_source.is_guess() && row.time.is_some(), " ?"),
         (row.is_async, " *"),
         (row.overlapped_ns > 0, " ‖"),
         (row.transfer, " ⇄"),
@@ -276,17 +337,31 @@ fn device_gap(rows: &[&Row]) -> Option<String> {
 /// Sampling alone needs no sentence: the `~` says it.
 pub(super) fn untimed<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<String> {
     let mut counts = BTreeMap::new();
-    for (&reason, &count) in rows.into_iter().flat_map(|row| &row.untimed) {
-        add(&mut counts, reason, count);
+    // Whether any of the rows has its kernels, and the host's time of those whose stream is unknown.
+    let (mut has_kernels, mut on_host) = (false, None::<(u64, bool)>);
+    for row in rows {
+        row.untimed
+            .iter()
+            .for_each(|(&reason, &count)| add(&mut counts, reason, count));
+        has_kernels |= row.kernel_ns.is_some();
+        if let Some(host) = row.host.as_ref().filter(|_| row.time.is_none()) {
+            let (ns, estimated) = on_host.unwrap_or_default();
+            on_host = Some((
+                ns.saturating_add(host.total_ns),
+                estimated || host.estimated,
+            ));
+        }
     }
     if counts.keys().all(|&reason| reason == Reason::Sampling) {
         return None;
     }
     let part = |(&reason, &count): (&Reason, _)| {
-        let caveat = if reason == Reason::Capture {
-            " (graph replays are not in this row)"
-        } else {
-            ""
+        let caveat = match (reason, on_host) {
+            (Reason::Capture, _) if !has_kernels => " (graph replays are not in this row)".into(),
+            (Reason::UnknownStream, Some((ns, estimated))) => {
+                format!(" ({} on the host)", marked(estimated, units::duration(ns)))
+            }
+            _ => String::new(),
         };
         format!("{} {}{caveat}", units::count(count), plain(reason.as_str()))
     };

@@ -91,12 +91,17 @@ pub(super) fn write(
     painter.wrapped(width, Style::Bold, ["", "           "], &heading)?;
     painter.line(&[])?;
 
-    let sheet = Sheet::new(report, tree, !view.unfolded);
-    let layout = Layout::fit(&sheet, width);
-    if sheet.lines.is_empty() {
+    let (sheets, mut left_out) = (Sheet::all(report, tree, view), Vec::new());
+    if sheets.is_empty() {
         painter.line(&[(Style::Normal, caption::no_rows(report))])?;
-    } else {
+    }
+    for (position, sheet) in sheets.iter().enumerate() {
+        if position > 0 {
+            painter.line(&[])?;
+        }
+        let layout = Layout::fit(sheet, width);
         layout.paint(&mut painter)?;
+        left_out.extend(layout.left_out);
     }
 
     let (totals, notes) = (caption::totals(report, tree), caption::notes(report));
@@ -104,10 +109,10 @@ pub(super) fn write(
         .into_iter()
         .map(String::from)
         .collect();
-    if !layout.left_out.is_empty() {
+    if !left_out.is_empty() {
         legend.push(format!(
             "No room for: {}. The other formats have them.",
-            layout.left_out.join(", ")
+            left_out.join(", ")
         ));
     }
     let foot = [

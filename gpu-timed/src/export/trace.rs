@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::text::plain;
 use super::tracks::Track;
-use crate::report::Report;
 use crate::report::file::Signature;
-use crate::report::timeline::{Slice, TimedCall, Timeline};
+use crate::report::timeline::{KernelRun, Slice, TimedCall, Timeline};
+use crate::report::{Report, kernel_names};
 
 /// The file's `otherData`, which a merge needs and Perfetto ignores.
 #[derive(Default, Serialize, Deserialize)]
@@ -128,6 +128,8 @@ pub(super) fn write(report: &Report, timeline: &Timeline, out: &mut dyn Write) -
         }
     }
 
+    trace.kernels(devices_pid, &timeline.kernels)?;
+
     let anchors = |id| match on_device.get(&id) {
         Some(anchors) => anchors.as_slice(),
         None => on_host
@@ -185,6 +187,12 @@ impl Trace<'_> {
             self.event("X", anchor, &fields)?;
             anchors.push((call.id, anchor));
         }
+        self.name_tiers(pid, &track, name)?;
+        Ok(anchors)
+    }
+
+    /// Ends a track.
+    fn name_tiers(&mut self, pid: u32, track: &Track, name: &str) -> io::Result<()> {
         for tier in 0..track.tiers() {
             let suffix = if tier > 0 {
                 format!(" (overlapping {tier})")
@@ -195,7 +203,45 @@ impl Trace<'_> {
             self.name("thread_name", pid, tid, &format!("{name}{suffix}"))?;
         }
         self.next_tid += track.tiers();
-        Ok(anchors)
+        Ok(())
+    }
+
+    /// Draws a track for each stream that ran kernels.
+    fn kernels(&mut self, pid: u32, runs: &[KernelRun]) -> io::Result<()> {
+        let names = kernel_names::shorten(runs.iter().map(|run| &*run.name));
+        let mut runs = Vec::from_iter(runs);
+        runs.sort_by_key(|run| (run.device, run.stream, run.slice.start_ns));
+        for runs in runs.chunk_by(|a, b| (a.device, a.stream) == (b.device, b.stream)) {
+            let mut track = Track::default();
+            for run in runs {
+                let (tier, slice) = track.place(
+                    run.slice,
+                    Slice {
+                        length_ns: 0,
+                        ..run.slice
+                    },
+                );
+                let fields = format!(
+                    r#""dur":{},"name":{},"cat":"kernel","args":{{"launched_by":{},"measured_ns":{}}}"#,
+                    Micros(slice.length_ns),
+                    quoted(&names[&*run.name]),
+                    quoted(&run.caller),
+                    run.slice.length_ns,
+                );
+                let anchor = Anchor {
+                    pid,
+                    tid: self.next_tid + tier,
+                    start_ns: slice.start_ns,
+                };
+                self.event("X", anchor, &fields)?;
+            }
+            self.name_tiers(
+                pid,
+                &track,
+                &format!("{} kernels, stream {}", runs[0].device, runs[0].stream),
+            )?;
+        }
+        Ok(())
     }
 
     fn arrow(&mut self, kind: &str, from: Anchor, to: Anchor) -> io::Result<()> {

@@ -5,7 +5,10 @@
 
 mod counts;
 mod estimator;
+mod guess;
 mod histogram;
+mod kernel_rows;
+mod kernels;
 mod log;
 mod notes;
 mod sample;
@@ -26,6 +29,8 @@ use crate::base::clock::Tick;
 use crate::base::state::lock_unless_stuck;
 use crate::report::{Note, NoteKind};
 pub(crate) use counts::{Counter, Counts, RowCounts};
+pub(crate) use guess::shows_work;
+pub(crate) use kernels::{CapturedIn, Launcher};
 use log::Log;
 pub(crate) use log::Writer;
 use sample::Times;
@@ -42,6 +47,7 @@ static CURRENT: LazyLock<Mutex<Arc<Registry>>> = LazyLock::new(|| Mutex::new(Reg
 pub(crate) struct Registry {
     pub tree: Tree,
     pub timeline: timeline::Recent,
+    kernels: kernels::Kernels,
     /// How many resets came before.
     pub resets: u32,
     /// The first timed call, or the reset.
@@ -80,6 +86,7 @@ pub(crate) fn reset() {
         );
     }
     old.timeline.clear();
+    old.kernels.clear();
 }
 
 impl Registry {
@@ -87,6 +94,7 @@ impl Registry {
         Arc::new(Self {
             tree: Tree::new(resets),
             timeline: timeline::Recent::default(),
+            kernels: kernels::Kernels::default(),
             resets,
             began: OnceLock::new(),
             logs: boxcar::Vec::new(),
@@ -119,6 +127,20 @@ impl Registry {
         if let Some(mut stats) = self.tree.stats(row) {
             stats.nesting.add_callees(weighted_ns);
         }
+    }
+
+    /// Adds what a call has shown of its guessed stream, and says whether the guess holds so far.
+    pub fn judge_guess(&self, row: RowId, shows_work: bool) -> bool {
+        self.tree.stats(row).is_some_and(|mut stats| {
+            stats.evidence.add(shows_work);
+            stats.evidence.holds()
+        })
+    }
+
+    pub fn is_guess_refuted(&self, row: RowId) -> bool {
+        self.tree
+            .stats(row)
+            .is_some_and(|stats| stats.evidence.is_refuted())
     }
 
     pub fn mean_ns(&self, row: RowId) -> Option<u64> {

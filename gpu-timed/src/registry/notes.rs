@@ -29,6 +29,7 @@ pub(super) fn write(
     rows: &[Option<Summary>],
     report: &Report,
     circumstances: &Circumstances<'_>,
+    has_met_kernel_cap: bool,
 ) -> Vec<Note> {
     let mut notes = Notes {
         written: Vec::new(),
@@ -45,6 +46,10 @@ pub(super) fn write(
     notes.fallbacks();
     notes.rows_to_doubt();
     notes.caps(&registry.tree);
+    if has_met_kernel_cap {
+        let [names, sums] = [MAX_KERNEL_NAMES, MAX_KERNEL_SUMS].map(|cap| count(cap as u64));
+        notes.add(NoteKind::RowCap, format!("Past {names} kernels, or {sums} pairs of a kernel and a row, new ones share `(other)`. No time is lost."));
+    }
     notes
         .written
         .extend(first_call::note(notes.rows.iter().map(|it| &it.row)));
@@ -125,15 +130,15 @@ impl Notes<'_> {
     fn rows_to_doubt(&mut self) {
         self.add_for_rows(
             NoteKind::AssumedStream,
-            |Summary { row, .. }| row.stream_source.is_guess(),
-            "the stream is a guess, and work on any other is missed. Name it with `stream =` or `use_stream`.",
+            |Summary { row, .. }| row.stream_source.is_guess() && row.time.is_some(),
+            "the stream is a guess. It held work, but work on any other is missed. Name it with `stream =` or `use_stream`.",
         );
         self.add_for_rows(
             NoteKind::HostBound,
-            |Summary { row, .. }| row.host_bound.is_some_and(|share| share > HOST_BOUND_SHARE) && !row.at_floor,
-            "the host spent over half of this time in the call, so it is an upper bound on the device's work. \
-             Either the launches came more slowly than the device ran them (batch them, or use a graph), or \
-             the function waits for the device (move the wait out to tell which).",
+            |Summary { row, .. }| row.host_bound.is_some_and(|share| share > HOST_BOUND_SHARE) && !row.at_floor && row.kernel_ns.is_none(),
+            "the host spent over half of this time in the call, so the time may hold gaps. Either the \
+             launches came more slowly than the device ran them, the function waits for the device, or its work \
+             is on another stream. GPU_TIMED_KERNELS=1 shows what ran.",
         );
         self.add_for_rows(
             NoteKind::Overlap,
@@ -199,7 +204,7 @@ impl Notes<'_> {
         }
         if slices_dropped > 0 {
             let (kept, dropped) = (count(MAX_SLICES as u64), count(slices_dropped));
-            self.add(NoteKind::TraceCap, format!("The timeline has the last {kept} calls; {dropped} earlier ones are only in the rows."));
+            self.add(NoteKind::TraceCap, format!("The timeline has the last {kept} calls, and as many kernels; {dropped} earlier ones are only in the rows."));
         }
         if self.rows.is_empty() && report.never_called.is_empty() && circumstances.filter.is_some()
         {
@@ -217,7 +222,7 @@ fn explain(cause: Cause) -> (NoteKind, String) {
         Cause::Unsupported(remedy) => (NoteKind::Unsupported, format!("not timed: {remedy}.")),
         Cause::Capture => (
             NoteKind::Capture,
-            "made during graph capture. The graph's replays are not in the report; `cuda::GraphTimers` times them.".into(),
+            "made during graph capture. The graph's replays are not in these totals; `cuda::GraphTimers` times them, and GPU_TIMED_KERNELS=1 their kernels.".into(),
         ),
         Cause::Thinned => (
             NoteKind::Backlog,
@@ -229,12 +234,18 @@ fn explain(cause: Cause) -> (NoteKind, String) {
         ),
         Cause::Overwritten => (
             NoteKind::Backlog,
-            "in graph replays that were launched again before they had finished. The totals are scaled up from the others.".into(),
+            "in graph replays that were launched again before they had finished. Use `GraphTimers::launch`, which times every one.".into(),
         ),
         Cause::StreamCap => (NoteKind::StreamCap, format!("made while {} other streams had calls in flight. Reuse streams.", cap(MAX_STREAMS))),
+        Cause::UnknownStream => (
+            NoteKind::UnknownStream,
+            "not timed on a device, because the stream that was guessed or inherited was not seen to hold the work. Pass \
+             the stream, or name it with `stream =` or `use_stream`. GPU_TIMED_KERNELS=1 needs no stream."
+                .into(),
+        ),
         Cause::Cancelled => (NoteKind::Cancelled, "dropped unfinished, and so not in the times or rates.".into()),
         Cause::Panicked => (NoteKind::Panicked, "ended in a panic.".into()),
-        Cause::NotLaunched => (NoteKind::DriverError, "in a `replay` that did not launch the captured graph.".into()),
+        Cause::NotLaunched => (NoteKind::DriverError, "in a `launch` or `replay` that did not launch the captured graph.".into()),
         Cause::OutOfOrder => (
             NoteKind::Invalid,
             "still open when the caller ended. Drop guards in reverse order, and hold none across `.await`.".into(),

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::counts::Totals;
 use super::estimator::Estimator;
+use super::guess::Evidence;
 use super::self_time::Nesting;
 use super::series::Series;
 use super::{Measured, Outcome, Sample, Times, Work};
@@ -29,6 +30,7 @@ pub(super) struct Stats {
     work: Work,
     pub nesting: Nesting,
     host_bound: HostBound,
+    pub evidence: Evidence,
     /// The weighted time of the calls that overlapped an unrelated one.
     overlapped_ns: u64,
     /// How many timed calls had marks on the device.
@@ -87,6 +89,7 @@ fn reason(cause: Cause) -> Reason {
         Capture => Reason::Capture,
         Cancelled => Reason::Cancelled,
         Unsupported(_) => Reason::Unsupported,
+        UnknownStream => Reason::UnknownStream,
         Unsubmitted => Reason::Unsubmitted,
         Driver(_) | Source(_) | Panicked | NotLaunched => Reason::Error,
         OutOfOrder | StreamChanged | Impossible | Withdrawn => Reason::Invalid,
@@ -207,9 +210,9 @@ impl Stats {
         (self.estimator.time.mean()).or(self.first.as_ref().map(|first| first.1.ns))
     }
 
-    /// The row's figures, with no callee taken off yet. `None` if it has no call.
+    /// The row's figures, with no callee taken off yet.
     /// `counts` must have been read after these statistics, so that they hold every call here.
-    pub fn figures(&self, counts: &Totals, is_on_host: bool) -> Option<Row> {
+    pub fn figures(&self, counts: &Totals, is_on_host: bool) -> Row {
         let started = counts.started.saturating_sub(self.withdrawn);
         let timed = self.estimator.time.measured.count + u64::from(self.first.is_some());
         let resolved = timed + self.causes.values().sum::<u64>();
@@ -232,7 +235,15 @@ impl Stats {
         if let Some(first) = &self.first {
             self.add_totals(&mut row, first, counts, is_on_host);
         }
-        (row.calls + row.recursive_calls > 0).then_some(row)
+        // Replays overlap when they are long, so those that were timed cannot stand for many others.
+        let overwritten = self.causes.get(&Cause::Overwritten).copied().unwrap_or(0);
+        if overwritten * 100 > overwritten + timed
+            || timed == 1 && row.untimed.contains_key(&Reason::Backlog)
+        {
+            row.withhold_time(Reason::Backlog);
+            row.host = None;
+        }
+        row
     }
 
     fn add_totals(

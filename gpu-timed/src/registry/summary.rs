@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::counts::CountTable;
+use super::guess::{self, Evidence};
 use super::self_time::{Nesting, subtract_callees};
 use super::site::{self, Identities};
-use super::{Registry, RowId, Step, notes, tree};
+use super::{Registry, RowId, Step, kernel_rows, notes, tree};
 use crate::backend::{DeviceId, devices};
 use crate::base::clock::Tick;
 use crate::base::{Cause, clock};
@@ -33,7 +34,8 @@ pub(super) struct Summary {
     pub step: Step,
     pub causes: BTreeMap<Cause, u64>,
     pub nesting: Nesting,
-    device: DeviceId,
+    pub evidence: Evidence,
+    pub device: DeviceId,
     marked: u64,
 }
 
@@ -43,12 +45,23 @@ impl Registry {
     pub fn report(&self, circumstances: &Circumstances<'_>) -> Report {
         let logs = || self.logs.iter().map(|(_, log)| log);
         logs().for_each(|log| _ = log.read(self));
-        let rows = Vec::from_iter(self.tree.rows());
-        let identities = Identities::of(rows.iter().map(|(_, row)| &*row.path));
+        // First, so that the tree has every row that they name.
+        let kernels = self.kernels.sums();
+        let tree_rows = Vec::from_iter(self.tree.rows());
+        let identities = Identities::of(tree_rows.iter().map(|(_, row)| &*row.path));
         let devices = devices::all();
-        let summary = |(id, row)| self.summary(id, row, &identities, &devices);
-        let mut rows = Vec::from_iter(rows.into_iter().map(summary));
+        let summary =
+            |&(id, row): &(RowId, &tree::RowData)| self.summary(id, row, &identities, &devices);
+        let has_calls = |it: &Summary| it.row.calls + it.row.recursive_calls > 0;
+        let mut rows = Vec::from_iter(
+            tree_rows
+                .iter()
+                .map(|row| Some(summary(row)).filter(has_calls)),
+        );
         subtract_callees(&mut rows);
+        kernel_rows::add(&kernels, &self.tree, &tree_rows, &mut rows, |index| {
+            summary(&tree_rows[index])
+        });
 
         let driver_ns: u64 = logs()
             .map(|log| {
@@ -60,6 +73,7 @@ impl Registry {
             .flatten()
             .map(|row| row.estimated_cost(&devices))
             .sum();
+        guess::withhold_times(&mut rows);
         let mut report = Report {
             resets: self.resets,
             wall_ns: self.began.get().map_or(0, |began| began.elapsed()),
@@ -68,7 +82,7 @@ impl Registry {
             never_called: site::never_called(circumstances.filter),
             ..Report::default()
         };
-        report.notes = notes::write(self, &rows, &report, circumstances);
+        report.notes = notes::write(self, &rows, &report, circumstances, kernels.has_met_cap);
         report.rows = rows
             .into_iter()
             .flatten()
@@ -90,11 +104,11 @@ impl Registry {
         row: &tree::RowData,
         identities: &Identities,
         devices: &Devices,
-    ) -> Option<Summary> {
+    ) -> Summary {
         let stats = (self.tree.stats(id).map(|stats| stats.clone())).unwrap_or_default();
         let counts = CountTable::sum(self.logs.iter().map(|(_, log)| &log.counts), id);
         let (path, kind, site) = (&row.path, row.kind, row.path.step.site);
-        let figures = stats.figures(&counts, kind.device == DeviceId::HOST)?;
+        let figures = stats.figures(&counts, kind.device == DeviceId::HOST);
         let mut steps = Vec::from_iter(path.upwards().map(|path| identities.get(path)));
         steps.reverse();
         let floor = floor_ns(devices, kind.device).filter(|_| stats.marked > 0);
@@ -114,14 +128,15 @@ impl Registry {
                 .is_some_and(|(floor, time)| time.p90_ns as f64 <= NEAR_FLOOR * floor as f64),
             ..figures
         };
-        Some(Summary {
+        Summary {
             row,
             step: path.step,
             causes: stats.causes,
             nesting: stats.nesting,
             device: kind.device,
+            evidence: stats.evidence,
             marked: stats.marked,
-        })
+        }
     }
 }
 

@@ -7,13 +7,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::kernels::KernelName;
 use super::site::Identities;
 use super::{Registry, RowId, Sample};
-use crate::backend::StreamKey;
+use crate::backend::kernels::Run;
+use crate::backend::{DeviceId, StreamKey};
 use crate::base::caps::MAX_SLICES;
 use crate::base::clock::Tick;
 use crate::base::state::lock_unless_stuck;
-use crate::report::timeline::{self, Slice, Timeline};
+use crate::report::timeline::{self, KernelRun, Slice, Timeline};
 
 pub(crate) struct Thread {
     pub number: u64,
@@ -38,8 +40,19 @@ struct Entry {
     device: Option<DeviceSlice>,
 }
 
+struct KernelEntry {
+    row: RowId,
+    name: Arc<KernelName>,
+    stream: (DeviceId, u32),
+    /// It began `age_ns` before this.
+    seen: Tick,
+    age_ns: u64,
+    ns: u64,
+}
+
 #[derive(Default)]
 struct Entries {
+    kernels: VecDeque<KernelEntry>,
     calls: VecDeque<Entry>,
     arrows: VecDeque<(u64, u64)>,
 }
@@ -51,6 +64,7 @@ pub(crate) struct Recent {
     new: Mutex<Entries>,
     kept: Mutex<Entries>,
     added: AtomicU64,
+    kernels_added: AtomicU64,
 }
 
 fn push_bounded<T>(latest: &mut VecDeque<T>, item: T) {
@@ -74,6 +88,28 @@ impl Recent {
         self.added.fetch_add(1, Ordering::Relaxed);
     }
 
+    #[cold]
+    pub(super) fn add_run(&self, run: &Run<'_>, row: RowId, name: Arc<KernelName>, now: Tick) {
+        // A tracked command is on the timeline as a call, and has no age.
+        if let (Some(ns), Some(age_ns), Some(mut new)) =
+            (run.ns, run.age_ns, lock_unless_stuck(&self.new))
+        {
+            let stream = (run.device, run.stream);
+            push_bounded(
+                &mut new.kernels,
+                KernelEntry {
+                    row,
+                    name,
+                    stream,
+                    seen: now,
+                    age_ns,
+                    ns,
+                },
+            );
+            self.kernels_added.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
     /// Notes that the call `to` waited for the call `from`.
     pub fn add_arrow(&self, from: u64, to: u64) {
         push_bounded(&mut self.new.lock().arrows, (from, to));
@@ -84,11 +120,14 @@ impl Recent {
         drop(entries);
     }
 
-    /// How many calls the cap has pushed out.
+    /// How many calls and kernels the cap has pushed out.
     pub(super) fn dropped(&self) -> u64 {
-        self.added
-            .load(Ordering::Relaxed)
-            .saturating_sub(MAX_SLICES as u64)
+        let dropped = |added: &AtomicU64| {
+            added
+                .load(Ordering::Relaxed)
+                .saturating_sub(MAX_SLICES as u64)
+        };
+        dropped(&self.added) + dropped(&self.kernels_added)
     }
 }
 
@@ -100,6 +139,9 @@ impl Registry {
         new.calls
             .into_iter()
             .for_each(|call| push_bounded(&mut kept.calls, call));
+        new.kernels
+            .into_iter()
+            .for_each(|run| push_bounded(&mut kept.kernels, run));
         new.arrows
             .into_iter()
             .for_each(|arrow| push_bounded(&mut kept.arrows, arrow));
@@ -109,7 +151,20 @@ impl Registry {
         let name = |path| Arc::<str>::from(&*identities.get(path).name);
         let names = Vec::from_iter(paths.into_iter().map(name));
         let origin = self.began.get().copied().unwrap_or_else(Tick::now);
+        let run = |run: &KernelEntry| {
+            Some(KernelRun {
+                name: run.name.text().clone(),
+                caller: names.get(run.row.index())?.clone(),
+                device: run.stream.0.clock(),
+                stream: run.stream.1,
+                slice: Slice {
+                    start_ns: run.seen.since(origin).saturating_sub(run.age_ns),
+                    length_ns: run.ns,
+                },
+            })
+        };
         let mut timeline = Timeline {
+            kernels: kept.kernels.iter().filter_map(run).collect(),
             arrows: kept.arrows.iter().copied().collect(),
             dropped: self.timeline.dropped(),
             origin_unix_ns: origin.unix_ns(),

@@ -30,7 +30,7 @@ pub(crate) struct LabelId(u32);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct PathId(u32);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct RowId(u32);
 
 impl LabelId {
@@ -364,6 +364,13 @@ impl Tree {
     pub(super) fn stats(&self, row: RowId) -> Option<MutexGuard<'_, Stats>> {
         let row = self.rows.get(row.index())?;
         row.stats.try_lock().or_else(|| row.wait_for_stats())
+    }
+
+    /// How a row's calls found their stream.
+    pub fn source(&self, row: RowId) -> StreamSource {
+        self.rows
+            .get(row.index())
+            .map_or(StreamSource::None, |row| row.kind.source)
     }
 
     pub(super) fn rows(&self) -> impl Iterator<Item = (RowId, &RowData)> {

@@ -1,8 +1,10 @@
 //! Smaller reports cut from a complete one, for `gpu-timed show`.
 
+use rustc_hash::FxHashMap;
+
 use super::regroup::Merge;
 use super::tree::{Node, ROOT, Tree};
-use super::{Note, NoteKind, Report, Row, units};
+use super::{Kernel, Note, NoteKind, Report, Row, units};
 
 impl Report {
     /// Keeps the rows that `keep` accepts. Shares stay those of the complete report.
@@ -11,11 +13,24 @@ impl Report {
         self.become_excerpt(text, |tree| rows_where(tree, keep));
     }
 
-    /// Keeps the outermost `depth` levels. A row's time still holds its callees'.
+    /// Keeps the outermost `depth` levels. A row's time still holds its callees', and the last
+    /// level takes over their kernels.
     pub(crate) fn limit_depth(&mut self, depth: usize) {
         if self.rows.iter().any(|row| row.path.len() > depth) {
             let text = format!("Calls deeper than level {depth} are left out.");
+            let mut deeper = FxHashMap::<_, Vec<_>>::default();
+            for row in self.rows.iter_mut().filter(|row| row.path.len() > depth) {
+                let caller = (
+                    row.path[..depth].to_vec(),
+                    Vec::from_iter(row.sites.iter().copied().take(depth)),
+                );
+                deeper.entry(caller).or_default().append(&mut row.kernels);
+            }
             self.become_excerpt(text, |tree| rows_where(tree, |row| row.path.len() <= depth));
+            for row in &mut self.rows {
+                let callees = deeper.remove(&(row.path.clone(), row.sites.clone()));
+                row.kernels = Kernel::sum(row.kernels.iter().chain(callees.iter().flatten()));
+            }
         }
     }
 

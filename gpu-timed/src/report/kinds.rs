@@ -78,7 +78,7 @@ pub enum StreamSource {
 /// assert_eq!(gpu_timed::snapshot().rows[0].untimed[&Reason::Pending], 1);
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 #[serde(expecting = "a reason must be a name of at most 128 bytes, and at most 256 may be unknown")]
 #[non_exhaustive]
 pub enum Reason {
@@ -100,6 +100,8 @@ pub enum Reason {
     Unsubmitted,
     /// The call was a future that was dropped unfinished.
     Cancelled,
+    /// Its work may not have been on the stream that was guessed or inherited.
+    UnknownStream,
     /// A reason of a later release.
     #[serde(untagged)]
     Other(Name),
@@ -163,6 +165,7 @@ impl Reason {
             Self::Unsupported => "unsupported",
             Self::Unsubmitted => "unsubmitted",
             Self::Cancelled => "cancelled",
+            Self::UnknownStream => "unknown_stream",
             Self::Other(name) => name.as_str(),
         }
     }

@@ -7,6 +7,8 @@ mod excerpt;
 pub(crate) mod file;
 pub(crate) mod first_call;
 mod format;
+mod kernel;
+pub(crate) mod kernel_names;
 mod kinds;
 pub(crate) mod labels;
 pub(crate) mod merge;
@@ -16,7 +18,7 @@ mod pairing;
 pub(crate) mod regroup;
 mod running;
 mod since;
-mod sum;
+pub(crate) mod sum;
 mod time;
 pub(crate) mod timeline;
 pub(crate) mod tree;
@@ -32,6 +34,7 @@ pub(crate) use diff::Gate;
 pub use diff::{Change, Diff, Verdict};
 pub(crate) use draw::Draw;
 pub use format::Format;
+pub use kernel::{Kernel, KernelKind};
 pub use kinds::{Backend, Reason, StreamSource};
 pub use name::Name;
 pub use note::Note;
@@ -207,11 +210,18 @@ pub struct Row {
     pub recursive_calls: u64,
     /// Time on the backend's clock; `None` if no call was timed.
     pub time: Option<Time>,
-    /// Host time of the timed calls; `None` if none was measured.
+    /// Host time of the timed calls, or of all if their stream is unknown; `None` if none was measured.
     pub host: Option<Time>,
     /// The share of timed calls whose time the host may have set, where a backend can tell: the host
     /// spent over half that time in the call, and the device had begun it when it returned.
     pub host_bound: Option<f64>,
+    /// The summed durations of the kernels, copies and fills that the calls and their callees
+    /// launched, on any stream. It may exceed the total. `None` if they were not recorded.
+    #[serde(default)]
+    pub kernel_ns: Option<u64>,
+    /// What the calls launched themselves, longest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<Kernel>,
     /// The time of the calls during which another thread's or task's call ran on the same stream.
     /// Each of them may hold some of the other's work.
     #[serde(default)]
@@ -244,6 +254,17 @@ impl Row {
     pub(crate) fn counted_calls(&self) -> u64 {
         let untimed = self.untimed.values();
         untimed.fold(self.timed, |sum, &calls| sum.saturating_add(calls))
+    }
+
+    /// Gives up the row's time on its clock, and counts its timed calls under `reason`.
+    pub(crate) fn withhold_time(&mut self, reason: Reason) {
+        let timed = std::mem::take(&mut self.timed);
+        if timed > 0 {
+            tree::add(&mut self.untimed, reason, timed);
+        }
+        (self.time, self.running, self.host_bound) = (None, None, None);
+        (self.at_floor, self.overlapped_ns) = (false, 0);
+        (self.bytes, self.flops, self.items, self.first_work) = Default::default();
     }
 
     /// True only in a file that another program wrote or cut down.

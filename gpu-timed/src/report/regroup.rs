@@ -173,7 +173,8 @@ impl<'a> Groups<'a> {
             let in_group = callers.filter(|&caller| self.places[caller] == self.places[id]);
             let mut rows = in_group.flat_map(|caller| &tree.nodes[caller].rows);
             rows.any(|it| {
-                (&it.function, it.clock()) == (&row.function, row.clock()) && it.timed > 0
+                (&it.function, it.clock()) == (&row.function, row.clock())
+                    && (it.timed > 0 || it.kernel_ns.is_some())
             })
         });
         let mut sum = match outer[..] {
@@ -187,6 +188,7 @@ impl<'a> Groups<'a> {
         for &(_, row) in nested {
             let calls = row.calls.saturating_add(row.recursive_calls);
             sum.recursive_calls = sum.recursive_calls.saturating_add(calls);
+            sum.add_kernels(row);
             if let Some((sum, time)) = sum.time.as_mut().zip(row.time.as_ref()) {
                 sum.self_ns = sum.self_ns.saturating_add(time.self_ns);
             }

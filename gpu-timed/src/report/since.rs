@@ -50,7 +50,7 @@ impl Report {
         let pairs = self.rows.iter().zip(pair(&self.rows, &earlier.rows));
         let mut rows = Vec::from_iter(pairs.map(since));
         estimate_self_times(&mut rows, &self.rows);
-        rows.retain(|row| row.calls > 0 || row.recursive_calls > 0);
+        rows.retain(|row| row.calls > 0 || row.recursive_calls > 0 || row.kernel_ns > Some(0));
 
         let wall_ns = self.wall_ns - earlier.wall_ns;
         let mut text = format!(
@@ -118,6 +118,17 @@ fn row_since(later: &Row, earlier: &Row) -> Row {
         *count > 0
     });
     row.calls = row.counted_calls();
+    row.subtract_kernels(earlier);
+    if let (None, Some(now), Some(then)) = (&later.time, &later.host, &earlier.host) {
+        // The stream is unknown, so the row has only the host's time.
+        let ns = now.total_ns.saturating_sub(then.total_ns);
+        row.host = time_since(now, then, ns, ns).map(|time| Time {
+            self_ns: now.self_ns.saturating_sub(then.self_ns),
+            estimated: now.estimated,
+            self_estimated: now.self_estimated,
+            ..time
+        });
+    }
     let (Some(now), Some(then)) = (later.running_or_totals(), earlier.running_or_totals()) else {
         // Any timed call that there is, the first included, lies in the interval.
         return row;

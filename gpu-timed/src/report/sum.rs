@@ -6,7 +6,7 @@ use super::tree::add;
 use super::{Row, Running, Time};
 
 /// Rows on one clock, on their way to being one row.
-pub(super) struct RowSum {
+pub(crate) struct RowSum {
     /// The names and counts so far.
     row: Row,
     time: Option<TimeSum>,
@@ -61,6 +61,12 @@ impl RowSum {
         row.timed = row.timed.saturating_add(other.timed);
         row.recursive_calls = row.recursive_calls.saturating_add(other.recursive_calls);
         row.overlapped_ns = row.overlapped_ns.saturating_add(other.overlapped_ns);
+        row.kernel_ns = row
+            .kernel_ns
+            .into_iter()
+            .chain(other.kernel_ns)
+            .reduce(u64::saturating_add);
+        row.add_kernels(other);
         for (&reason, &count) in &other.untimed {
             add(&mut row.untimed, reason, count);
         }
@@ -69,7 +75,7 @@ impl RowSum {
         }
         for (sum, time) in [(&mut self.time, &other.time), (&mut self.host, &other.host)] {
             if let Some(time) = time {
-                sum.get_or_insert_default().add(time, other.timed);
+                sum.get_or_insert_default().add(time, other.timed.max(1));
             }
         }
         self.work.add([other.bytes, other.flops, other.items]);

@@ -11,6 +11,7 @@ pub(crate) struct Timeline {
     pub streams: FxHashMap<u64, String>,
     /// In no particular order.
     pub calls: Vec<TimedCall>,
+    pub kernels: Vec<KernelRun>,
     /// The `TimedCall::id` of an op, then that of an op that waited for it. Either may be gone.
     pub arrows: Vec<(u64, u64)>,
     /// How many older calls the cap pushed out.
@@ -32,6 +33,18 @@ pub(crate) struct TimedCall {
     pub host: Slice,
     /// The stream, and when it ran the call. Each position may be off by some microseconds.
     pub device: Option<(u64, Slice)>,
+}
+
+/// One run of a kernel, copy or fill.
+#[derive(Debug, Clone)]
+pub(crate) struct KernelRun {
+    pub name: std::sync::Arc<str>,
+    /// The name of the call that launched it.
+    pub caller: std::sync::Arc<str>,
+    pub device: super::ClockId,
+    /// The driver's number for the stream.
+    pub stream: u32,
+    pub slice: Slice,
 }
 
 /// An interval in nanoseconds since the first timed call.

@@ -34,6 +34,8 @@ pub(crate) struct Node<'a> {
     /// On each clock, the node's total or that of its callees if greater. Callees can outlast
     /// their caller on another stream, as async tasks, or through a sampling error.
     pub extent: BTreeMap<ClockId, u64>,
+    /// The time of the kernels that it and its callees launched.
+    pub kernel_ns: u64,
 }
 
 impl<'a> Node<'a> {
@@ -54,10 +56,11 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// What siblings are ordered by.
+    /// What siblings are ordered by. A call that only launches kernels is short on the host's clock.
     fn length(&self) -> Option<u64> {
         let own = self.rows.first().and_then(|row| row.total_ns());
-        own.or(self.extent.values().copied().max())
+        let length = own.or(self.extent.values().copied().max());
+        length.max(Some(self.kernel_ns).filter(|&ns| ns > 0))
     }
 }
 
@@ -110,6 +113,12 @@ impl<'a> Tree<'a> {
                 add(&mut nodes[parent].extent, clock, ns);
             }
             nodes[id].extent = extent;
+            let own = nodes[id].rows.iter().filter_map(|row| row.kernel_ns);
+            nodes[id].kernel_ns = own.fold(0, u64::saturating_add).max(nodes[id].kernel_ns);
+            if id != ROOT {
+                nodes[parent].kernel_ns =
+                    nodes[parent].kernel_ns.saturating_add(nodes[id].kernel_ns);
+            }
             nodes[id]
                 .rows
                 .sort_by_key(|row| (row.clock().is_host(), Reverse(row.total_ns()), row.clock()));

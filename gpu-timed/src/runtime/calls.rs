@@ -36,6 +36,9 @@ fn prepare() -> bool {
                     static FIRST: Once = Once::new();
                     FIRST.call_once(first_call);
                 }
+                if State::load().has(State::KERNELS) {
+                    scope::record_kernels();
+                }
                 state::take_first_call();
             }
             is_on || State::load().has(State::PAUSED)
@@ -88,9 +91,10 @@ pub(crate) fn enter_span(
 }
 
 /// Counts a call whose time is measured elsewhere. `stream` runs only if timing is on.
-pub(crate) fn record(name: &str, stream: impl Fn() -> Stream) {
+pub(crate) fn record(name: &str, stream: impl Fn(&mut Call<'_>) -> Stream) {
     drop(enter_named(name, false, |call| {
-        call.argument(State::load().has(State::TIMING).then(&stream))
+        let stream = State::load().has(State::TIMING).then(|| stream(call));
+        call.argument(stream)
     }));
 }
 

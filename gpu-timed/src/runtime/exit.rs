@@ -85,7 +85,13 @@ fn flush(timeout: Duration, registry: &Arc<Registry>) -> Vec<Option<RowId>> {
     let spawn = || {
         let (registry, timeout) = (registry.clone(), timeout.saturating_sub(started.elapsed()));
         let (sender, receiver) = mpsc::channel();
-        let read = move || sender.send(scope::muted(|| collect::flush(timeout, &registry)));
+        let read = move || {
+            sender.send(scope::muted(|| {
+                let unfinished = collect::flush(timeout, &registry);
+                collect::launches::flush_unfinished();
+                unfinished
+            }))
+        };
         thread::spawn(read).ok().map(|_| receiver)
     };
     let (mut reader, [mut patience, less]) = (spawn(), SOURCE_PATIENCE);

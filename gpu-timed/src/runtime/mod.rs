@@ -15,7 +15,7 @@ use crate::base::process::Unforkable;
 use crate::base::state::{self, State};
 use crate::registry::{self, Circumstances, Registry, RowId};
 use crate::report::{Reason, Report};
-use crate::{collect, export, scope};
+use crate::{backend, collect, export, scope};
 pub use calls::enter;
 #[cfg(feature = "tracing")]
 pub(crate) use calls::enter_span;
@@ -29,7 +29,7 @@ static PUBLISHED: Mutex<Option<Progress>> = Mutex::new(None);
 /// Shared by the reports that are being made, and taken alone by a reset.
 static READING: RwLock<()> = RwLock::new(());
 
-/// The resets, the calls and the pending calls so far. Each new result changes one of them.
+/// The resets, the calls and kernels, and the pending calls so far. Each new result changes one of them.
 #[derive(PartialEq)]
 struct Progress(u32, u64, u64);
 
@@ -151,7 +151,7 @@ fn started() -> Settings {
 
 fn look(registry: &Registry, settings: &Settings) -> Report {
     if !State::load().has(State::EXITING) {
-        collect::poll();
+        collect::poll(registry);
         collect::release_unused();
     }
     read(registry, settings, &[]).0
@@ -169,6 +169,12 @@ fn read(
         filter: (!settings.filter.is_empty()).then_some(&keeps),
         unfinished,
     });
+    if settings.kernels {
+        report.notes.extend(backend::kernels::notes(&report));
+    }
+    report
+        .notes
+        .extend(collect::launches::note(registry.resets));
     report.rank = settings.rank;
     let program = std::env::current_exe().unwrap_or_default();
     report.program = program
@@ -186,7 +192,9 @@ fn read(
     let calls = report
         .rows
         .iter()
-        .map(|row| row.calls + row.recursive_calls)
+        .map(|row| {
+            row.calls + row.recursive_calls + row.kernels.iter().map(|it| it.calls).sum::<u64>()
+        })
         .sum();
     let pending = report
         .rows

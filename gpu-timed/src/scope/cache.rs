@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::registry::site::Site;
-use crate::registry::{LabelId, Place, RowCounts, RowKey, Tree, Writer};
+use crate::registry::{LabelId, Place, RowCounts, RowId, RowKey, Tree, Writer};
 
 /// As many as fit in 4,096 buckets. A thread that uses more starts again.
 const CAPACITY: usize = 3584;
@@ -67,6 +67,11 @@ impl Cache {
         }
         self.numbers.insert((site.id(), number), label);
         label
+    }
+
+    /// The row of `key`, if this thread has used it.
+    pub fn row(&self, key: &RowKey) -> Option<RowId> {
+        Some(self.rows[*self.index.get(&key.bits().into())?].place.row)
     }
 
     pub fn place(&mut self, key: RowKey, log: &Writer) -> Place {

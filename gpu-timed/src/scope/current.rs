@@ -1,19 +1,12 @@
-//! The stream of a call that names none: the thread's current one, or a guess.
+//! The stream of a call that names none: the thread's current one.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Call;
 use super::frame::Frame;
-use super::thread;
+use super::{guess, thread};
 use crate::backend::{AsStream, Stream, StreamKey};
-use crate::base::thread::thread_number;
-use crate::report::{Note, NoteKind, StreamSource};
-
-/// The one thread for which the default stream is assumed.
-static ASSUMED_FOR: AtomicU64 = AtomicU64::new(NOBODY_YET);
-const NOBODY_YET: u64 = 0;
-const NOBODY_AGAIN: u64 = u64::MAX;
+use crate::report::StreamSource;
 
 /// A stream that calls inherit, until the call or guard with this serial number ends.
 pub(super) struct Current {
@@ -61,37 +54,13 @@ pub(super) fn choose(call: &mut Call<'_>) -> StreamKey {
             (call.stream, call.source) = (None, StreamSource::Current);
             return key_of(stream);
         }
-        if call.source == StreamSource::None
-            && ASSUMED_FOR.load(Ordering::Relaxed) != NOBODY_AGAIN
-            && let Some(stream) = Stream::assumed()
-        {
-            assume(call, stream);
-        }
+        return guess::choose(call);
     }
     call.is_certain = call
         .stream
         .as_ref()
         .is_some_and(Stream::is_measured_elsewhere);
     call.stream.as_ref().map_or(StreamKey::HOST, key_of)
-}
-
-/// An event on the default stream is a barrier across all blocking streams, so with a second
-/// thread the guess would serialise the program.
-#[inline(never)]
-fn assume(call: &mut Call<'_>, stream: Stream) {
-    let (this, relaxed) = (thread_number(), Ordering::Relaxed);
-    let first = ASSUMED_FOR.compare_exchange(NOBODY_YET, this, relaxed, relaxed);
-    if first.is_ok() || first == Err(this) {
-        (call.stream, call.source) = (Some(stream), StreamSource::Assumed);
-        return;
-    }
-    ASSUMED_FOR.store(NOBODY_AGAIN, relaxed);
-    call.local.log.registry.add_note(Note::new(
-        NoteKind::AssumedStream,
-        "A second thread made a timed call without a stream. Events on the default stream would \
-         serialise the threads, so such calls are now on the host clock. Name the stream with \
-         `stream =` or `use_stream`, or hand it on with `Parent`.",
-    ));
 }
 
 /// Makes `stream` the thread's current stream until the guard drops. A timed call that names no

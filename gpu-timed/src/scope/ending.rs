@@ -223,6 +223,9 @@ impl Books<'_> {
                 std::mem::swap(&mut entry.callees, &mut frame.callees);
                 if !IS_SIMPLE {
                     (entry.slice, entry.receipt) = (slice.take(), receipt.cloned());
+                    if self.log.registry.tree.source(sample.row).is_guess() {
+                        entry.marked_at = Tick::now();
+                    }
                 }
             },
         );

@@ -9,8 +9,9 @@ use super::ending::Ending;
 use super::frame::Frame;
 use super::thread::{self, Local};
 use super::{Call, muted, open};
+use crate::backend::gpu::executable::Executable;
 use crate::backend::gpu::graph::GraphEvent;
-use crate::backend::gpu::replay::{GraphSpan, Launch, Replay};
+use crate::backend::gpu::replay::{EventSets, GraphSpan, Launch, Replay};
 use crate::backend::{self, Stream, StreamKey};
 use crate::base::Cause;
 use crate::base::clock::Tick;
@@ -27,7 +28,10 @@ pub(crate) struct Graph(Mutex<Captured>);
 struct Captured {
     /// In the order in which the calls began. Those of one call follow each other.
     nodes: Vec<Node>,
-    latest: Option<Arc<Replay>>,
+    /// One for each node.
+    spans: Vec<GraphSpan>,
+    events: EventSets,
+    has_replayed: bool,
 }
 
 /// A captured call on one stream.
@@ -40,13 +44,12 @@ struct Node {
     label: Option<Box<str>>,
     source: StreamSource,
     work: Work,
-    span: GraphSpan,
 }
 
 fn not_replayed() -> Note {
     Note::new(
         NoteKind::Capture,
-        "Calls were captured with `GraphTimers`, and count only when the graph is launched through its `replay`. That has not happened yet.",
+        "Calls were captured with `GraphTimers`, and count only when the graph is launched through its `launch` or `replay`. That has not happened yet.",
     )
 }
 
@@ -63,6 +66,7 @@ impl Graph {
             }
         }
 
+        backend::gpu::see_capture();
         let _restore = Restore(thread::with(|local| {
             // Otherwise a program that keeps capturing would pile up the events of its old graphs.
             if !State::load().has(State::FINAL) {
@@ -73,16 +77,24 @@ impl Graph {
         work()
     }
 
-    /// Runs `launch`, and counts the graph's calls once more.
-    pub fn replay<R>(&self, stream: &Stream, launch: impl FnOnce() -> R) -> R {
+    /// Runs `launch`, and counts the graph's calls once more. With `graph`, the launch gets events of its own.
+    pub fn replay<R>(
+        &self,
+        stream: &Stream,
+        graph: Option<&Executable>,
+        launch: impl FnOnce() -> R,
+    ) -> R {
         let began = Tick::now();
         let before = (!State::load().has(State::FINAL)).then(|| {
             muted(|| {
                 backend::tidy();
-                let captured = self.0.lock();
-                captured.latest.as_ref().inspect(|latest| latest.settle());
-                let counts = State::load().has(State::TIMING) && !captured.nodes.is_empty();
-                counts.then(|| Launch::begin(stream))
+                let Captured { spans, events, .. } = &mut *self.0.lock();
+                let turned = graph
+                    .filter(|_| !spans.is_empty())
+                    .map_or(Ok(()), |graph| events.turn(graph, spans));
+                events.settle();
+                let counts = State::load().has(State::TIMING) && !spans.is_empty();
+                counts.then(|| turned.and_then(|()| Launch::begin(stream)))
             })
         });
         let result = launch();
@@ -91,19 +103,12 @@ impl Graph {
             .filter(|_| !State::load().has(State::FINAL))
         {
             thread::with(|local| {
-                let mut captured = self.0.lock();
-                let spans = captured
-                    .nodes
-                    .iter()
-                    .map(|node| node.span.clone())
-                    .collect();
-                let replay = Replay::new(before, stream, spans);
-                match captured.latest.replace(replay.clone()) {
-                    // Another thread may have launched the graph meanwhile.
-                    Some(earlier) => earlier.settle(),
-                    None => registry::current().remove_note(&not_replayed()),
+                let captured = &mut *self.0.lock();
+                let replay = captured.events.launched(before, stream, &captured.spans);
+                if !std::mem::replace(&mut captured.has_replayed, true) {
+                    registry::current().remove_note(&not_replayed());
                 }
-                count_replay(local, &captured.nodes, &replay, stream.key().ok(), began);
+                count_replay(local, captured, &replay, stream.key().ok(), began);
             });
         }
         result
@@ -112,7 +117,7 @@ impl Graph {
     /// Gives a node its end mark on this stream, or the cause for its having none.
     pub(super) fn end_node(&self, node: usize, stream: Result<(&Stream, StreamKey), Cause>) {
         let end = stream.and_then(|(stream, key)| Ok(GraphEvent::record(stream, key)?));
-        if let Some(Node { span, .. }) = self.0.lock().nodes.get_mut(node) {
+        if let Some(span) = self.0.lock().spans.get_mut(node) {
             let is_same_capture = |end: &GraphEvent| end.capture == span.start.capture;
             span.end = end.and_then(|end| Some(end).filter(is_same_capture).ok_or(Cause::Capture));
         }
@@ -139,13 +144,11 @@ pub(super) fn begin_node(
 
     let mut captured = graph.0.lock();
     if captured
-        .nodes
+        .spans
         .first()
-        .is_none_or(|first| first.span.start.capture != start.capture)
+        .is_none_or(|first| first.start.capture != start.capture)
     {
-        std::mem::take(&mut *captured)
-            .latest
-            .inspect(|latest| latest.settle());
+        std::mem::take(&mut *captured).events.settle();
         call.local.log.registry.add_note(not_replayed());
     }
     captured.nodes.push(Node {
@@ -161,11 +164,11 @@ pub(super) fn begin_node(
             .map(Box::from),
         source: call.source,
         work: call.work,
-        span: GraphSpan {
-            key,
-            start,
-            end: Err(Cause::Capture),
-        },
+    });
+    captured.spans.push(GraphSpan {
+        key,
+        start,
+        end: Err(Cause::Capture),
     });
     let node = captured.nodes.len() - 1;
     drop(captured);
@@ -175,13 +178,13 @@ pub(super) fn begin_node(
 /// Opens and closes each captured call as it was nested, under the innermost open call.
 fn count_replay(
     local: &mut Local,
-    nodes: &[Node],
+    Captured { nodes, spans, .. }: &Captured,
     replay: &Arc<Replay>,
     launched_on: Option<StreamKey>,
     began: Tick,
 ) {
     // What was captured from the graph's first stream now runs on the stream of the launch.
-    let captured_on = nodes.first().map(|first| first.span.key);
+    let captured_on = spans.first().map(|first| first.key);
     let key_now = |key: StreamKey| {
         launched_on
             .filter(|now| Some(key) == captured_on && now.device == key.device)
@@ -192,8 +195,8 @@ fn count_replay(
         let node = &streams[0];
         close_replayed(local, &mut open, node.caller);
         let describe = |call: &mut Call<'_>| {
-            for (index, node) in (index..).zip(streams) {
-                call.option(Some(replay.stream(index, key_now(node.span.key))));
+            for (index, span) in spans.iter().enumerate().skip(index).take(streams.len()) {
+                call.option(Some(replay.stream(index, key_now(span.key))));
             }
             node.label.as_ref().inspect(|label| call.name(label));
             (call.source, call.work, call.began) = (node.source, node.work, Some(began));

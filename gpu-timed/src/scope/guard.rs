@@ -208,9 +208,16 @@ impl Guard {
         let opened = self.opened.take().filter(|_| !cfg!(gpu_timed_off));
         let receipt = opened.and_then(|opened| {
             opened.end(Tick::now(), |local, ending| {
-                let mut own = local.frames_of(opened.serial()).peekable();
-                let is_timed = own.peek().is_some() && own.all(|frame| frame.timing.is_some());
-                drop(own);
+                let tree = &local.log.registry.tree;
+                let has_no_stream =
+                    |frame: &Frame| frame.stream.is_host() && tree.source(frame.row).is_guess();
+                let mut own = local
+                    .frames
+                    .iter()
+                    .filter(|frame| frame.serial == opened.serial())
+                    .peekable();
+                let is_timed = own.peek().is_some()
+                    && own.all(|frame| frame.timing.is_some() && !has_no_stream(frame));
                 let receipt = is_timed.then(Arc::default);
                 close(
                     local,

@@ -117,6 +117,7 @@ fn begin<const INHERITS: bool>(call: &mut Call<'_>, pick: Pick, key: &StreamKey)
         _ if !INHERITS && call.has_others => on_stream(begin_on_streams(call, pick)),
         _ if !pick.is_timed() => TimedOn::None,
         _ if key.is_host() => begin_on_host(call, pick),
+        _ if !INHERITS && call.source.is_guess() => on_stream(begin_on_guess(call, pick)),
         _ => on_stream(begin_on_its_stream(call, pick)),
     };
     Opened::new(call.serial, timer)
@@ -171,6 +172,17 @@ fn begin_on_its_stream(call: &mut Call<'_>, pick: Pick) -> bool {
         call.local.frames.len() - 1,
     );
     begin_on_stream(call, pick, began, [index; 2], 1)
+}
+
+/// Its end has to gather the evidence for the guess.
+#[inline(never)]
+fn begin_on_guess(call: &mut Call<'_>, pick: Pick) -> bool {
+    call.local
+        .frames
+        .last_mut()
+        .into_iter()
+        .for_each(|frame| frame.is_simple = false);
+    begin_on_its_stream(call, pick)
 }
 
 /// Begins a call that names several streams and has been admitted on the first.

@@ -107,6 +107,12 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The call that this one is made in, if kernels are being counted.
+    #[cfg(feature = "opencl")]
+    pub(crate) fn origin(&mut self) -> crate::collect::launches::Origin {
+        self.local.origin()
+    }
+
     /// Whether the call names its stream, rather than inheriting or guessing one.
     #[inline]
     pub(super) fn is_named(&self) -> bool {

@@ -117,7 +117,7 @@ impl Snapshot {
             true => Stream::unusable(
                 stream.backend(),
                 Fault::Unsupported(
-                    "a bare `&CudaStream` cannot follow a `Parent`, which may outlive it: have the \
+                    "a bare `&CudaStream` or a borrowed handle cannot follow a `Parent`, which may outlive it: have the \
                      caller take an `&Arc<CudaStream>`, or pass the stream on as an argument",
                 ),
             ),

@@ -87,6 +87,20 @@ pub(super) fn with_briefly(work: impl FnOnce(&mut Local) -> bool) -> bool {
     borrow().is_some_and(|mut slot| slot.as_deref_mut().filter(is_ready).is_some_and(work))
 }
 
+/// [`with`] for a thread that need not be given a state if it has none.
+#[inline(always)]
+pub(super) fn with_existing<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
+    let mut slot = borrow()?;
+    let local = slot.as_deref_mut()?;
+    // SAFETY: `for_this_thread` has set it.
+    Some(unsafe {
+        local.errno.keep(
+            #[inline(always)]
+            || work(local),
+        )
+    })
+}
+
 #[cold]
 fn adopt(slot: &mut Option<Box<Local>>) -> Option<&mut Local> {
     *slot = keeping_errno(Local::for_this_thread);

@@ -137,9 +137,26 @@ fn all_but(test: &str) -> Vec<&'static str> {
 }
 
 #[test]
+fn kernels_are_checked_where_there_is_cupti() {
+    let driver = Install::cuda()
+        .devices(1)
+        .with_cupti()
+        .like(stand_in::CARDS[0]);
+    let checked = Machine::cuda(driver).check("cuda").exits(0);
+    assert!(checked.tests("ok").contains(&"kernels".into()));
+    checked.measured("kernels", "a launch takes");
+
+    let refused = Machine::cuda(Install::cuda().devices(1).cupti_refuses(39));
+    refused
+        .check("cuda")
+        .exits(0)
+        .measured("kernels", "another tool");
+}
+
+#[test]
 fn every_cuda_device_is_tested_and_the_page_is_saved() {
     let driver = Install::cuda().launch_latency(Duration::from_micros(5));
-    let machine = Machine::cuda(driver.queue_depth(1024));
+    let machine = Machine::cuda(driver.queue_depth(1024).cupti_refuses(39));
     let checked = machine.check("-o out/check.md").exits(0);
     assert_eq!(checked.tests("ok"), TESTS.repeat(2));
     checked.says("## cuda:1 stand-in (no GPU)");

@@ -42,7 +42,7 @@ fn a_time_that_was_not_measured_is_an_empty_cell() {
     let failed = row("step", &[]).with(json!({ "calls": 2, "untimed": { "error": 2 } }));
     let record = &records(&file([failed]))[0];
     let times = record.iter().filter(|(column, _)| column.ends_with("_ns"));
-    assert_eq!(Vec::from_iter(times.map(|(_, cell)| &**cell)), [""; 13]);
+    assert_eq!(Vec::from_iter(times.map(|(_, cell)| &**cell)), [""; 15]);
     assert_eq!(record["untimed_error"], "2");
 }
 
@@ -57,7 +57,11 @@ fn new_columns_come_last_and_mark_estimates() {
             "untimed_unsubmitted",
             "untimed_other",
             "margin_ns",
-            "self_estimated"
+            "self_estimated",
+            "untimed_cancelled",
+            "overlapped_ns",
+            "untimed_unknown_stream",
+            "kernel_ns"
         ]
     );
     let marks = Vec::from_iter(

@@ -9,6 +9,7 @@ mod diff;
 mod file;
 mod gate;
 mod html;
+mod kernels;
 mod language_model;
 mod markdown;
 mod merge;

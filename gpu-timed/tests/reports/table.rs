@@ -36,7 +36,7 @@ forward [decode]     81   1.00 s   100%    100 ms  10.0 ms  10.0 ms   200 ms    
    └─ mlp         1,601  ~320 ms   ~32%   ~320 ms   200 µs   200 µs   200 µs                 4%  400 TFLOP/s
 
 ~ estimated from samples
-by host: the share of calls whose time the host may have set, which makes that time an upper bound
+by host: the share of calls whose time the host may have set
 ! attention is launch time.
 "
     );

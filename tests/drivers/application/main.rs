@@ -6,7 +6,7 @@ use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
 
 #[gpu_timed::gpu_timed]
 fn allocate(stream: &Arc<CudaStream>) -> CudaSlice<u8> {
-    stream.alloc_zeros(1 << 20).unwrap()
+    stream.alloc_zeros(1 << 28).unwrap()
 }
 
 #[gpu_timed::gpu_timed]

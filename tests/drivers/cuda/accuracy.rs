@@ -18,6 +18,9 @@ pub fn scenarios() -> Vec<Scenario> {
         |stream: fn(&Gpu) -> Arc<CudaStream>| move || a_call_tree_is_within_one_percent(stream);
     let name = "cuda::accuracy::a_call_tree_is_within_one_percent";
     vec![
+        stand_in(the_hosts_pause_after_a_call_is_not_in_its_time)
+            .case("wsl")
+            .driver(Install::cuda().under_wsl()),
         anywhere(on(Gpu::stream))
             .named(name)
             .case("own_stream")
@@ -186,4 +189,21 @@ fn a_clock_that_jumps_inside_a_call_makes_it_invalid() {
     Control::cuda().set(Setting::JumpClock(WEEK));
     drop(call);
     counts(&report(), "call", 0, &[(Reason::Invalid, 1)]);
+}
+
+fn the_hosts_pause_after_a_call_is_not_in_its_time() {
+    let gpu = Gpu::new(0);
+    let stream = gpu.stream();
+    // Past the first calls, which are asked about anyway.
+    for pause in [[0; 40], [20; 40]].concat() {
+        super::work(&gpu, &stream, ms(1));
+        std::thread::sleep(ms(pause));
+    }
+    assert!(time(&report(), "work").p90_ns < 10_000_000);
+
+    let start = gpu_timed::Event::record(&stream).unwrap();
+    gpu.work(&stream, ms(1));
+    let end = gpu_timed::Event::record(&stream).unwrap();
+    std::thread::sleep(ms(500));
+    assert!(start.elapsed_to(&end).unwrap() < ms(400));
 }

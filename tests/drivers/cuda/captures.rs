@@ -91,9 +91,13 @@ fn the_default_stream_is_left_alone_while_a_blocking_stream_captures() {
     });
     assert_eq!(node_count(&graph), 1);
     let report = report();
-    for path in ["named", "assumed"] {
-        counts(&report, path, 0, &[(Capture, 1)]);
-    }
+    counts(&report, "named", 0, &[(Capture, 1)]);
+    counts(
+        &report,
+        "assumed",
+        0,
+        &[(gpu_timed::report::Reason::UnknownStream, 1)],
+    );
 }
 
 fn a_report_inside_a_capture_leaves_it_valid() {

@@ -67,7 +67,10 @@ fn primary_is_active(device: i32) -> bool {
 fn work_on_device_1_makes_no_context_on_device_0() {
     let gpu = Gpu::new(1);
     work(&gpu, &gpu.stream(), ms(1));
-    drop(scope!("assumed"));
+    {
+        let _call = scope!("assumed");
+        gpu.work(&gpu.context.default_stream(), ms(200));
+    }
     assert!(!primary_is_active(0));
     let report = thread::spawn(report).join().unwrap();
     assert!(!primary_is_active(0));

@@ -21,7 +21,12 @@ pub fn scenarios() -> Vec<Scenario> {
         stand_in(each_function_gets_a_time_per_replay)
             .case("cuda_11_4")
             .driver(Install::cuda_version(11_040)),
-        anywhere(a_replay_never_waits_and_one_that_is_overwritten_is_backlog),
+        anywhere(a_replay_never_waits_and_overlapping_ones_give_no_total),
+        anywhere(every_launch_is_timed_however_many_are_ahead)
+            .driver(fresh())
+            .also_under_valgrind(),
+        stand_in(launches_one_ahead_take_turns_with_two_sets_of_events),
+        anywhere(a_launch_of_another_graph_has_no_time).driver(fresh()),
         anywhere(the_graph_may_outlive_the_timers)
             .driver(fresh())
             .also_under_valgrind(),
@@ -99,7 +104,7 @@ fn each_function_gets_a_time_per_replay() {
     );
 }
 
-fn a_replay_never_waits_and_one_that_is_overwritten_is_backlog() {
+fn a_replay_never_waits_and_overlapping_ones_give_no_total() {
     let step = Step::new();
     let hold = step.gpu.hold(&step.stream);
     (0..4).for_each(|_| step.replay());
@@ -107,9 +112,9 @@ fn a_replay_never_waits_and_one_that_is_overwritten_is_backlog() {
     drop(hold);
 
     let report = report();
-    replays_timed(&report, 1);
-    assert_eq!(untimed(row(&report, "step"), Backlog), 3);
-    assert_eq!(untimed(row(&report, "step/work"), Backlog), 6);
+    counts(&report, "step", 0, &[(Backlog, 4)]);
+    counts(&report, "step/work", 0, &[(Backlog, 8)]);
+    noted(&report, "backlog", &["GraphTimers::launch"]);
 }
 
 fn the_graph_may_outlive_the_timers() {
@@ -228,4 +233,72 @@ fn events_and_context_are_released_after_the_graph() {
         gpu_timed::flush();
         driver.count(Count::Contexts(0)) == 0
     });
+}
+
+fn every_launch_is_timed_however_many_are_ahead() {
+    let Step {
+        gpu,
+        stream,
+        timers,
+        graph,
+    } = Step::new();
+    let hold = gpu.hold(&stream);
+    for _ in 0..4 {
+        timers.launch(&stream, &graph).unwrap();
+        // SAFETY: the graph is ours alone, and owns both handles.
+        unsafe {
+            timers.launch_raw(
+                &stream,
+                graph.cu_graph().cast(),
+                graph.cu_graph_exec().cast(),
+            )
+        }
+        .unwrap();
+    }
+    drop(hold);
+    stream.synchronize().unwrap();
+    timers.replay(&stream, || graph.launch()).unwrap();
+    let report = report();
+    replays_timed(&report, 9);
+    counts(&report, "step", 9, &[]);
+    // The graph keeps the events that it was last given.
+    drop(timers);
+    gpu_timed::flush();
+    graph.launch().unwrap();
+    stream.synchronize().unwrap();
+}
+
+fn launches_one_ahead_take_turns_with_two_sets_of_events() {
+    let (driver, step, mut last) = (Control::cuda(), Step::new(), None);
+    for _ in 0..30 {
+        step.timers.launch(&step.stream, &step.graph).unwrap();
+        last.replace(step.stream.record_event(None).unwrap())
+            .inspect(|event| event.synchronize().unwrap());
+    }
+    assert!(driver.count(Count::Events) < 30);
+    let report = report();
+    counts(&report, "step", 30, &[]);
+    within_one_percent(time(&report, "step").total_ns, 600_000_000);
+}
+
+fn a_launch_of_another_graph_has_no_time() {
+    let Step {
+        gpu,
+        stream,
+        timers,
+        graph,
+    } = Step::new();
+    let hold = gpu.hold(&stream);
+    (0..2).for_each(|_| timers.launch(&stream, &graph).unwrap());
+    drop(hold);
+    stream.synchronize().unwrap();
+    drop(graph);
+    let other = capture(&stream, || gpu.work(&stream, ms(1)));
+    timers.launch(&stream, &other).unwrap();
+    counts(
+        &report(),
+        "step",
+        2,
+        &[(gpu_timed::report::Reason::Error, 1)],
+    );
 }

@@ -18,7 +18,7 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere(one_long_kernel_is_not_flagged),
         anywhere(a_backed_up_stream_is_not_flagged),
         anywhere(launches_that_block_on_a_full_queue_are_not_flagged),
-        anywhere(a_function_that_waits_gives_an_upper_bound)
+        anywhere(a_function_that_waits_is_flagged)
             .env("GPU_TIMED_OUT", "a.txt,a.md,a.csv,a.json,a.prom")
             .then(|end| {
                 for file in ["a.txt", "a.md", "a.csv", "a.json", "a.prom"] {
@@ -124,7 +124,7 @@ fn decode(gpu: &Gpu, stream: &Arc<CudaStream>) {
     stream.synchronize().unwrap();
 }
 
-fn a_function_that_waits_gives_an_upper_bound() {
+fn a_function_that_waits_is_flagged() {
     let gpu = Gpu::new(0);
     let stream = gpu.stream();
     (0..30).for_each(|_| decode(&gpu, &stream));
@@ -133,7 +133,13 @@ fn a_function_that_waits_gives_an_upper_bound() {
     noted(
         &report,
         "host_bound",
-        &["decode", "upper bound", "launches", "waits"],
+        &[
+            "decode",
+            "another stream",
+            "GPU_TIMED_KERNELS",
+            "launches",
+            "waits",
+        ],
     );
 }
 

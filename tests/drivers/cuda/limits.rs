@@ -163,7 +163,7 @@ fn a_reset_frees_its_rows_while_their_calls_are_still_in_flight() {
             gpu_timed::reset();
         }
     });
-    assert!(growth < 4000 * 2048, "{growth} bytes");
+    assert!(growth < 4000 * 4096, "{growth} bytes");
 }
 
 fn recursion_ten_thousand_deep_takes_one_pair_of_events() {

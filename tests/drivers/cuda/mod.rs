@@ -14,6 +14,7 @@ mod green;
 mod host_bound;
 mod limits;
 mod ops;
+mod other_streams;
 mod processes;
 mod rules;
 mod streams;
@@ -44,6 +45,7 @@ pub fn scenarios() -> Vec<Scenario> {
         host_bound::scenarios(),
         limits::scenarios(),
         ops::scenarios(),
+        other_streams::scenarios(),
         processes::scenarios(),
         rules::scenarios(),
         streams::scenarios(),

@@ -4,7 +4,7 @@
 use std::thread;
 
 use gpu_timed::{Event, EventFlags, Op, Timer, scope};
-use stand_in::{Control, Count, EVENT_NS, FORBIDDEN_STATUS, Install};
+use stand_in::{Control, Count, EVENT_NS, FORBIDDEN_STATUS, Install, Setting};
 
 use super::runtime::{Hip, HipStream};
 use super::work;
@@ -28,12 +28,15 @@ pub fn scenarios() -> Vec<Scenario> {
             stand_in(events_timers_and_ops_keep_their_fence),
             stand_in(the_timeline_is_right_when_every_ordinary_queue_is_busy)
                 .env("GPU_TIMED_OUT", FILE),
+            stand_in(the_timeline_goes_on_after_a_reset_of_the_device).env("GPU_TIMED_OUT", FILE),
+            stand_in(a_time_just_below_zero_is_zero),
+            stand_in(there_is_no_kernel_view).env("GPU_TIMED_KERNELS", "1"),
             stand_in(an_anchor_that_waited_is_not_used).env("GPU_TIMED_OUT", FILE),
         ];
         scenarios.extend(group.map(|scenario| {
             scenario
                 .case(format!("rocm_{rocm}"))
-                .driver(Install::hip(rocm))
+                .driver(Install::hip(rocm).fresh_handles())
         }));
     }
     scenarios.push(
@@ -197,4 +200,40 @@ fn an_anchor_that_waited_is_not_used() {
     let stream = hip.stream(0);
     let others = [(); 4].map(|()| hip.urgent_stream());
     place_a_call_beside(&stream, &others);
+}
+
+fn the_timeline_goes_on_after_a_reset_of_the_device() {
+    let hip = Hip::load();
+    for _ in 0..2 {
+        work(&hip.stream(0), ms(1));
+        hip.reset_device();
+    }
+    assert_eq!(Trace::write().starts(DEVICES, "work").len(), 2);
+}
+
+fn a_time_just_below_zero_is_zero() {
+    let stream = Hip::load().stream(0);
+    for millis in [-0.002, -5.0] {
+        Control::hip().set(Setting::ElapsedMs(Some(millis)));
+        work(&stream, ms(0));
+        gpu_timed::flush();
+    }
+    let report = report();
+    counts(
+        &report,
+        "work",
+        1,
+        &[(gpu_timed::report::Reason::Invalid, 1)],
+    );
+    assert_eq!(time(&report, "work").total_ns, 0);
+}
+
+fn there_is_no_kernel_view() {
+    work(&Hip::load().stream(0), ms(1));
+    let report = report();
+    assert_eq!(
+        note(&report, "kernels"),
+        "HIP has no kernel view. Put a `scope!` round a kernel to time it."
+    );
+    assert_eq!(row(&report, "work").kernel_ns, None);
 }

@@ -53,6 +53,10 @@ impl Hip {
         call!(self, hipSetDevice(device => i32))
     }
 
+    pub fn reset_device(self) {
+        assert_eq!(call!(self, hipDeviceReset()), 0);
+    }
+
     pub fn take_error(self) -> i32 {
         call!(self, hipGetLastError())
     }

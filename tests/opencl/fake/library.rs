@@ -127,6 +127,7 @@ export_queries! {
             (0x0902, Stamping::Amd) => reply.text("AMD Accelerated Parallel Processing"),
             // Intel has used one name for its GPUs and its CPUs.
             (0x0902, Stamping::Intel) => reply.text("Intel(R) OpenCL"),
+            (0x0902, Stamping::Ticks) => reply.text("Apple"),
             (0x0902, Stamping::Stopped) => reply.text("Stopped Clock"),
             _ => INVALID_VALUE,
         }
@@ -137,6 +138,7 @@ export_queries! {
         match what {
             0x1000 => reply.long(GPU),
             0x1003 => reply.int(3), // The most dimensions of a launch.
+            0x102b if matches!(runtime().stamping, Stamping::Ticks) => reply.text("Apple M2"),
             0x102b => reply.text("Fake GPU"),
             0x102d => reply.text("1.0"), // The driver's version.
             0x102f => reply.text("OpenCL 2.0 fake"),

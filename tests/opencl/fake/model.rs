@@ -24,6 +24,8 @@ pub enum Stamping {
     Intel,
     /// All commands of all kinds get the same times.
     Stopped,
+    /// They are right, but in ticks of 125/3 ns, as on Apple silicon.
+    Ticks,
 }
 
 #[derive(Clone, Copy)]
@@ -138,6 +140,7 @@ pub fn runtime() -> MutexGuard<'static, Runtime> {
         let stamping = match std::env::var("FAKE_OPENCL").as_deref() {
             Ok("amd") => Stamping::Amd,
             Ok("intel") => Stamping::Intel,
+            Ok("ticks") => Stamping::Ticks,
             Ok("stopped") => Stamping::Stopped,
             other => panic!("FAKE_OPENCL is {other:?}"),
         };
@@ -315,6 +318,10 @@ impl Runtime {
             let (start, end) = match stamping {
                 Stamping::Stopped => {
                     command.stamps = [50_000, 60_000, 70_000, 80_000];
+                    continue;
+                }
+                Stamping::Ticks => {
+                    command.stamps = [submitted, submitted, run.0, run.1].map(|ns| ns * 3 / 125);
                     continue;
                 }
                 _ if command.kind.length() > 0 => *last_work.insert(run),

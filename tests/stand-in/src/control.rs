@@ -20,6 +20,8 @@ pub enum Setting {
     JumpClock(Duration),
     /// cudart is first used now. It registers an exit handler, after which the driver is shut down.
     StartCudart,
+    /// Whether CUPTI has no room for records, and drops them.
+    DropRecords(bool),
     /// All calls are counted from zero again.
     ForgetCalls,
 }
@@ -112,6 +114,7 @@ fn apply(driver: &mut Driver, setting: Setting) {
         Setting::StallQuery(stall) => driver.query_stall_ns = stall.as_nanos() as u64,
         Setting::JumpClock(by) => driver.clock.jump(by.as_nanos() as u64),
         Setting::StartCudart => driver::shut_down_at_exit(),
+        Setting::DropRecords(drops) => driver.drops_records = drops,
         Setting::ForgetCalls => driver.calls.clear(),
     }
 }

@@ -13,6 +13,9 @@ pub(crate) const EVENT_ERROR_PPM: &str = "STAND_IN_EVENT_ERROR_PPM";
 pub(crate) const LATENCY_NS: &str = "STAND_IN_LATENCY_NS";
 pub(crate) const QUEUE_DEPTH: &str = "STAND_IN_QUEUE_DEPTH";
 pub(crate) const HARDWARE_QUEUES: &str = "STAND_IN_HARDWARE_QUEUES";
+pub(crate) const CARD: &str = "STAND_IN_CARD";
+pub(crate) const CUPTI_REFUSAL: &str = "STAND_IN_CUPTI_REFUSAL";
+pub(crate) const HOLDS_COMMANDS: &str = "STAND_IN_HOLDS_COMMANDS";
 pub(crate) const FRESH_HANDLES: &str = "STAND_IN_FRESH_HANDLES";
 
 /// The entry points that came after a version, as `cuDriverGetVersion` or ROCm numbers it.
@@ -29,6 +32,7 @@ const HIP_ADDITIONS: [(u32, &str); 1] = [(6, "hipStreamGetDevice")];
 pub struct Install {
     rocm: Option<u32>,
     unloadable: bool,
+    cupti: Option<&'static str>,
     missing: Vec<&'static str>,
     variables: Vec<(&'static str, OsString)>,
 }
@@ -60,6 +64,34 @@ impl Install {
         let later = additions.iter().filter(|(since, _)| *since > version);
         self.missing.extend(later.map(|(_, name)| name));
         self.variable(VERSION, version)
+    }
+
+    /// Adds CUPTI, as this file under the folder that is on the library path.
+    pub fn cupti_at(mut self, file: &'static str) -> Self {
+        self.cupti = Some(file);
+        self
+    }
+
+    /// Adds CUPTI under its usual name.
+    pub fn with_cupti(self) -> Self {
+        self.cupti_at("libcupti.so.13")
+    }
+
+    /// Adds a CUPTI that refuses its subscriber with this status.
+    pub fn cupti_refuses(self, status: i32) -> Self {
+        self.with_cupti().variable(CUPTI_REFUSAL, status)
+    }
+
+    /// Makes calls and launches take as long as on a real card.
+    pub fn like(self, card: crate::Card) -> Self {
+        self.variable(CARD, card.name)
+            .variable(LATENCY_NS, card.latency_ns)
+    }
+
+    /// As under WSL, an event stays on the host until later work or a question flushes it.
+    pub fn under_wsl(self) -> Self {
+        self.variable(HOLDS_COMMANDS, 1)
+            .variable("WSL_DISTRO_NAME", "Debian")
     }
 
     /// Leaves an entry point out.
@@ -130,7 +162,14 @@ impl Install {
         let file = format!("{name}.{version}");
         fs::write(folder.join(&file), library)?;
         // cudarc asks for the short name and gpu-timed for the long one. They must get one driver.
-        std::os::unix::fs::symlink(file, folder.join(name))?;
+        for link in [name]
+            .into_iter()
+            .chain(self.cupti)
+            .map(|link| folder.join(link))
+        {
+            fs::create_dir_all(link.parent().unwrap_or(folder))?;
+            std::os::unix::fs::symlink(std::path::absolute(folder.join(&file))?, link)?;
+        }
 
         let inherited = env::var_os("LD_LIBRARY_PATH");
         let inherited = inherited.iter().flat_map(env::split_paths);

@@ -1,5 +1,5 @@
 //! A CUDA and HIP driver with no GPU behind it, written from `cuda.h`, `hip_runtime_api.h`
-//! and a reading of ROCm's source.
+//! and a reading of ROCm's source. It is CUPTI too.
 //!
 //! [`Install`] puts it in a folder under the real libraries' names, and a child process loads it
 //! from there as it would the real ones. Inside that child, [`Control`] reads its counters and
@@ -8,11 +8,14 @@
 
 #![cfg(target_os = "linux")]
 
+mod card;
 mod control;
+mod cupti;
 mod driver;
 mod exports;
 mod install;
 
+pub use card::{CARDS, Card};
 pub use control::{Control, Count, Setting};
 pub use install::{Install, built_library};
 

@@ -2,24 +2,95 @@
 //!
 //! Only those in this program's own file count, so not the driver's or the C library's. The
 //! difference between a long and a short run leaves out the first calls.
+//!
+//! With the argument `memory`, it measures the memory of ten million launches instead.
 
 use std::process::Command;
 use std::{env, fs};
 
-use cudarc::driver::CudaContext;
+use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Each shape's argument, and its row in the table of `docs/performance.md`.
-const SHAPES: [(&str, &str); 3] = [
+const SHAPES: [(&str, &str); 4] = [
     ("device", "Timed on a CUDA stream"),
     ("host", "Timed on the host"),
     ("sampled", "Left out by sampling, on a stream"),
+    ("kernels", "Added to a launch by `GPU_TIMED_KERNELS=1`"),
 ];
 const STEPS: [usize; 2] = [1000, 3000];
 const ALLOWED_RISE: f64 = 1.1;
 
+/// Launches as many kernels as `steps` have calls, each in a call of its own.
+fn launch(has_kernels: bool, steps: usize) -> Result {
+    gpu_timed::Config::new()
+        .kernels(has_kernels)
+        .quiet(true)
+        .apply();
+    let context = CudaContext::new(0)?;
+    let stream = context.new_stream()?;
+    // The stand-in takes a kernel of any name for one that runs as long as its first argument says.
+    let names = [100, 500, 2000].map(|length| "k".repeat(length));
+    let module = context.load_module(
+        names
+            .iter()
+            .map(|it| format!(".entry {it}("))
+            .collect::<String>()
+            .into(),
+    )?;
+    let kernels = names
+        .iter()
+        .map(|name| module.load_function(name))
+        .collect::<std::result::Result<Vec<_>, _>>()?;
+    for at in 0..steps * model::CALLS_PER_STEP {
+        let _call = gpu_timed::scope!("layer", host, label = at % model::LAYERS);
+        // SAFETY: these are the kernel's two arguments.
+        unsafe {
+            stream
+                .launch_builder(&kernels[at % 5 % 3])
+                .arg(&0u64)
+                .arg(&0u64)
+                .launch(LaunchConfig::for_num_elems(1))
+        }?;
+    }
+    let report = gpu_timed::report();
+    let runs: u64 = report
+        .rows
+        .iter()
+        .flat_map(|row| &row.kernels)
+        .map(|it| it.calls)
+        .sum();
+    match !has_kernels || runs == (steps * model::CALLS_PER_STEP) as u64 {
+        true => Ok(()),
+        false => Err("some kernels were not counted".into()),
+    }
+}
+
+/// Prints the peak resident size after one million launches, and after ten.
+fn memory() -> Result {
+    for millions in [1, 9] {
+        gpu_timed::reset();
+        launch(true, millions * 1_000_000 / model::CALLS_PER_STEP)?;
+        let status = fs::read_to_string("/proc/self/status")?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .unwrap_or_default();
+        println!(
+            "After {millions} million more launches, the process's peak is {}.",
+            peak.trim()
+        );
+    }
+    Ok(())
+}
+
 fn play(shape: &str, steps: usize) -> Result {
+    match shape {
+        "kernels" | "launches" => return launch(shape == "kernels", steps),
+        "memory" => return memory(),
+        _ => {}
+    }
     let stream = (shape != "host").then(|| CudaContext::new(0)?.new_stream());
     let stream = stream.transpose()?;
     let step = if shape == "sampled" {
@@ -49,16 +120,20 @@ fn count(shape: &str, steps: usize) -> Result<u64> {
         .envs(env::var_os("PATH").map(|path| ("PATH", path)));
     // With a driver loaded, each step would ask it for a context.
     if shape != "host" {
-        valgrind.envs(stand_in::Install::cuda().write(folder.path())?);
+        valgrind.envs(
+            stand_in::Install::cuda()
+                .with_cupti()
+                .write(folder.path())?,
+        );
     }
     let status = valgrind
         .env("GPU_TIMED_QUIET", "1")
-        .args([
-            "--quiet",
-            "--tool=callgrind",
-            "--toggle-collect=model::*::step",
-            "--compress-strings=no",
-        ])
+        .args(["--quiet", "--tool=callgrind", "--compress-strings=no"])
+        // Records are read on CUPTI's thread, outside any step.
+        .args(
+            (!["kernels", "launches"].contains(&shape))
+                .then_some("--toggle-collect=model::*::step"),
+        )
         .arg(format!("--callgrind-out-file={}", profile.display()))
         .arg(&program)
         .args([shape, &steps.to_string()])
@@ -70,6 +145,11 @@ fn count(shape: &str, steps: usize) -> Result<u64> {
         &fs::read_to_string(profile)?,
         &program.to_string_lossy(),
     ))
+}
+
+fn each(shape: &str) -> Result<f64> {
+    let more = count(shape, STEPS[1])? - count(shape, STEPS[0])?;
+    Ok(more as f64 / ((STEPS[1] - STEPS[0]) * model::CALLS_PER_STEP) as f64)
 }
 
 /// A line of costs that follows `calls=` is that of the callee, which has lines of its own.
@@ -106,11 +186,29 @@ fn main() -> Result {
     if cfg!(debug_assertions) {
         return Err("build with --release".into());
     }
+    if env::args().nth(1).is_some_and(|it| it == "memory") {
+        let folder = tempfile::tempdir()?;
+        let driver = stand_in::Install::cuda()
+            .with_cupti()
+            .write(folder.path())?;
+        let status = Command::new(env::current_exe()?)
+            .args(["memory", "0"])
+            .envs(driver)
+            .status()?;
+        return status
+            .success()
+            .then_some(())
+            .ok_or(status.to_string().into());
+    }
     println!("| Call | Instructions |\n|---|---|");
     let mut risen = Vec::new();
     for (shape, row) in SHAPES {
-        let more = count(shape, STEPS[1])? - count(shape, STEPS[0])?;
-        let each = more as f64 / ((STEPS[1] - STEPS[0]) * model::CALLS_PER_STEP) as f64;
+        let each = each(shape)?
+            - if shape == "kernels" {
+                each("launches")?
+            } else {
+                0.0
+            };
         println!("| {row} | {each:.0} |");
         if documented(row).is_none_or(|before| each > before * ALLOWED_RISE) {
             risen.push(row);

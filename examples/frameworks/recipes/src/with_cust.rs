@@ -8,7 +8,7 @@ use gpu_timed::{Stream, gpu_timed};
 ///
 /// Nothing else may use `buffer` until the stream has finished.
 // SAFETY: the stream is borrowed until the call ends.
-#[gpu_timed(stream = unsafe { Stream::from_cuda(stream.as_inner().cast()) })]
+#[gpu_timed(stream = unsafe { Stream::borrow_cuda(stream.as_inner().cast()) })]
 pub unsafe fn clear(
     stream: &cust::stream::Stream,
     buffer: &mut DeviceBuffer<u8>,

@@ -1,10 +1,16 @@
 //! tch, which has no streams of its own and so works on the default one.
 
 use gpu_timed::{Stream, gpu_timed};
-use tch::Tensor;
+use tch::{Device, Tensor};
 
-// SAFETY: null is the default stream, which is never destroyed.
-#[gpu_timed(stream = unsafe { Stream::from_cuda(std::ptr::null_mut()) })]
+fn stream_of(x: &Tensor) -> Option<Stream> {
+    match x.device() {
+        Device::Cuda(ordinal) => Some(Stream::cuda_default(ordinal)),
+        _ => None,
+    }
+}
+
+#[gpu_timed(stream = stream_of(x))]
 pub fn forward(x: &Tensor, weights: &Tensor) -> Tensor {
     x.matmul(weights).relu()
 }

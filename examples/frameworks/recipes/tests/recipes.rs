@@ -60,7 +60,7 @@ fn a_stream_of_another_version_of_cudarc_gets_a_note() {
     let _registry = exclusive();
     wait(&CudaContext::new(0).unwrap().new_stream().unwrap());
     let note = note(&gpu_timed::report(), "fallback");
-    for part in ["wait: ", "CudaStream", "cudarc 0.19", "from_cuda"] {
+    for part in ["wait: ", "CudaStream", "cudarc 0.19", "borrow_cuda"] {
         assert!(note.contains(part), "{note}");
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Rules {
     /// The events are simulated: their handles mean nothing to a driver, and all devices of the
     /// context share one clock.
     pub is_simulated: bool,
+    /// The driver may keep an event on the host, and so stamp it late, until it is asked about.
+    pub holds_commands: bool,
 }
 
 /// What [`Context::enter`] changed on this thread.
@@ -58,6 +60,13 @@ pub(crate) trait Context: Send + Sync {
     /// Whether the stream can take a timing event now.
     fn check(&self, stream: Handle) -> Result<(), Fault>;
 
+    /// An event that has not been recorded, where the driver has such a thing.
+    fn create(&self, _flags: EventFlags) -> Result<Handle, Fault> {
+        Err(Fault::Unsupported(
+            "this stream's events are made by recording them",
+        ))
+    }
+
     /// Records `spare` again, or a new event. After a failure `spare` is still the caller's.
     fn record(
         &self,
@@ -67,8 +76,14 @@ pub(crate) trait Context: Send + Sync {
     ) -> Result<Handle, Fault>;
 
     /// All that a span's mark takes if there is a spare event, in one dynamic call. It needs no [`bind`].
-    fn record_again(&self, stream: Handle, event: &mut Handle) -> Result<(), Fault> {
+    /// Says whether the context was current already.
+    fn record_again(&self, stream: Handle, event: &mut Handle) -> Result<bool, Fault> {
         record_again(self, stream, event)
+    }
+
+    /// For a thread on which this context is not current: whether one of another device is. It needs no [`bind`].
+    fn is_on_other_device(&self) -> bool {
+        false
     }
 
     fn is_complete(&self, event: Handle) -> Result<bool, Fault>;
@@ -106,12 +121,12 @@ pub(crate) fn record_again(
     context: &(impl Context + ?Sized),
     stream: Handle,
     event: &mut Handle,
-) -> Result<(), Fault> {
+) -> Result<bool, Fault> {
     usable()?;
     let saved = context.enter()?;
     let recorded = context.check(stream).and_then(|()| {
         *event = context.record(stream, Some(*event), EventFlags::MEASURING)?;
-        Ok(())
+        Ok(saved.previous.is_none())
     });
     context.leave(&saved);
     recorded
@@ -139,6 +154,10 @@ pub(crate) fn bind_to_record(context: &Arc<dyn Context>) -> Result<Bound<'_>, Fa
 }
 
 impl Bound<'_> {
+    pub fn was_current(&self) -> bool {
+        self.saved.previous.is_none()
+    }
+
     pub fn relax(&mut self) {
         self.context.relax(&mut self.saved);
     }

@@ -16,6 +16,8 @@ pub(crate) struct Pairs<C: ?Sized = dyn Context> {
     /// The same, for the calls that every span makes, which can then be inlined.
     known: Arc<C>,
     stream: Handle,
+    /// See [`Rules::holds_commands`](super::Rules::holds_commands).
+    must_flush: bool,
     /// Events to destroy, which could not be when their span was cancelled.
     leftovers: Mutex<Vec<Handle>>,
     landmark: Landmark,
@@ -42,6 +44,7 @@ impl<C: Context + ?Sized> Pairs<C> {
     /// `known` and `context` are the same value.
     pub fn of(known: Arc<C>, context: Arc<dyn Context>, stream: Handle) -> Self {
         Self {
+            must_flush: context.rules().holds_commands,
             context,
             known,
             stream,
@@ -76,21 +79,22 @@ impl<C: Context + ?Sized> Pairs<C> {
         (self.record(&mut context, &mut marks.start)).inspect_err(|_| self.cancel(marks))
     }
 
-    /// Ends a span that needs a new event, or a question.
+    /// Ends a span that needs a new event, or a question. Says whether the context was current.
     #[inline(never)]
-    fn end_with_care(&self, marks: &mut Marks, ask_if_started: bool) -> Result<(), Fault> {
-        let mut record = || {
-            let mut context = bind_to_record(&self.context)?;
-            context.check(self.stream)?;
-            self.record(&mut context, &mut marks.end)?;
-            // After the end event, so that the question is no part of the time.
-            if ask_if_started {
-                context.relax();
-                marks.had_started = context.is_complete(marks.start).ok();
-            }
-            Ok(())
-        };
-        record().inspect_err(|_| self.cancel(marks))
+    fn end_with_care(&self, marks: &mut Marks, ask_if_started: bool) -> Result<bool, Fault> {
+        let mut context = bind_to_record(&self.context)?;
+        context.check(self.stream)?;
+        self.record(&mut context, &mut marks.end)?;
+        // After the end event, so that the question is no part of the time.
+        if ask_if_started {
+            context.relax();
+            marks.had_started = context.is_complete(marks.start).ok();
+        }
+        if self.must_flush {
+            context.relax();
+            let _ = context.is_complete(marks.end);
+        }
+        Ok(context.was_current())
     }
 
     /// Nanoseconds on the host's clock from the call's beginning to its start event, if the
@@ -139,15 +143,21 @@ impl<C: Context + ?Sized> Spans for Pairs<C> {
         if start.wants_delay || marks.start == Handle::NULL {
             return self.begin_with_care(marks, start);
         }
-        self.known.record_again(self.stream, &mut marks.start)
+        self.known
+            .record_again(self.stream, &mut marks.start)
+            .map(drop)
     }
 
     fn end(&self, marks: &mut Marks, ask_if_started: bool) -> Result<(), Fault> {
         marks.had_started = None;
-        if ask_if_started || marks.end == Handle::NULL {
-            return self.end_with_care(marks, ask_if_started);
+        let was_current = match ask_if_started || marks.end == Handle::NULL || self.must_flush {
+            true => self.end_with_care(marks, ask_if_started),
+            false => self.known.record_again(self.stream, &mut marks.end),
+        };
+        if !was_current.inspect_err(|_| self.cancel(marks))? && self.context.is_on_other_device() {
+            marks.ended_elsewhere = Tick::now();
         }
-        (self.known.record_again(self.stream, &mut marks.end)).inspect_err(|_| self.cancel(marks))
+        Ok(())
     }
 
     /// Destroys the events, since they may be pending and HIP cannot record a pending one again.

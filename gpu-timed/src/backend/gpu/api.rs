@@ -81,6 +81,16 @@ entry_points! {
     }
 }
 
+impl Common {
+    /// Gives the thread's earlier mode, unless the driver has none or failed.
+    pub(super) fn exchange_capture_mode(&self, mode: c_int) -> Option<c_int> {
+        let exchange = self.exchange_capture_mode?;
+        // SAFETY: the pointer is valid for the call.
+        let (old, status) = answer(mode, |mode| unsafe { exchange(mode) });
+        (status == SUCCESS).then_some(old)
+    }
+}
+
 /// # Safety
 ///
 /// `F` must be the type of the function called `name`.
@@ -94,6 +104,10 @@ pub(crate) unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> R
 
 /// The library of this name, if the program has loaded it. It then stays loaded.
 pub(super) fn already_loaded(name: &str) -> Option<&'static Library> {
+    Some(Box::leak(Box::new(open_if_loaded(name)?)))
+}
+
+pub(crate) fn open_if_loaded(name: &str) -> Option<Library> {
     #[cfg(unix)]
     // SAFETY: with `RTLD_NOLOAD` nothing is loaded, so no initialiser runs.
     let library = unsafe {
@@ -101,7 +115,7 @@ pub(super) fn already_loaded(name: &str) -> Option<&'static Library> {
     };
     #[cfg(windows)]
     let library = libloading::os::windows::Library::open_already_loaded(name);
-    Some(Box::leak(Box::new(library.ok()?.into())))
+    Some(library.ok()?.into())
 }
 
 /// Sorts a failure by what it means for the other events of the context.
@@ -116,7 +130,7 @@ pub(super) unsafe fn check(
     let kind = match status {
         SUCCESS => return Ok(()),
         NOT_READY => return Err(Fault::NotReady),
-        CAPTURE_UNSUPPORTED..=CAPTURE_WRONG_THREAD => return Err(Fault::Capture),
+        CAPTURE_UNSUPPORTED..=CAPTURE_WRONG_THREAD => return Err(super::see_capture()),
         INVALID_VALUE | OUT_OF_MEMORY | INVALID_HANDLE | STREAM_DETACHED => Fault::Failed,
         _ => Fault::Lost,
     };
@@ -135,7 +149,7 @@ pub(crate) unsafe fn error_name(name: *const c_char) -> &'static str {
 }
 
 /// Calls a function that answers through a pointer.
-pub(super) fn answer<T>(mut value: T, call: impl FnOnce(*mut T) -> Status) -> (T, Status) {
+pub(crate) fn answer<T>(mut value: T, call: impl FnOnce(*mut T) -> Status) -> (T, Status) {
     let status = call(&raw mut value);
     (value, status)
 }

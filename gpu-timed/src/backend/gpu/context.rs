@@ -26,6 +26,7 @@ pub(super) enum Vendor {
 pub(in crate::backend) struct Gpu {
     pub(super) vendor: Vendor,
     device: c_int,
+    /// Only on CUDA.
     idle_stream: OnceLock<Option<Handle>>,
 }
 
@@ -98,25 +99,6 @@ impl Gpu {
             Vendor::Hip(_) => true,
         }
     }
-
-    fn exchange_capture_mode(&self, mode: c_int) -> Option<c_int> {
-        let exchange = self.api().exchange_capture_mode?;
-        // SAFETY: the pointer is valid for the call.
-        let (old, status) = answer(mode, |mode| unsafe { exchange(mode) });
-        (status == SUCCESS).then_some(old)
-    }
-
-    pub(super) fn create(&self, flags: EventFlags) -> Result<Handle, Fault> {
-        let blocking = u32::from(flags.blocking_wait) * api::EVENT_BLOCKING_SYNC;
-        if let Vendor::Hip(hip) = self.vendor {
-            return hip.create_event(blocking, flags.only_measures);
-        }
-        let bits = blocking | (u32::from(flags.no_timing) * api::EVENT_DISABLE_TIMING);
-        // SAFETY: the pointer is valid for the call.
-        self.get(Handle::NULL, |out| unsafe {
-            (self.api().event_create)(out, bits)
-        })
-    }
 }
 
 impl Context for Gpu {
@@ -127,6 +109,7 @@ impl Context for Gpu {
             waits_across_contexts: true,
             runs_in_order: true,
             is_simulated: false,
+            holds_commands: matches!(self.vendor, Vendor::Cuda(_)) && *cuda::HOLDS_COMMANDS,
         }
     }
 
@@ -140,7 +123,7 @@ impl Context for Gpu {
 
     /// CUDA's usual case, in which the context is current already, takes three calls and nothing else.
     #[inline(always)]
-    fn record_again(&self, stream: Handle, event: &mut Handle) -> Result<(), Fault> {
+    fn record_again(&self, stream: Handle, event: &mut Handle) -> Result<bool, Fault> {
         let Vendor::Cuda(hold) = &self.vendor else {
             return record_again(self, stream, event);
         };
@@ -153,22 +136,30 @@ impl Context for Gpu {
             (api::CAPTURE_STATUS_NONE, SUCCESS) => {
                 // SAFETY: see the module's comment.
                 self.ok(unsafe { (api.event_record)(*event, stream) })
+                    .map(|()| true)
             }
-            (_, status) => self.ok(status).and(Err(Fault::Capture)),
+            (_, status) => self.ok(status).and_then(|()| Err(super::see_capture())),
+        }
+    }
+
+    fn is_on_other_device(&self) -> bool {
+        match &self.vendor {
+            Vendor::Cuda(hold) => hold.is_on_other_device(),
+            Vendor::Hip(_) => true,
         }
     }
 
     fn relax(&self, saved: &mut Saved) {
         // In any other mode, a query here would break a global-mode capture on any thread.
         if saved.capture_mode.is_none() {
-            saved.capture_mode = self.exchange_capture_mode(api::CAPTURE_MODE_RELAXED);
+            saved.capture_mode = self.api().exchange_capture_mode(api::CAPTURE_MODE_RELAXED);
         }
     }
 
     #[inline(always)]
     fn leave(&self, saved: &Saved) {
         if let Some(mode) = saved.capture_mode {
-            self.exchange_capture_mode(mode);
+            self.api().exchange_capture_mode(mode);
         }
         match &self.vendor {
             Vendor::Cuda(hold) => hold.leave(saved),
@@ -200,7 +191,7 @@ impl Context for Gpu {
             (self.api().stream_is_capturing)(stream, out)
         })? {
             api::CAPTURE_STATUS_NONE => Ok(()),
-            _ => Err(Fault::Capture),
+            _ => Err(super::see_capture()),
         }
     }
 
@@ -217,7 +208,23 @@ impl Context for Gpu {
         if recorded.is_err() && spare.is_none() {
             self.destroy(event);
         }
+        // A span flushes for itself, at its end only.
+        if !flags.only_measures && recorded.is_ok() && self.rules().holds_commands {
+            let _ = self.is_complete(event);
+        }
         recorded.map(|()| event)
+    }
+
+    fn create(&self, flags: EventFlags) -> Result<Handle, Fault> {
+        let blocking = u32::from(flags.blocking_wait) * api::EVENT_BLOCKING_SYNC;
+        if let Vendor::Hip(hip) = self.vendor {
+            return hip.create_event(blocking, flags.only_measures);
+        }
+        let bits = blocking | (u32::from(flags.no_timing) * api::EVENT_DISABLE_TIMING);
+        // SAFETY: the pointer is valid for the call.
+        self.get(Handle::NULL, |out| unsafe {
+            (self.api().event_create)(out, bits)
+        })
     }
 
     fn is_complete(&self, event: Handle) -> Result<bool, Fault> {
@@ -238,7 +245,10 @@ impl Context for Gpu {
         let millis = self.get(0.0, |out| unsafe {
             (self.api().event_elapsed)(out, start, end)
         })?;
-        Ok(f64::from(millis) * 1e6)
+        Ok(match (f64::from(millis) * 1e6, &self.vendor) {
+            (ns, Vendor::Hip(_)) if (-hip::JITTER_NS..0.0).contains(&ns) => 0.0,
+            (ns, _) => ns,
+        })
     }
 
     fn wait(&self, event: Handle) -> Result<(), Fault> {
@@ -264,10 +274,16 @@ impl Context for Gpu {
         // program's ordinary streams, and does not wait behind their kernels.
         let create = self.api().stream_create;
         // SAFETY: the pointer is valid for the call.
-        let create = |out| unsafe { create(out, api::STREAM_NON_BLOCKING, HIGH_PRIORITY) };
-        *self
-            .idle_stream
-            .get_or_init(|| self.get(Handle::NULL, create).ok())
+        let create = || {
+            self.get(Handle::NULL, |out| unsafe {
+                create(out, api::STREAM_NON_BLOCKING, HIGH_PRIORITY)
+            })
+            .ok()
+        };
+        match self.vendor {
+            Vendor::Cuda(_) => *self.idle_stream.get_or_init(create),
+            Vendor::Hip(hip) => hip.idle_stream(self.device, create),
+        }
     }
 
     fn is_abandoned(&self) -> bool {

@@ -29,6 +29,11 @@ entry_points! {
         capture_info = "cuStreamGetCaptureInfo_v2": fn(Handle, *mut c_int, *mut u64, *mut Handle, *mut *const Handle, *mut usize) -> Status;
         user_object_create = "cuUserObjectCreate": fn(*mut Handle, *mut c_void, extern "system" fn(*mut c_void), c_uint, c_uint) -> Status;
         user_object_release = "cuUserObjectRelease": fn(Handle, c_uint) -> Status;
+        graph_nodes = "cuGraphGetNodes": fn(Handle, *mut Handle, *mut usize) -> Status;
+        node_type = "cuGraphNodeGetType": fn(Handle, *mut c_int) -> Status;
+        node_event = "cuGraphEventRecordNodeGetEvent": fn(Handle, *mut Handle) -> Status;
+        set_node_event = "cuGraphExecEventRecordNodeSetEvent": fn(Handle, Handle, Handle) -> Status;
+        graph_launch = "cuGraphLaunch": fn(Handle, Handle) -> Status;
         graph_retain = "cuGraphRetainUserObject": fn(Handle, Handle, c_uint, c_uint) -> Status;
     }
 }
@@ -68,6 +73,14 @@ static DRIVER: Lazy<Result<Cuda, Fault>> = Lazy::new(|| {
 pub(super) fn driver() -> Result<&'static Cuda, Fault> {
     DRIVER.as_ref().map_err(|&fault| fault)
 }
+
+/// Under Windows' display driver, which WSL uses too, the driver holds commands on the host until
+/// something flushes them. A container under WSL has the device and not the variable.
+pub(super) static HOLDS_COMMANDS: Lazy<bool> = Lazy::new(|| {
+    cfg!(windows)
+        || std::env::var_os("WSL_DISTRO_NAME").is_some()
+        || std::path::Path::new("/dev/dxg").exists()
+});
 
 /// A context, and what keeps it from being destroyed under our events.
 pub(super) struct Hold {
@@ -181,6 +194,21 @@ impl Cuda {
         active.is_ok_and(|active| active != 0)
     }
 
+    /// The device's primary context, which is not made if the program has not done so.
+    pub fn active_primary(&self, device: c_int) -> Result<Handle, Fault> {
+        if !self.has_primary(device) {
+            return Err(Fault::Unsupported(
+                "the program has no context on that CUDA device",
+            ));
+        }
+        // SAFETY: the pointer is valid for the call.
+        let primary = self.get(Handle::NULL, |out| unsafe {
+            (self.calls.primary_retain)(out, device)
+        })?;
+        self.release(device);
+        Ok(primary)
+    }
+
     /// Retains `context` if it is its device's primary one.
     fn retain(&self, context: Handle, device: c_int) -> bool {
         // Retaining a primary context that is not active would create it.
@@ -262,6 +290,11 @@ impl Hold {
         };
         (self.id.zip(self.cuda.calls.context_id))
             .is_some_and(|(id, ask)| current(ask) == (id, SUCCESS))
+    }
+
+    pub fn is_on_other_device(&self) -> bool {
+        self.cuda.current().is_some()
+            && self.cuda.current_device().is_ok_and(|it| it != self.device)
     }
 
     pub fn enter(&self) -> Result<Saved, Fault> {

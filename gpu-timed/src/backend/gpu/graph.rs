@@ -25,7 +25,7 @@ pub(crate) fn destroy_released_events() {
 }
 
 extern "system" fn release(event: *mut c_void) {
-    // SAFETY: the driver calls this once, with the pointer that `record` leaked.
+    // SAFETY: the driver calls this once, with the pointer that `share` leaked.
     let event = unsafe { Arc::from_raw(event.cast::<OwnedEvent>()) };
     RELEASED.lock().push(event);
 }
@@ -59,20 +59,16 @@ impl GraphEvent {
     }
 }
 
+pub(super) const TOO_OLD: Fault =
+    Fault::Unsupported("timing inside a graph needs a driver for CUDA 11.4 or later");
+
 /// Hands the graph a share in `event`, and then records it. Gives the capture's id.
 fn record(cuda: &Cuda, stream: Handle, event: &Arc<OwnedEvent>) -> Result<u64, Fault> {
-    let calls = &cuda.calls;
-    let (Some(info), Some(create), Some(retain), Some(let_go), Some(record)) = (
-        calls.capture_info,
-        calls.user_object_create,
-        calls.graph_retain,
-        calls.user_object_release,
-        calls.record_with_flags,
-    ) else {
-        return Err(Fault::Unsupported(
-            "timing inside a graph needs a driver for CUDA 11.4 or later",
-        ));
-    };
+    let (info, record) = cuda
+        .calls
+        .capture_info
+        .zip(cuda.calls.record_with_flags)
+        .ok_or(TOO_OLD)?;
     let (mut id, mut graph) = (0, Handle::NULL);
     // SAFETY: the stream is alive, and the last two answers are optional.
     let status = cuda.get(0, |out| unsafe {
@@ -88,18 +84,38 @@ fn record(cuda: &Cuda, stream: Handle, event: &Arc<OwnedEvent>) -> Result<u64, F
     if status != CAPTURE_STATUS_ACTIVE {
         return Err(Fault::Capture);
     }
+    // SAFETY: the graph lives while it is captured.
+    unsafe { share(cuda, graph, event) }?;
+    // SAFETY: the event and the stream are alive and of one context.
+    cuda.check(unsafe { record(event.handle, stream, EVENT_RECORD_EXTERNAL) })?;
+    Ok(id)
+}
+
+/// Keeps `event` alive for as long as the graph is.
+///
+/// # Safety
+///
+/// `graph` must be alive, and in use by no other thread.
+pub(super) unsafe fn share(
+    cuda: &Cuda,
+    graph: Handle,
+    event: &Arc<OwnedEvent>,
+) -> Result<(), Fault> {
+    let calls = &cuda.calls;
+    let ((create, retain), let_go) = calls
+        .user_object_create
+        .zip(calls.graph_retain)
+        .zip(calls.user_object_release)
+        .ok_or(TOO_OLD)?;
     let share = Arc::into_raw(event.clone()).cast_mut().cast();
     // SAFETY: `release` takes exactly such a pointer.
     let object = cuda.get(Handle::NULL, |out| unsafe {
         create(out, share, release, 1, USER_OBJECT_NO_DESTRUCTOR_SYNC)
     });
     let object = object.inspect_err(|_| release(share))?;
-    // SAFETY: the graph lives while it is captured, and we own one reference to the object.
+    // SAFETY: the caller vouches for the graph, and we own one reference to the object.
     let retained = unsafe { retain(graph, object, 1, 0) };
     // SAFETY: this gives up our own reference.
     unsafe { let_go(object, 1) };
-    cuda.check(retained)?;
-    // SAFETY: the event and the stream are alive and of one context.
-    cuda.check(unsafe { record(event.handle, stream, EVENT_RECORD_EXTERNAL) })?;
-    Ok(id)
+    cuda.check(retained)
 }

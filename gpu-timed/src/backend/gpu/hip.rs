@@ -1,17 +1,24 @@
 //! What only HIP has: a current device, a last error that belongs to the program, and events that
 //! are not safe to query.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_uint};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 
 use super::api::{self, Common, INVALID_VALUE, NOT_READY, SUCCESS, Status, answer, entry_points};
 use crate::backend::events::Saved;
 use crate::backend::{Fault, Handle};
 
 const EVENT_DISABLE_SYSTEM_FENCE: c_uint = 0x2000_0000;
+
+/// ROCm gives two events with next to nothing between them a time that may be this far below zero.
+pub(super) const JITTER_NS: f64 = 10_000.0;
+/// No program is likely to get an allocation of this size at the address of an earlier one of ours.
+const WITNESS_BYTES: usize = 1237;
 
 /// A wait spins for this long. After that it sleeps for 1% of the time so far between questions.
 const SPIN: Duration = Duration::from_millis(5);
@@ -26,6 +33,8 @@ entry_points! {
         set_device = "hipSetDevice": fn(c_int) -> Status;
     }
     optional {
+        allocate = "hipMalloc": fn(*mut Handle, usize) -> Status;
+        allocation = "hipMemGetAddressRange": fn(*mut Handle, *mut usize, Handle) -> Status;
         stream_device = "hipStreamGetDevice": fn(Handle, *mut c_int) -> Status;
         stream_device_id = "hipGetStreamDeviceId": fn(Handle) -> c_int;
     }
@@ -38,6 +47,8 @@ pub(super) struct Hip {
     keeps_errors: bool,
     /// Old runtimes, such as 5.2, refuse an event without a fence.
     always_fences: AtomicBool,
+    /// By device, a stream of ours and an allocation that was made with it.
+    idle_streams: Mutex<BTreeMap<c_int, (Handle, Handle)>>,
 }
 
 /// Each name of the runtime, and whether it keeps errors. PyTorch's copy has no version.
@@ -69,6 +80,7 @@ pub(super) fn runtime() -> Result<&'static Hip, Fault> {
                 calls: Calls::load(library, 0)?,
                 keeps_errors,
                 always_fences: AtomicBool::new(false),
+                idle_streams: Mutex::default(),
             })
         }))
     });
@@ -166,6 +178,36 @@ impl Hip {
                 (status, _) => return status,
             }
         }
+    }
+
+    /// The current device's stream of ours, which `create` makes if there is none.
+    ///
+    /// `hipDeviceReset` destroys it, and newer runtimes read a dead stream unchecked in every call. The
+    /// reset also frees all memory, and any address can be asked about. So a small allocation stands
+    /// witness for the stream. Both stay for good, because freeing either waits for the device.
+    pub fn idle_stream(
+        &self,
+        device: c_int,
+        create: impl FnOnce() -> Option<Handle>,
+    ) -> Option<Handle> {
+        let (allocate, allocation) = self.calls.allocate.zip(self.calls.allocation)?;
+        let is_there = |&(_, witness): &(Handle, Handle)| {
+            let mut base = Handle::NULL;
+            // SAFETY: the pointers are valid for the call, and the address is only looked up.
+            let found = answer(0, |bytes| unsafe {
+                allocation(&raw mut base, bytes, witness)
+            });
+            (base, found) == (witness, (WITNESS_BYTES, SUCCESS))
+        };
+        let known = self.idle_streams.lock().get(&device).copied();
+        if let Some((stream, _)) = known.filter(is_there) {
+            return Some(stream);
+        }
+        // SAFETY: the pointer is valid for the call.
+        let (witness, status) = answer(Handle::NULL, |out| unsafe { allocate(out, WITNESS_BYTES) });
+        let stream = (status == SUCCESS).then(create)??;
+        self.idle_streams.lock().insert(device, (stream, witness));
+        Some(stream)
     }
 
     pub fn enter(&self, device: c_int) -> Result<Saved, Fault> {

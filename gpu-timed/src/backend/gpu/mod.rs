@@ -3,6 +3,7 @@
 pub(super) mod api;
 mod context;
 mod cuda;
+pub(crate) mod executable;
 pub(crate) mod graph;
 mod hip;
 #[cfg(feature = "cudarc")]
@@ -11,6 +12,7 @@ pub(crate) mod replay;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[cfg(feature = "cudarc")]
 use cudarc::driver::{CudaContext, CudaStream};
@@ -27,7 +29,9 @@ pub(super) enum Stream {
     Cuda(Handle),
     Hip(Handle),
     /// The default stream of this primary context, on this device.
-    Assumed(Handle, i32),
+    DefaultOf(Handle, i32),
+    /// A raw CUDA stream that may not outlive its call, with its context and device.
+    Borrowed(Handle, Handle, i32),
     #[cfg(feature = "cudarc")]
     Shared(Owner<CudaStream>),
     /// A `&CudaStream`, from which no `Arc` can be had.
@@ -58,13 +62,31 @@ impl Stream {
             return None;
         }
         let (context, device) = cuda::driver().ok()?.current_primary()?;
-        Some(Self::Assumed(context, device))
+        Some(Self::DefaultOf(context, device))
+    }
+
+    /// The default stream of a device's primary context.
+    pub fn default_of(device: usize) -> Result<Self, Fault> {
+        super::usable()?;
+        let device = device.try_into().unwrap_or(i32::MAX);
+        Ok(Self::DefaultOf(
+            cuda::driver()?.active_primary(device)?,
+            device,
+        ))
+    }
+
+    /// It is located now, since the driver must not be asked about it once it may be gone.
+    pub fn borrowed(stream: Handle) -> Result<Self, Fault> {
+        super::usable()?;
+        let (context, device) = cuda::driver()?.locate(stream, is_default(stream))?;
+        Ok(Self::Borrowed(stream, context, device))
     }
 
     pub fn is_lent(&self) -> bool {
         match self {
             #[cfg(feature = "cudarc")]
             Self::Lent(stream, _) => !is_default(*stream),
+            Self::Borrowed(stream, ..) => !is_default(*stream),
             _ => false,
         }
     }
@@ -96,7 +118,8 @@ impl Stream {
                     hip::runtime()?.locate(stream, is_default(stream))?,
                 ),
             ),
-            &Self::Assumed(context, device) => (Handle::NULL, (context, device)),
+            &Self::DefaultOf(context, device) => (Handle::NULL, (context, device)),
+            &Self::Borrowed(stream, context, device) => (stream, (context, device)),
             #[cfg(feature = "cudarc")]
             Self::Shared(stream) => (
                 Handle(stream.get().cu_stream().cast()),
@@ -145,4 +168,34 @@ impl Stream {
 
 fn is_default(stream: Handle) -> bool {
     [Handle::NULL, STREAM_LEGACY, STREAM_PER_THREAD].contains(&stream)
+}
+
+static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
+
+/// Remembers that the program captures graphs, and gives the fault of a call that met a capture.
+#[cold]
+pub(crate) fn see_capture() -> Fault {
+    HAS_CAPTURED.store(true, Ordering::Relaxed);
+    Fault::Capture
+}
+
+pub(crate) fn has_seen_capture() -> bool {
+    HAS_CAPTURED.load(Ordering::Relaxed)
+}
+
+/// The CUDA driver's version, such as 12080. Asking does not initialise it.
+pub(super) fn cuda_version() -> Option<i32> {
+    let cuda = cuda::driver().ok()?;
+    // SAFETY: the pointer is valid for the call.
+    cuda.get(0, |out| unsafe { (cuda.common.version)(out) })
+        .ok()
+}
+
+/// Runs `work` so that its calls of the CUDA driver break no thread's graph capture.
+pub(super) fn sparing_captures<R>(work: impl FnOnce() -> R) -> R {
+    let exchange = |mode| cuda::driver().ok()?.common.exchange_capture_mode(mode);
+    let before = exchange(api::CAPTURE_MODE_RELAXED);
+    let result = work();
+    before.and_then(exchange);
+    result
 }

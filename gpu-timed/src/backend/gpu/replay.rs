@@ -1,14 +1,17 @@
 //! The times of one launch of a graph. Each launch records the graph's events again, so they must
 //! be read before the next.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::executable::{Executable, NodePositions};
 use super::graph::GraphEvent;
 use crate::backend::events::{EventFlags, OwnedEvent, bind};
 use crate::backend::{DeviceInfo, Effort, Fault, Measurement, SpanTime, Stream, StreamKey};
 use crate::base::Cause;
+use crate::base::caps::{MAX_GRAPH_SPANS, MAX_REPLAYS};
 use crate::base::clock::Tick;
 use crate::report::Backend;
 
@@ -60,6 +63,65 @@ fn is_complete(event: &OwnedEvent) -> Result<bool, Fault> {
     bind(&event.context)?.is_complete(event.handle)
 }
 
+/// The sets of events that a graph's launches take turns with. The last is the one that it records now.
+#[derive(Default)]
+pub(crate) struct EventSets {
+    /// Each with the latest launch that recorded it.
+    sets: VecDeque<(Vec<GraphSpan>, Option<Arc<Replay>>)>,
+    positions: NodePositions,
+}
+
+impl EventSets {
+    fn current(&mut self, captured: &[GraphSpan]) -> &mut (Vec<GraphSpan>, Option<Arc<Replay>>) {
+        if self.sets.is_empty() {
+            self.sets.push_back((captured.to_vec(), None));
+        }
+        let last = self.sets.len() - 1;
+        &mut self.sets[last]
+    }
+
+    /// Has `graph` record a set that no unfinished launch is using, if there is room for one.
+    pub fn turn(&mut self, graph: &Executable, captured: &[GraphSpan]) -> Result<(), Fault> {
+        let is_free =
+            |(_, replay): &(_, Option<Arc<Replay>>)| replay.as_ref().is_none_or(|it| it.is_over());
+        let is_current_free = is_free(self.current(captured));
+        if is_current_free && self.sets.len() == 1 {
+            return Ok(());
+        }
+        let nodes = graph.nodes_of(captured, &mut self.positions)?;
+        let has_room = self.sets.len() < (MAX_GRAPH_SPANS / captured.len()).clamp(2, MAX_REPLAYS);
+        if is_free(&self.sets[0]) || !has_room {
+            self.sets.rotate_left(1);
+        } else {
+            self.sets.push_back((graph.new_events(captured)?, None));
+        }
+        graph.record_into(&nodes, &self.current(captured).0)
+    }
+
+    /// Reads or gives up the launch whose events the next one will overwrite.
+    pub fn settle(&self) {
+        self.sets
+            .back()
+            .and_then(|set| set.1.as_ref())
+            .inspect(|replay| replay.settle());
+    }
+
+    /// Marks the end of a launch.
+    pub fn launched(
+        &mut self,
+        launch: Result<Launch, Fault>,
+        stream: &Stream,
+        captured: &[GraphSpan],
+    ) -> Arc<Replay> {
+        // Another thread may have launched the graph meanwhile.
+        self.settle();
+        let (spans, latest) = self.current(captured);
+        latest
+            .insert(Replay::new(launch, stream, spans.clone()))
+            .clone()
+    }
+}
+
 impl Launch {
     pub fn begin(stream: &Stream) -> Result<Self, Fault> {
         let key = stream.key()?;
@@ -106,7 +168,7 @@ impl Launch {
 
 impl Replay {
     /// Marks the end of a launch of the graph that has these spans.
-    pub fn new(launch: Result<Launch, Fault>, stream: &Stream, spans: Vec<GraphSpan>) -> Arc<Self> {
+    fn new(launch: Result<Launch, Fault>, stream: &Stream, spans: Vec<GraphSpan>) -> Arc<Self> {
         let progress = launch.and_then(|launch| {
             let after = mark(stream, launch.key)?;
             Ok(Progress::InFlight(launch, after, spans))
@@ -123,8 +185,15 @@ impl Replay {
         }))
     }
 
+    /// Reads the replay if it has finished, and says whether its events are free again.
+    fn is_over(&self) -> bool {
+        let mut progress = self.0.lock();
+        progress.read();
+        !matches!(*progress, Progress::InFlight(..))
+    }
+
     /// Reads the replay or gives it up, since a launch is about to overwrite it.
-    pub fn settle(&self) {
+    fn settle(&self) {
         let mut progress = self.0.lock();
         progress.read();
         if let Progress::InFlight(..) = *progress {

@@ -14,6 +14,7 @@ use super::queue::Queue;
 use super::{failed, times};
 use crate::backend::events::{Context, OwnedEvent};
 use crate::backend::{DeviceInfo, Effort, Fault, Handle, Measurement, SpanTime, StreamKey, usable};
+use crate::report::KernelKind;
 
 const EMPTY: Fault = Fault::Unsupported("the event is empty: pass it to a command first");
 const USER_EVENT: Fault = Fault::Unsupported("a user event belongs to no queue and has no times");
@@ -78,8 +79,26 @@ impl Command {
         Ok((self.key, self.event))
     }
 
+    pub fn kind(&self) -> KernelKind {
+        use opencl3::event::*;
+        match get_event_info(self.event.handle.0, CL_EVENT_COMMAND_TYPE).map(|info| info.to_uint())
+        {
+            Ok(CL_COMMAND_NDRANGE_KERNEL..=CL_COMMAND_NATIVE_KERNEL) => KernelKind::Kernel,
+            Ok(
+                CL_COMMAND_READ_BUFFER..=CL_COMMAND_UNMAP_MEM_OBJECT
+                | CL_COMMAND_READ_BUFFER_RECT..=CL_COMMAND_COPY_BUFFER_RECT
+                | CL_COMMAND_SVM_MEMCPY,
+            ) => KernelKind::Copy,
+            Ok(CL_COMMAND_FILL_BUFFER | CL_COMMAND_FILL_IMAGE | CL_COMMAND_SVM_MEMFILL) => {
+                KernelKind::Fill
+            }
+            _ => KernelKind::Other,
+        }
+    }
+
     fn time(&self, effort: Effort) -> Result<SpanTime, Fault> {
         usable()?;
+        self.events.device.check_clock()?;
         let event = self.event.handle;
         if !times::is_complete(event)? {
             match effort {

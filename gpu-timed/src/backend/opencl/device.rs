@@ -97,8 +97,12 @@ impl Device {
         };
         let driver = info.driver.as_deref().unwrap_or("of unknown version");
         let version = device.version().unwrap_or_default();
+        // Apple silicon has given mach ticks of 125/3 ns for nanoseconds, and nothing tells whether a
+        // given macOS still does.
+        let counts_ticks = platform == "Apple" && info.name.starts_with("Apple");
         Self {
             handle,
+            has_no_clock: AtomicBool::new(counts_ticks),
             id: DeviceId::new(Backend::OpenCl, Some(ordinal)),
             behavior: Behavior::of(platform, device.dev_type() == Ok(CL_DEVICE_TYPE_CPU)),
             is_too_old: version.starts_with("OpenCL 1.0 ") || version.starts_with("OpenCL 1.1 "),

@@ -27,7 +27,7 @@ const UNKNOWN_DEVICES: Fault = Fault::Unsupported(
 static OWN_FILLS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 pub(super) struct Events {
-    device: &'static Device,
+    pub device: &'static Device,
     /// `None` for a command whose queue may be gone.
     queue: Option<Arc<Queue>>,
     /// The events are the marks of timed calls, so nothing here may flush the queue, which can
@@ -106,6 +106,7 @@ impl Context for Events {
             waits_across_contexts: false,
             runs_in_order: self.queue().is_ok_and(Queue::runs_in_order),
             is_simulated: false,
+            holds_commands: false,
         }
     }
 

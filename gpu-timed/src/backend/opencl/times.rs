@@ -52,6 +52,7 @@ fn time(event: Handle, moment: u32) -> Result<u64, Fault> {
 }
 
 fn end_of(device: &'static Device, event: Handle) -> Result<u64, Fault> {
+    device.check_clock()?;
     match time(event, END)? {
         // Some runtimes leave out the times of some kinds of command only.
         0 => Err(device.wrong_times()),

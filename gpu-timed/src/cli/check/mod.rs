@@ -6,6 +6,7 @@
 mod bench;
 mod child;
 mod comparison;
+mod kernels;
 mod page;
 mod trials;
 

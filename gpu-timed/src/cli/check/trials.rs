@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::Line;
 use super::bench::{self, Bench};
 use super::comparison::{self, Comparison, Sample, Truth, Verdict};
+use super::{Line, kernels};
 use crate::backend::workload::{Family, PAIRS};
 use crate::base::Error;
-use crate::report::Reason;
 use crate::report::units::duration;
+use crate::report::{Backend, Reason};
 use crate::runtime::{self, config::Config};
 
 const LONG: Duration = Duration::from_millis(100);
@@ -20,7 +20,7 @@ const BACKLOG: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether the test passed, unless it is only for information, and what it measured.
-type Outcome = Result<(Option<bool>, String), Error>;
+pub(super) type Outcome = Result<(Option<bool>, String), Error>;
 
 /// Runs every test, and hands over each line at once, since the next test may never end.
 pub(super) fn run(family: &Family, ordinal: u32, mut send: impl FnMut(Line)) {
@@ -70,6 +70,10 @@ pub(super) fn run(family: &Family, ordinal: u32, mut send: impl FnMut(Line)) {
     line("floor", figure(Ok(floor(bench))));
     line("cost per call", figure(cost(bench)));
     line("graph capture", capture(bench, short));
+    if family.backend == Backend::Cuda {
+        // Last, because CUPTI stays and slows every launch.
+        line("kernels", kernels::check(bench, short));
+    }
 
     // This leaves the report at exit a call to read, after the workload has been dropped.
     bench.empty_call();
@@ -84,7 +88,7 @@ fn first_call(bench: &mut Bench) -> Outcome {
 }
 
 /// Repeats `round` at least `rounds` times, and for as long as another might settle a doubt.
-fn repeat(
+pub(super) fn repeat(
     rounds: usize,
     mut round: impl FnMut() -> Result<Verdict, Error>,
 ) -> Result<Verdict, Error> {
@@ -98,14 +102,14 @@ fn repeat(
     }
 }
 
-fn outcome(verdict: Verdict, mut text: String) -> Outcome {
+pub(super) fn outcome(verdict: Verdict, mut text: String) -> Outcome {
     if verdict == Verdict::Doubtful {
         text += "; if the machine is busy, check again when it is idle";
     }
     Ok((Some(verdict == Verdict::Right), text))
 }
 
-fn nanos(time: Duration) -> u64 {
+pub(super) fn nanos(time: Duration) -> u64 {
     time.as_nanos() as u64
 }
 

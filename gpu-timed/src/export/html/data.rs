@@ -15,6 +15,8 @@ use crate::report::{ClockId, Row, Time, units};
 pub(super) struct Data<'a> {
     /// The script knows a clock by its position here, since its name may be any text.
     clocks: &'a [ClockId],
+    /// The same for a kernel, whose name is long.
+    kernels: &'a FxHashMap<(&'a str, ClockId), usize>,
     rows: FxHashMap<String, usize>,
     views: Vec<String>,
 }
@@ -46,12 +48,15 @@ struct PageRow<'a> {
     /// Which calls the histogram holds.
     caption: Option<String>,
     ranks: &'a BTreeMap<u32, u64>,
+    /// Each kernel's position, calls and nanoseconds.
+    kernels: Vec<(usize, u64, u64)>,
 }
 
 impl<'a> Data<'a> {
-    pub fn new(clocks: &'a [ClockId]) -> Self {
+    pub fn new(clocks: &'a [ClockId], kernels: &'a FxHashMap<(&'a str, ClockId), usize>) -> Self {
         Self {
             clocks,
+            kernels,
             rows: FxHashMap::default(),
             views: Vec::new(),
         }
@@ -127,6 +132,13 @@ impl<'a> Data<'a> {
             histogram: row.time.as_ref().map_or(&[], |time| &time.histogram),
             caption: row.time.as_ref().map(|time| histogram_caption(row, time)),
             ranks: &row.rank_totals_ns,
+            kernels: Vec::from_iter(row.kernels.iter().map(|it| {
+                (
+                    self.kernels[&(&*it.name, it.clock())],
+                    it.calls,
+                    it.total_ns,
+                )
+            })),
         })?;
         let next = self.rows.len();
         Ok(*self.rows.entry(json).or_insert(next))

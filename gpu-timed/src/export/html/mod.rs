@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::columns::Column;
+use super::kernels::Kernels;
 use super::text::plain;
 use super::{View, caption, sheet};
 use crate::report::regroup::Merge;
@@ -19,13 +20,21 @@ const SCRIPT: &str = concat!(
     include_str!("charts.js"),
     include_str!("flame.js"),
     include_str!("table.js"),
+    include_str!("kernels.js"),
     include_str!("page.js"),
 );
 
 pub(super) fn write(report: &Report, view: View, out: &mut dyn Write) -> io::Result<()> {
     let mut clocks = sheet::clocks(report);
     clocks.sort_by_key(|clock| clock.is_host());
-    let mut data = Data::new(&clocks);
+    let kernels = Kernels::of(report);
+    let positions = kernels
+        .all
+        .iter()
+        .enumerate()
+        .map(|(at, it)| ((&*it.name, it.clock()), at))
+        .collect();
+    let mut data = Data::new(&clocks, &positions);
 
     let tree = Tree::new(report);
     let folding = View {
@@ -68,6 +77,7 @@ pub(super) fn write(report: &Report, view: View, out: &mut dyn Write) -> io::Res
         "clocks": Vec::from_iter(clocks.iter().map(clock)),
         "columns": Column::ALL.map(column),
         "ranks": Vec::from_iter(report.ranks.iter().map(rank)),
+        "kernels": Vec::from_iter(kernels.all.iter().map(|it| [kernels.short_name(it), plain(&it.name), plain(&it.clock().to_string())])),
         "hasLabels": has_labels,
         "allLabels": view.unfolded,
         // Each is the position of a view without and with every label.

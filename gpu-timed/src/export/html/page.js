@@ -26,6 +26,7 @@ function change(changes) {
     markFlame();
     drawControls();
     drawTable();
+    drawKernels();
   });
 }
 

@@ -5,7 +5,7 @@
 const byId = (id) => document.getElementById(id);
 const [page, rows, storedViews] = JSON.parse(byId("data").textContent);
 const column = (title) => page.columns.findIndex((column) => column.title === title);
-const [ON, CALLS, TOTAL, SHARE, SELF] = ["on", "calls", "total", "share", "self"].map(column);
+const [ON, CALLS, TOTAL, KERNELS, SHARE, SELF] = ["on", "calls", "total", "kernels", "share", "self"].map(column);
 const NAME = -1;
 
 const state = {
@@ -71,7 +71,7 @@ function addUp(nodes) {
   const sums = new Map();
   function isInside(node, clock) {
     for (let caller = node.parent; caller; caller = caller.parent) {
-      if (nodes.has(caller) && caller.rows.some((row) => row.clock === clock && row.cells[SELF])) return true;
+      if (nodes.has(caller) && caller.rows.some((row) => row.clock === clock && (row.cells[SELF] || row.cells[KERNELS]))) return true;
     }
     return false;
   }
@@ -82,18 +82,19 @@ function addUp(nodes) {
     sum.estimates[index] ||= isEstimate(cell);
   }
   nodes.forEach((node) => node.rows.forEach((row) => {
-    if (!sums.has(row.clock)) sums.set(row.clock, { first: row, figures: [], estimates: [], untimed: new Map() });
+    if (!sums.has(row.clock)) sums.set(row.clock, { first: row, parts: [], figures: [], estimates: [], untimed: new Map() });
     const sum = sums.get(row.clock);
+    sum.parts.push(row);
     add(sum, row, SELF);
-    if (!isInside(node, row.clock)) [CALLS, TOTAL].forEach((index) => add(sum, row, index));
+    if (!isInside(node, row.clock)) [CALLS, TOTAL, KERNELS].forEach((index) => add(sum, row, index));
     row.untimed.forEach(([reason, calls]) => sum.untimed.set(reason, (sum.untimed.get(reason) ?? 0) + calls));
   }));
-  return [...sums.values()].sort((a, b) => a.first.clock - b.first.clock).map(({ first, figures, estimates, untimed }) => {
+  return [...sums.values()].sort((a, b) => a.first.clock - b.first.clock).map(({ first, parts, figures, estimates, untimed }) => {
     const cells = Object.assign([], { [ON]: first.cells[ON], [TOTAL]: ["-", -1] });
     figures.forEach((value, index) => (cells[index] = [index === CALLS ? count(value) : duration(value, estimates[index]), value]));
     const remarks = [notTimed([...untimed])].filter(Boolean);
     const caption = "This adds up several call paths. Each has its percentiles and histogram under Paths.";
-    return { ...first, cells, remarks, caption, untimed: [...untimed], histogram: [], ranks: null };
+    return { ...first, cells, remarks, caption, untimed: [...untimed], histogram: [], ranks: null, kernels: sumKernels(parts) };
   });
 }
 

@@ -121,6 +121,7 @@ function details(line, colSpan) {
     element("ul", { className: "figures" }, measuredColumns.flatMap(figure)),
     row.histogram.length > 0 ? histogram(row) : "",
     element("p", { className: "remark caption" }, [row.caption, notTimed(row.untimed)].filter(Boolean).join(" ")),
+    row.kernels.length > 0 ? kernelTable(row.kernels, Infinity) : "",
     page.ranks.length > 1 && row.ranks ? ranksOfRow(node, row) : "",
   ];
   return element("tr", { className: "detail" }, element("td", { colSpan }, element("div", {}, parts)));

@@ -117,13 +117,13 @@ fn remedy(type_name: &str) -> Option<Remedy> {
             ("candle_core", "Tensor" | "Var" | "Device" | "CudaDevice") => feature!(
                 "candle-0_11",
                 "candle 0.11",
-                "pass the device's `cuda_stream().cu_stream()` to `Stream::from_cuda`"
+                "pass the device's `cuda_stream().cu_stream()` to `Stream::borrow_cuda`"
             ),
             ("cudarc", "CudaStream" | "CudaSlice" | "CudaView" | "CudaViewMut" | "CudaDevice") => {
                 feature!(
                     "cudarc",
                     "cudarc 0.19",
-                    "pass the stream's `cu_stream()` to `Stream::from_cuda`"
+                    "pass the stream's `cu_stream()` to `Stream::borrow_cuda`"
                 )
             }
             ("opencl3", "CommandQueue") => {
@@ -149,10 +149,10 @@ fn remedy(type_name: &str) -> Option<Remedy> {
              give `stream =` the stream that `gpu_timed::wgpu::attach` returns.",
             ),
             ("cust" | "cuda_core", "Stream") => Remedy::Text(
-                "Pass its raw handle to `Stream::from_cuda`, and give that to `stream =`.",
+                "Pass its raw handle to `Stream::borrow_cuda`, and give that to `stream =`.",
             ),
             ("tch", "Tensor") => Remedy::Text(
-                "On CUDA, give `stream =` the default stream, `Stream::from_cuda(null_mut())`. On the CPU, add `host`.",
+                "On CUDA, give `stream =` the default stream of the tensor's device, `Stream::cuda_default(ordinal)`. On the CPU, add `host`.",
             ),
             ("burn_tensor", "Tensor" | "Device")
             | (

@@ -61,6 +61,9 @@ pub(crate) fn named(transfer: bool) -> &'static Site {
 /// Stands in for the calls that a cap keeps from having a row of their own.
 pub(super) static OTHER: Site = Site::at(Function::Known(OTHER_NAME), "", 0);
 
+/// Holds the kernels that no timed call launched.
+pub(super) static OUTSIDE: Site = Site::at(Function::Known("(outside timed calls)"), "", 0);
+
 #[allow(
     missing_docs,
     reason = "each builder is the attribute's option of the same name"

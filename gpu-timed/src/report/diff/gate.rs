@@ -43,6 +43,10 @@ impl Gate {
             let cause = format!("the threshold is {threshold}, but must be a share such as 0.05");
             return Err(Error::new(ErrorKind::Usage, cause));
         }
+        let with_kernels = super::kernels::as_rows([old, new]);
+        let [old, new] = with_kernels
+            .as_ref()
+            .map_or([old, new], |[old, new]| [old, new]);
         let runs = [old, new].map(|side| Vec::from_iter(side.iter().map(measure)));
         let rows = match_rows(&runs);
         let is_kept = Vec::from_iter(rows.iter().map(|each| self.keeps(each.row)));

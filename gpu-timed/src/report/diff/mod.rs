@@ -7,6 +7,7 @@
 mod devices;
 mod gate;
 mod judge;
+mod kernels;
 mod matching;
 mod noise;
 mod run;
@@ -142,6 +143,9 @@ impl Report {
     /// as well as a slower median. Rows are matched by path, function and device. A change does not
     /// count if it is within the noise between calls, under a microsecond, on fewer than five calls
     /// after the first, or in rows that together take under 1% of the time.
+    ///
+    /// If both reports have [kernels](crate::Config::kernels), each is judged as a callee of the
+    /// function that launched it.
     ///
     /// Two reports cannot show how much runs of the same program differ. `gpu-timed diff` takes
     /// several runs on each side, and allows for that.

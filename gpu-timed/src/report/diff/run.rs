@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::noise::Estimate;
 use crate::report::sum::RowSum;
-use crate::report::{ClockId, Report, Row};
+use crate::report::{ClockId, Reason, Report, Row};
 
 /// A row of one run. Rows that differ only in how their stream was found are one here.
 pub(super) struct Measured<'a> {
@@ -56,7 +56,17 @@ pub(super) fn measure(report: &Report) -> Vec<Measured<'_>> {
     let mut is_counted = Vec::new();
     for (row, sum) in rows.into_iter().zip(&sums) {
         let depths = (1..row.path.len()).rev();
-        let mut callers = depths.filter_map(|depth| at_path.get(&path(row, depth)));
+        // A function that ran only while a graph was captured says nothing of how often that graph ran.
+        let has_run = |&index: &usize| {
+            sums[index].calls
+                > sums[index]
+                    .untimed
+                    .get(&Reason::Capture)
+                    .copied()
+                    .unwrap_or(0)
+        };
+        let callers = depths.filter_map(|depth| at_path.get(&path(row, depth)));
+        let mut callers = callers.filter(|caller| caller.iter().any(has_run));
         let on_this_clock = |caller: &Vec<usize>| {
             let mut indices = caller.iter().copied();
             indices.find(|&index| sums[index].clock() == row.clock())

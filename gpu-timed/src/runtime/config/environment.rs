@@ -32,6 +32,7 @@ pub(super) fn read() -> Config {
         mode: variables.setting("GPU_TIMED", "on, off or nvtx", mode),
         out: variables.setting("GPU_TIMED_OUT", "file names in UTF-8", paths),
         quiet: variables.setting("GPU_TIMED_QUIET", "1 or 0", switch),
+        kernels: variables.setting("GPU_TIMED_KERNELS", "1 or 0", switch),
         debug_groups: variables.setting("GPU_TIMED_DEBUG_GROUPS", "1 or 0", switch),
         budget: variables.setting(
             "GPU_TIMED_BUDGET",

@@ -57,6 +57,7 @@ pub struct Config {
     mode: Option<Mode>,
     out: Option<Vec<PathBuf>>,
     quiet: Option<bool>,
+    kernels: Option<bool>,
     debug_groups: Option<bool>,
     budget: Option<f64>,
     filter: Option<Filter>,
@@ -87,6 +88,15 @@ impl Config {
     /// `GPU_TIMED_QUIET`: whether to leave the table off standard error.
     pub fn quiet(mut self, quiet: bool) -> Self {
         self.quiet = Some(quiet);
+        self
+    }
+
+    /// `GPU_TIMED_KERNELS`: whether to record each kernel, copy and fill under the call that launched it.
+    ///
+    /// On CUDA this loads CUPTI at the first timed call, and keeps other profilers from using it until
+    /// the process ends. On OpenCL the kernels are the commands that are given to `opencl::track`.
+    pub fn kernels(mut self, kernels: bool) -> Self {
+        self.kernels = Some(kernels);
         self
     }
 
@@ -149,6 +159,7 @@ impl Config {
             mode: self.mode.or(other.mode),
             out: self.out.as_ref().or(other.out.as_ref()).cloned(),
             quiet: self.quiet.or(other.quiet),
+            kernels: self.kernels.or(other.kernels),
             debug_groups: self.debug_groups.or(other.debug_groups),
             budget: self.budget.or(other.budget),
             filter: self.filter.as_ref().or(other.filter.as_ref()).cloned(),
@@ -221,6 +232,7 @@ pub(crate) struct Settings {
     pub mode: Mode,
     pub out: Vec<PathBuf>,
     pub quiet: bool,
+    pub kernels: bool,
     pub debug_groups: bool,
     pub budget: Option<f64>,
     pub filter: Filter,
@@ -236,6 +248,7 @@ impl Sources {
             mode: config.mode.unwrap_or_default(),
             out: config.out.unwrap_or_default(),
             quiet: config.quiet.unwrap_or(false),
+            kernels: config.kernels.unwrap_or(false),
             debug_groups: config.debug_groups.unwrap_or(false),
             budget: config.budget.filter(|&share| share > 0.0),
             filter: config.filter.unwrap_or_default(),
@@ -275,6 +288,7 @@ impl Sources {
             (State::TIMING, mode == Mode::On),
             (State::RANGES, mode != Mode::Off && nvtx::attached()),
             (State::PAUSED, self.paused && settings.mode == Mode::On),
+            (State::KERNELS, mode == Mode::On && settings.kernels),
             (State::GROUPS, settings.debug_groups),
             (State::FILTER, !settings.filter.is_empty()),
             (
@@ -320,5 +334,11 @@ fn change(edit: impl FnOnce(&mut Sources)) {
         let mut sources = SOURCES.lock();
         edit(&mut sources);
         sources.publish();
+        let has_begun = sources.has_begun;
+        drop(sources);
+        // The calls that are open now may launch before another begins.
+        if has_begun && State::load().has(State::KERNELS) {
+            scope::record_kernels();
+        }
     });
 }

@@ -1,6 +1,6 @@
 //! Events.
 
-use super::graph::Node;
+use super::graph::Op;
 use super::schedule::Work;
 use super::{Driver, Handle, Moment, Result, Status, forbidden};
 use crate::EVENT_NS;
@@ -63,17 +63,45 @@ impl Driver {
         }
         self.events[event].stream = Some((stream, self.streams[stream].id));
         match (self.capture_for_work(stream)?, flags) {
-            (None, 0) => self.stamp(event, stream),
+            (None, 0) => match &mut self.held {
+                Some(held) => held.push((event, stream)),
+                None => self.stamp(event, stream),
+            },
             (None, RECORD_EXTERNAL) => forbidden("an external record outside a capture"),
             (Some(_), 0) => {
                 self.events[event].state = State::Captured(self.streams[stream].capture.unwrap());
             }
-            (Some(graph), RECORD_EXTERNAL) => {
-                self.graphs[graph].nodes.push(Node::Record { event, id })
-            }
+            (Some(graph), RECORD_EXTERNAL) => self.add_node(graph, Op::Record { event, id }),
             _ => return Err(Status::InvalidValue),
         }
         Ok(())
+    }
+
+    /// Sends the events that are held to the device, if this entry point would.
+    pub(super) fn flush_for(&mut self, entry_point: &str) {
+        let flushes = || {
+            [
+                "Query",
+                "Synchronize",
+                "Elapsed",
+                "Launch",
+                "Mem",
+                "Wait",
+                "Destroy",
+                "Release",
+            ]
+            .iter()
+            .any(|word| entry_point.contains(word))
+        };
+        for (event, stream) in self
+            .held
+            .as_mut()
+            .filter(|_| flushes())
+            .map(std::mem::take)
+            .unwrap_or_default()
+        {
+            self.stamp(event, stream);
+        }
     }
 
     pub(super) fn stamp(&mut self, event: Handle, stream: Handle) {

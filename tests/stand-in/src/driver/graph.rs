@@ -3,15 +3,24 @@
 use std::ffi::c_void;
 
 use super::schedule::Work;
+use super::tracing::{Label, News};
 use super::{Driver, Handle, Moment, Result, Status, forbidden, thread};
 
 const NO_DESTRUCTOR_SYNC: u32 = 1;
 const MOVE: u32 = 1;
 
 #[derive(Clone)]
-pub enum Node {
-    Work(Work),
+pub enum Op {
+    Work(Work, Option<Label>),
     Record { event: Handle, id: u64 },
+}
+
+#[derive(Clone)]
+pub struct Node {
+    handle: Handle,
+    /// In an executable graph, the node that it was made from.
+    original: Handle,
+    op: Op,
 }
 
 /// A graph or an executable graph.
@@ -43,12 +52,60 @@ impl Graph {
 }
 
 impl Driver {
-    pub fn node_count(&self, graph: Handle) -> usize {
-        self.graphs[graph].nodes.len()
+    pub(super) fn add_node(&mut self, graph: Handle, op: Op) {
+        let handle = self.new_id() as Handle;
+        self.graphs[graph].nodes.push(Node {
+            handle,
+            original: 0,
+            op,
+        });
+        self.tell(News::NodeCreated(handle));
+    }
+
+    /// In no order that a caller may rely on.
+    pub fn nodes(&self, graph: Handle) -> Vec<Handle> {
+        self.graphs[graph]
+            .nodes
+            .iter()
+            .rev()
+            .map(|node| node.handle)
+            .collect()
+    }
+
+    /// The event that a node records, if it is of that type.
+    pub fn node_event(&self, node: Handle) -> Option<Handle> {
+        let mut nodes = self.graphs.iter().flat_map(|(_, graph)| &graph.nodes);
+        match nodes
+            .find(|it| it.handle == node)
+            .unwrap_or_else(|| forbidden("the node's graph was destroyed"))
+            .op
+        {
+            Op::Record { event, .. } => Some(event),
+            Op::Work(..) => None,
+        }
+    }
+
+    /// Launches that are queued keep the event that they had.
+    pub fn set_node_event(&mut self, executable: Handle, node: Handle, event: Handle) -> Result {
+        self.node_event(node).ok_or(Status::InvalidValue)?;
+        let id = self.events[event].id;
+        let node = self.graphs[executable]
+            .nodes
+            .iter_mut()
+            .find(|it| it.original == node);
+        node.map(|node| node.op = Op::Record { event, id })
+            .ok_or(Status::InvalidValue)
     }
 
     pub fn instantiate(&mut self, graph: Handle) -> Handle {
-        let executable = self.graphs[graph].clone();
+        let mut executable = self.graphs[graph].clone();
+        for node in &mut executable.nodes {
+            (node.original, node.handle) = (node.handle, self.new_id() as Handle);
+            self.tell(News::NodeCloned {
+                original: node.original,
+                node: node.handle,
+            });
+        }
         for &object in &executable.user_objects {
             self.user_objects[object].held_by_graphs += 1;
         }
@@ -63,9 +120,9 @@ impl Driver {
         } = self.graphs[graph].clone();
         self.enqueue(stream, Work::Timed(0, None), Some(last_launch));
         for node in nodes {
-            match node {
-                Node::Work(work) => drop(self.enqueue(stream, work, None)),
-                Node::Record { event, id } => match self.events.get(event) {
+            match node.op {
+                Op::Work(work, label) => self.run(stream, work, label, node.handle),
+                Op::Record { event, id } => match self.events.get(event) {
                     Some(live) if live.id == id => self.stamp(event, stream),
                     _ => forbidden("the graph records an event that was destroyed"),
                 },

@@ -1,11 +1,13 @@
-//! The kernels of the tests and examples. The stand-in runs no PTX: it knows each kernel by name.
+//! The kernels of the tests and examples. The stand-in runs no PTX: it knows each kernel by name,
+//! and takes one with any other name for `spin`.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, CString, c_void};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::schedule::Work;
+use super::tracing::Label;
 use super::{Driver, Handle, Result, Status, forbidden};
 
 /// An invented speed, which gives the examples' kernels a length.
@@ -13,7 +15,6 @@ const OPERATIONS_PER_NS: usize = 100;
 
 type Kernel = unsafe fn(Arguments) -> Work;
 
-/// A function's handle is its module's plus its place here.
 const KERNELS: [(&str, Kernel); 6] = [
     ("spin", spin),
     ("hold", hold),
@@ -26,6 +27,8 @@ const KERNELS: [(&str, Kernel); 6] = [
 pub struct Module {
     pub context: Handle,
     pub ptx: String,
+    /// A function's handle is its module's plus its place here.
+    functions: Vec<(&'static CStr, Kernel)>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,17 +44,31 @@ impl Arguments {
 impl Driver {
     pub fn load_module(&mut self, ptx: String) -> Result<Handle> {
         let context = self.usable_context()?;
-        Ok(self.modules.insert(Module { context, ptx }))
+        Ok(self.modules.insert(Module {
+            context,
+            ptx,
+            functions: Vec::new(),
+        }))
     }
 
-    pub fn function(&self, module: Handle, name: &str) -> Result<Handle> {
-        let declared = self.modules[module]
-            .ptx
-            .contains(&format!(".entry {name}("));
-        let known = KERNELS
+    pub fn function(&mut self, handle: Handle, name: &str) -> Result<Handle> {
+        let Module { ptx, functions, .. } = &mut self.modules[handle];
+        if !ptx.contains(&format!(".entry {name}(")) {
+            return Err(Status::NotFound);
+        }
+        let known = functions
             .iter()
-            .position(|(known, _)| declared && *known == name);
-        known.map(|at| module + at).ok_or(Status::NotFound)
+            .position(|it| it.0.to_bytes() == name.as_bytes());
+        let kernel = KERNELS
+            .iter()
+            .find(|it| it.0 == name)
+            .unwrap_or(&KERNELS[0])
+            .1;
+        Ok(handle
+            + known.unwrap_or_else(|| {
+                functions.push((Box::leak(CString::new(name).unwrap().into()), kernel));
+                functions.len() - 1
+            }))
     }
 
     /// # Safety
@@ -67,8 +84,13 @@ impl Driver {
         if self.modules[module].context != self.streams[stream].context {
             forbidden("the kernel and the stream are of different contexts");
         }
+        let (name, kernel) = self.modules[module].functions[kernel];
         // SAFETY: the caller's promise.
-        self.submit(stream, unsafe { KERNELS[kernel].1(arguments) })
+        self.submit(
+            stream,
+            unsafe { kernel(arguments) },
+            Some(Label::Kernel(name)),
+        )
     }
 }
 

@@ -14,6 +14,7 @@ mod schedule;
 pub mod status;
 mod stream;
 pub mod thread;
+pub mod tracing;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -53,6 +54,15 @@ pub struct Driver {
     /// User objects of destroyed graphs, to release when the last launch has ended.
     retiring: Vec<(Moment, Handle)>,
 
+    pub card: Option<crate::Card>,
+    /// Events that have been recorded and not flushed, with their streams, if the driver holds them.
+    held: Option<Vec<(Handle, Handle)>>,
+    /// HIP's allocations, and their sizes.
+    pub allocations: BTreeMap<usize, usize>,
+    /// What the running call has to tell a profiler, if one listens.
+    pub news: Option<Vec<tracing::News>>,
+    pub drops_records: bool,
+
     pub calls: BTreeMap<&'static str, u64>,
     pub fences: u64,
     pub event_limit: usize,
@@ -87,6 +97,7 @@ pub fn enter(entry_point: &'static str) -> MutexGuard<'static, Driver> {
     let mut driver = lock();
     *driver.calls.entry(entry_point).or_default() += 1;
     driver.advance();
+    driver.flush_for(entry_point);
     driver
 }
 
@@ -157,6 +168,13 @@ impl Driver {
             graphs: Table::new("graph", 5, reuse),
             user_objects: Table::new("user object", 6, reuse),
             retiring: Vec::new(),
+            card: crate::CARDS
+                .into_iter()
+                .find(|card| std::env::var(install::CARD).as_deref() == Ok(card.name)),
+            held: number(install::HOLDS_COMMANDS).map(|_| Vec::new()),
+            allocations: BTreeMap::new(),
+            news: None,
+            drops_records: false,
             calls: BTreeMap::new(),
             fences: 0,
             event_limit: usize::MAX,
@@ -190,7 +208,7 @@ impl Driver {
         }
     }
 
-    fn advance(&mut self) {
+    pub fn advance(&mut self) {
         self.schedule.advance(&self.clock);
         self.release_retired();
     }

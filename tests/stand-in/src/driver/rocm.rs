@@ -48,6 +48,19 @@ impl Driver {
             .map(|()| (context, vec![marker]))
     }
 
+    /// It destroys the current device's streams and forgets all memory. Events stay.
+    pub fn reset_hip_device(&mut self) -> Result {
+        let context = self.current()?;
+        let streams = self
+            .streams
+            .iter()
+            .filter(|(_, it)| it.created && it.context == context);
+        self.allocations.clear();
+        Vec::from_iter(streams.map(|(handle, _)| handle))
+            .into_iter()
+            .try_for_each(|stream| self.destroy_stream(stream))
+    }
+
     /// From 6.2 on, a query or a wait first looks at the stream that the event was last recorded
     /// on, however long ago that was.
     pub fn follow_to_stream(&mut self, event: Handle) -> Result {

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use super::clock::now;
-use super::graph::Node;
+use super::graph::Op;
 use super::schedule::{Piece, Work};
+use super::tracing::Label;
 use super::{Driver, Handle, Moment, Result, Status, forbidden, thread};
 
 const LEGACY: Handle = 1;
@@ -144,12 +145,12 @@ impl Driver {
     }
 
     /// Queues work, or adds it to the graph if the stream is capturing.
-    pub(super) fn submit(&mut self, stream: Handle, work: Work) -> Result {
+    pub(super) fn submit(&mut self, stream: Handle, work: Work, label: Option<Label>) -> Result {
         match self.capture_for_work(stream)? {
-            Some(graph) => self.graphs[graph].nodes.push(Node::Work(work)),
+            Some(graph) => self.add_node(graph, Op::Work(work, label)),
             None => {
                 self.streams[stream].dirty = true;
-                self.enqueue(stream, work, None);
+                self.run(stream, work, label, 0);
             }
         }
         Ok(())

@@ -5,18 +5,28 @@ use std::ffi::{c_char, c_void};
 use super::{Out, Then, device_name, exchange_capture_mode, finish, record, text};
 use crate::driver::capture::Mode;
 use crate::driver::kernels::Arguments;
-use crate::driver::{self, Driver, Handle, Result, Status, forbidden, status, thread};
+use crate::driver::{self, Driver, Handle, Result, Status, clock, forbidden, status, thread};
 
 const MEMORY_POOLS_SUPPORTED: i32 = 115;
+const EVENT_RECORD_NODE: i32 = 7;
 
 fn at_any_time(name: &'static str, body: impl FnOnce(&mut Driver) -> Result<Then>) -> i32 {
-    let mut driver = driver::enter(name);
-    let outcome = if driver.stub {
-        Err(Status::StubLibrary)
-    } else {
-        body(&mut driver)
-    };
-    finish(driver, outcome)
+    crate::cupti::around(name, || {
+        let mut driver = driver::enter(name);
+        let cost = driver
+            .card
+            .and_then(|card| card.calls_ns.into_iter().find(|it| name.starts_with(it.0)));
+        let until = cost.map(|(_, ns)| clock::now() + ns);
+        let outcome = if driver.stub {
+            Err(Status::StubLibrary)
+        } else {
+            body(&mut driver)
+        };
+        let news = driver.news.as_mut().map(std::mem::take).unwrap_or_default();
+        let status = finish(driver, outcome);
+        while until.is_some_and(|until| clock::now() < until) {}
+        (status, news)
+    })
 }
 
 fn once_initialised(name: &'static str, body: impl FnOnce(&mut Driver) -> Result<Then>) -> i32 {
@@ -151,9 +161,16 @@ entry_points! { once_initialised, driver;
         }
         status.put(driver.capture_status(stream)?)
     }
-    fn cuGraphGetNodes(graph: Handle, nodes: usize, count: Out<usize>) {
-        if nodes == 0 { count.put(driver.node_count(graph)) } else { Err(Status::InvalidValue) }
+    fn cuGraphGetNodes(graph: Handle, nodes: *mut Handle, count: Out<usize>) {
+        let all = driver.nodes(graph);
+        if !nodes.is_null() {
+            nodes.copy_from(all.as_ptr(), all.len().min(*count.0));
+        }
+        count.put(all.len())
     }
+    fn cuGraphNodeGetType(node: Handle, kind: Out<i32>) { kind.put(driver.node_event(node).map_or(0, |_| EVENT_RECORD_NODE)) }
+    fn cuGraphEventRecordNodeGetEvent(node: Handle, event: Out<Handle>) { event.put(driver.node_event(node).ok_or(Status::InvalidValue)?) }
+    fn cuGraphExecEventRecordNodeSetEvent(executable: Handle, node: Handle, event: Handle) { driver.set_node_event(executable, node, event) }
     fn cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, _flags: u64) {
         executable.put(driver.instantiate(graph))
     }

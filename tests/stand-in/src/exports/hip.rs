@@ -6,6 +6,7 @@ use super::{Out, Then, device_name, exchange_capture_mode, finish, record, text}
 use crate::driver::capture::Mode;
 use crate::driver::kernels::Arguments;
 use crate::driver::thread::{HIP_DEVICE, HIP_LAST_ERROR};
+use crate::driver::tracing::Label;
 use crate::driver::{self, Driver, Handle, Result, Status, forbidden, status, thread};
 
 /// The runtime starts itself at its first call.
@@ -117,12 +118,19 @@ entry_points! { on_current_device, driver;
 entry_points! { on_current_device, driver;
     fn hipMalloc(address: Out<usize>, bytes: usize) {
         driver.potentially_unsafe()?;
-        address.put(driver.allocate(bytes)?)
+        let allocated = driver.allocate(bytes)?;
+        driver.allocations.insert(allocated, bytes);
+        address.put(allocated)
     }
+    fn hipMemGetAddressRange(base: Out<usize>, bytes: Out<usize>, address: usize) {
+        bytes.put(*driver.allocations.get(&address).ok_or(Status::NotFound)?)?;
+        base.put(address)
+    }
+    fn hipDeviceReset() { driver.reset_hip_device() }
     // No HIP entry point here reads memory back, so a fill only takes its time.
-    fn hipMemsetAsync(_to: usize, _byte: i32, bytes: usize, stream: Handle) { driver.move_bytes(stream, bytes, || ()) }
+    fn hipMemsetAsync(_to: usize, _byte: i32, bytes: usize, stream: Handle) { driver.move_bytes(stream, bytes, Label::Fill, || ()) }
     fn hipGraphGetNodes(graph: Handle, nodes: usize, count: Out<usize>) {
-        if nodes == 0 { count.put(driver.node_count(graph)) } else { Err(Status::InvalidValue) }
+        if nodes == 0 { count.put(driver.nodes(graph).len()) } else { Err(Status::InvalidValue) }
     }
     fn hipGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, _flags: u64) {
         executable.put(driver.instantiate(graph))

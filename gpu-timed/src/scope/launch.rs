@@ -1,0 +1,119 @@
+//! Tells which call a kernel was launched in.
+
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+
+use super::frame::{Frame, Reach};
+use super::thread::{self, Local};
+use crate::backend::kernels::{self, LaunchKind, Listener, Run};
+use crate::base::state::State;
+use crate::base::thread::keeping_errno;
+use crate::collect::launches::{self, Origin};
+use crate::registry::{self, CapturedIn, Launcher};
+
+thread_local! {
+    /// While the thread captures a graph, the serial number of its last call before that.
+    static CAPTURE_BEGAN: Cell<Option<u64>> = const { Cell::new(None) };
+    /// The calls of its latest node, which the next one mostly shares, with the innermost's serial number.
+    /// The capture's end empties it.
+    static LATEST_NODE: ManuallyDrop<RefCell<Option<(u64, CapturedIn)>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+/// Has the drivers tell of their kernels from now on.
+pub(crate) fn record_kernels() {
+    kernels::start::<Calls>();
+}
+
+struct Calls;
+
+impl Local {
+    /// A call that sampling leaves out has a frame too, so this is exact.
+    #[inline(always)]
+    pub(super) fn origin(&mut self) -> Origin {
+        let launcher = |frame: &Frame| Launcher {
+            row: frame.row,
+            path: frame.path,
+        };
+        let is_on = self.state().has(State::KERNELS);
+        is_on.then(|| {
+            (
+                self.frames.last().map_or(Launcher::NONE, launcher),
+                self.log.registry.resets,
+            )
+        })
+    }
+
+    /// The open calls that began during the capture. If there is none, it is the call that captures.
+    /// All count if the capture began on another thread, or before the first timed call.
+    fn captured_in(&mut self) -> Option<CapturedIn> {
+        self.state();
+        let serial = self.frames.last()?.serial;
+        let latest = LATEST_NODE.with(|latest| latest.borrow().clone());
+        if let Some((_, calls)) = latest.filter(|it| it.0 == serial) {
+            return Some(calls);
+        }
+        let (tree, began) = (&self.log.registry.tree, CAPTURE_BEGAN.get());
+        let first = self
+            .frames
+            .iter()
+            .rposition(|frame| frame.reach != Reach::Callers)
+            .unwrap_or(0);
+        let is_inside = |frame: &&Frame| {
+            frame.serial == serial || began.is_none_or(|began| frame.serial > began)
+        };
+        let calls = self.frames[first..]
+            .iter()
+            .filter(is_inside)
+            .filter_map(|frame| {
+                let (path, kind) = tree.row_path(frame.row)?;
+                Some((tree.path(path.id)?.clone(), kind))
+            });
+        let calls = CapturedIn::from_iter(calls);
+        LATEST_NODE.with(|latest| latest.replace(began.map(|_| (serial, calls.clone()))));
+        Some(calls)
+    }
+}
+
+impl Listener for Calls {
+    #[inline(always)]
+    fn launching(launch: u32, kind: LaunchKind) {
+        let begin = |origin| launches::begin(launch, kind, origin);
+        if thread::with_existing(|local| begin(local.origin())).is_none() {
+            let is_on = State::load().has(State::KERNELS);
+            thread::muted(|| begin(is_on.then(|| (Launcher::NONE, registry::current().resets))));
+        }
+    }
+
+    fn launch_failed(launch: u32) {
+        keeping_errno(|| launches::cancel(launch));
+    }
+
+    fn capture_begins() {
+        CAPTURE_BEGAN.set(Some(
+            thread::with_existing(|local| local.serial).unwrap_or(0),
+        ));
+    }
+
+    fn capture_ends() {
+        CAPTURE_BEGAN.set(None);
+        thread::muted(|| LATEST_NODE.with(|latest| latest.take()));
+    }
+
+    fn captured(launch: u32, node: u64) {
+        let calls = thread::with_existing(Local::captured_in).flatten();
+        thread::muted(|| {
+            launches::cancel(launch);
+            calls
+                .into_iter()
+                .for_each(|calls| launches::add_node(node, calls));
+        });
+    }
+
+    fn cloned(original: u64, node: u64) {
+        thread::muted(|| launches::copy_node(original, node));
+    }
+
+    fn ran(runs: &[Run<'_>], dropped: u64) {
+        thread::muted(|| launches::deliver(runs, dropped));
+    }
+}
