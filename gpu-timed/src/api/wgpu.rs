@@ -31,7 +31,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use crate::backend::Stream;
-use crate::backend::wgpu::{Adapter, Begun, Device, Encoder, Recorder};
+use crate::backend::wgpu::{Adapter, Begun, Device, Encoder, Hint, Recorder};
 use crate::report::Backend;
 use crate::runtime;
 use crate::scope::{self, Call, Guard};
@@ -136,7 +136,8 @@ impl<R: Recorder> Plan<R> {
         }
         let named = call.named_stream();
         if named.is_none_or(|named| named.backend() == Backend::Wgpu) {
-            call.move_to(recorder.choose(&mut self.state, named));
+            let callers = call.callers_device();
+            call.move_to(recorder.choose(&mut self.state, Hint { named, callers }));
         }
         self.is_on = true;
     }

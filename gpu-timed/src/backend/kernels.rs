@@ -15,6 +15,7 @@ pub(crate) enum LaunchKind {
 }
 
 /// One run of a kernel, copy or fill.
+#[derive(Clone, Copy)]
 pub(crate) struct Run<'a> {
     /// The driver's number for the launch.
     pub launch: u32,
@@ -48,7 +49,7 @@ pub(crate) trait Listener {
     fn cloned(original: u64, node: u64);
 
     /// Runs come late, in any order and on any thread. `dropped` more had no room in a buffer.
-    fn ran(runs: &[Run<'_>], dropped: u64);
+    fn ran<'a>(runs: impl Iterator<Item = Run<'a>>, dropped: u64);
 }
 
 /// Starts to record every kernel that a driver can tell of. Only the first call does anything.

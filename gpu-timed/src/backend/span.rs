@@ -53,6 +53,8 @@ pub(crate) struct Abilities {
     pub has_floor: bool,
     /// A span cannot be much longer than the host's time since it began.
     pub keeps_host_pace: bool,
+    /// A span can be read only two submits after its own, so more are in flight than the device has work.
+    pub is_read_late: bool,
     /// An estimate of the host's nanoseconds that a span costs outside `begin` and `end`.
     pub unseen_cost_ns: u16,
 }
@@ -65,6 +67,7 @@ impl Abilities {
         is_programs_own: false,
         has_floor: true,
         keeps_host_pace: true,
+        is_read_late: false,
         unseen_cost_ns: 0,
     };
     pub const MEASURED: Self = Self {
@@ -192,6 +195,8 @@ pub(crate) struct SpanTime {
     pub ns: f64,
     /// The span's position: when it started, on a clock that all the stream's spans share.
     pub start_ns: Option<i64>,
+    /// The time of the spans that are known to lie inside it, whether or not they are its callees'.
+    pub held_ns: u64,
     /// It is the time between two marks, which is never below the device's floor.
     pub has_floor: bool,
     /// How long after [`Start::at`] the device started the span, on the host's clock.
@@ -207,6 +212,7 @@ impl SpanTime {
         Self {
             ns,
             start_ns: None,
+            held_ns: 0,
             has_floor: false,
             delay_ns: None,
             had_started: None,

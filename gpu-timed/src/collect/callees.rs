@@ -17,11 +17,8 @@ use slab::Slab;
 
 use super::{Entry, Span};
 use crate::backend::Stream;
-use crate::base::caps::THINNING_FROM;
+use crate::base::caps::{MAX_IN_FLIGHT, THINNING_FROM};
 use crate::registry::{Registry, RowId};
-
-/// More callees than this that wait for their caller's position are taken to lie inside it.
-const MAX_PIECES: usize = 1024;
 
 /// From one position of a stream to another.
 type Interval = Range<i64>;
@@ -40,7 +37,10 @@ struct Ledger {
     stretches: Slab<Stretch>,
     /// The stretch that has callees running, or had when the call ended.
     running: Option<usize>,
-    /// Callees that were read before the call, and may reach past it.
+    /// Time that has come off the call by its position already, and that late callees may bring again.
+    prepaid_ns: u64,
+    /// Callees that were read before the call, and may reach past it. More than can be in flight
+    /// together are taken to lie inside it.
     pieces: Vec<Interval>,
 }
 
@@ -98,6 +98,7 @@ impl Ledger {
             outer: None,
             stretches: Slab::new(),
             running: None,
+            prepaid_ns: 0,
             pieces: Vec::new(),
         }
     }
@@ -112,6 +113,9 @@ impl Ledger {
 
     #[inline(never)]
     fn add_late(&mut self, ns: u64, registry: &Registry) {
+        let paid_ns = ns.min(self.prepaid_ns);
+        let ns = ns - paid_ns;
+        self.prepaid_ns -= paid_ns;
         match (&self.fate, &self.outer) {
             (Fate::Failed, Some(outer)) => outer.0.lock().add(ns, registry),
             (Fate::Counted(_), _) if self.resets == registry.resets => {
@@ -124,7 +128,7 @@ impl Ledger {
     /// Adds the part of a callee that lies inside the call, and passes the rest on.
     fn add_piece(&mut self, piece: Interval, weight: u32, registry: &Registry) {
         let inside = match &self.fate {
-            Fate::Unread if weight == 1 && self.pieces.len() < MAX_PIECES => {
+            Fate::Unread if weight == 1 && self.pieces.len() < MAX_IN_FLIGHT => {
                 return self.pieces.push(piece);
             }
             Fate::Unread | Fate::Counted(None) => piece.clone(),
@@ -281,6 +285,11 @@ impl Callees {
         ledger.ns.take().unwrap_or(0)
     }
 
+    /// This much more than its callees' sum has come off the call.
+    pub fn prepay(&self, ns: u64) {
+        self.0.lock().prepaid_ns = ns;
+    }
+
     /// The call has no time, so its callees come off the call that `link` leads to.
     pub fn pass_on(&self, link: Option<&Link>, registry: &Registry) {
         let mut ledger = self.0.lock();
@@ -298,6 +307,7 @@ impl Callees {
         while let Some(piece) = ledger.pieces.pop() {
             ledger.add_piece(piece, 1, registry);
         }
+        ledger.pieces.shrink_to(64);
         if let Some(index) = ledger.running {
             ledger.credit_stretch(index, registry);
         }
@@ -479,6 +489,7 @@ impl Spares {
                 if !ledger.stretches.is_empty() {
                     ledger.stretches.clear();
                 }
+                ledger.prepaid_ns = 0;
                 ledger.pieces.clear();
                 return last.clone();
             }

@@ -79,6 +79,7 @@ impl Entry {
             || self.slice.is_some()
             || self.floor.is_some()
             || self.marked_at != Tick::ZERO
+            || time.held_ns != 0
             || !self.sample.is_plain()
         {
             return self.deliver_with_care(ns, time, lane, registry);
@@ -94,10 +95,10 @@ impl Entry {
         if let Some(link) = link {
             link.credit(ns, time.start_ns, weight, registry);
         }
-        let settle = |callees: Arc<Callees>| {
-            callees.settle(sample.row, ns, time.start_ns, link.as_ref(), registry)
+        let callees_ns = match self.callees.take() {
+            Some(callees) => callees.settle(sample.row, ns, time.start_ns, link.as_ref(), registry),
+            None => 0,
         };
-        let callees_ns = self.callees.take().map_or(0, settle);
         self.link = None;
         Measured {
             ns,
@@ -138,7 +139,13 @@ impl Entry {
         ) {
             return;
         }
+        let callees = entry.callees.clone();
         let mut measured = entry.measure(ns, entry.sample.weight, time, registry);
+        let held_ns = time.held_ns.min(ns).saturating_mul(entry.sample.weight.into());
+        if let Some(more_ns @ 1..) = held_ns.checked_sub(measured.callees_ns) {
+            callees.inspect(|callees| callees.prepay(more_ns));
+            measured.callees_ns = held_ns;
+        }
         if entry.sample.weight > 1 {
             measured.floor_ns = lane.floor_ns();
         }

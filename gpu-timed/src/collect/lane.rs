@@ -88,6 +88,7 @@ impl Lane {
             spans,
             opener,
             state: Mutex::new(Inner {
+                queue: Queue::new(abilities),
                 last_used: Tick::now(),
                 ..Inner::default()
             }),

@@ -1,11 +1,10 @@
 //! Launches whose runs have not been handed over, and the graphs' nodes that they became.
 
 use std::hash::Hash;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::backend::kernels::{self, Flush, LaunchKind, Run};
 use crate::base::state::lock_unless_stuck;
@@ -16,32 +15,72 @@ use crate::report::{Note, NoteKind};
 /// How many entries are sure to be remembered. Each is what a hash table holds before it doubles.
 const LAUNCHES: usize = 114_688;
 const NODES: usize = 458_752;
+/// The driver numbers all its calls, and makes fewer than this while it fills a buffer with records.
+const SLOTS: usize = 1 << 16;
 /// How long a report waits for copies, fills and a graph's later nodes, whose number is not known.
 const GRACE: Duration = Duration::from_millis(200);
 const PAUSE: Duration = Duration::from_millis(1);
 
-static IN_FLIGHT: LazyLock<Mutex<Launches>> = LazyLock::new(Mutex::default);
+static IN_FLIGHT: Mutex<InFlight> = Mutex::new(InFlight {
+    launches: Launches {
+        slots: Vec::new(),
+        displaced: Recent::new(),
+    },
+    nodes: Recent::new(),
+    missing: Missing::NONE,
+});
 
 /// Who made a launch, and after how many resets. `None` while kernels are not being counted.
 pub(crate) type Origin = Option<(Launcher, u32)>;
 
-#[derive(Default)]
-struct Launches {
-    launches: Recent<u32, Launch, LAUNCHES>,
+struct InFlight {
+    launches: Launches,
     nodes: Recent<u64, CapturedIn, NODES>,
     missing: Missing,
 }
 
+struct Launches {
+    /// The latest launches, each at its number modulo [`SLOTS`].
+    slots: Vec<Option<Launch>>,
+    /// Those that could still have runs when a later launch took their slot.
+    displaced: Recent<u32, Launch, LAUNCHES>,
+}
+
 #[derive(Clone, Copy)]
 struct Launch {
+    number: u32,
     origin: Origin,
     kind: LaunchKind,
     /// It is among [`Missing::awaited`].
     is_awaited: bool,
 }
 
+impl Launches {
+    #[inline(always)]
+    fn insert(&mut self, launch: Launch) {
+        match self.slots.get_mut(launch.number as usize % SLOTS) {
+            Some(free @ None) => *free = Some(launch),
+            _ => self.displace(launch),
+        }
+    }
+
+    #[inline(never)]
+    fn displace(&mut self, launch: Launch) {
+        self.slots.resize(SLOTS, None);
+        if let Some(old) = self.slots[launch.number as usize % SLOTS].replace(launch) {
+            self.displaced.insert(old.number, old);
+        }
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, number: u32) -> Option<Launch> {
+        let slot = self.slots.get_mut(number as usize % SLOTS)?;
+        (slot.take_if(|it| it.number == number)).or_else(|| self.displaced.remove(number))
+    }
+}
+
 /// What has not reached the rows since a reset.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Missing {
     resets: u32,
     /// Launches of kernels and graphs that have had no run.
@@ -59,17 +98,14 @@ struct Recent<K, V, const N: usize> {
     older: FxHashMap<K, V>,
 }
 
-impl<K, V, const N: usize> Default for Recent<K, V, N> {
-    fn default() -> Self {
+impl<K: Hash + Eq + Copy, V: Clone, const N: usize> Recent<K, V, N> {
+    const fn new() -> Self {
         Self {
-            newer: FxHashMap::default(),
-            older: FxHashMap::default(),
+            newer: FxHashMap::with_hasher(FxBuildHasher),
+            older: FxHashMap::with_hasher(FxBuildHasher),
         }
     }
-}
 
-impl<K: Hash + Eq + Copy, V: Clone, const N: usize> Recent<K, V, N> {
-    #[inline(always)]
     fn insert(&mut self, key: K, value: V) {
         if self.newer.len() >= N {
             std::mem::swap(&mut self.newer, &mut self.older);
@@ -78,11 +114,12 @@ impl<K: Hash + Eq + Copy, V: Clone, const N: usize> Recent<K, V, N> {
         self.newer.insert(key, value);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn remove(&mut self, key: K) -> Option<V> {
         self.newer.remove(&key).or_else(|| self.older.remove(&key))
     }
 
+    #[inline(never)]
     fn get(&mut self, key: K) -> Option<V> {
         self.newer.get(&key).cloned().or_else(|| {
             let value = self.older.remove(&key)?;
@@ -93,27 +130,27 @@ impl<K: Hash + Eq + Copy, V: Clone, const N: usize> Recent<K, V, N> {
 }
 
 impl Missing {
+    const NONE: Self = Self {
+        resets: 0,
+        awaited: 0,
+        untimed: 0,
+        unmatched: 0,
+        dropped: 0,
+    };
+
     /// The counts, unless a later reset has begun new ones.
     #[inline(always)]
     fn after(&mut self, resets: u32) -> Option<&mut Self> {
-        if resets.wrapping_sub(self.resets) as i32 > 0 {
+        if resets == self.resets {
+            return Some(self);
+        }
+        if resets.wrapping_sub(self.resets).cast_signed() > 0 {
             *self = Self {
                 resets,
-                ..Self::default()
+                ..Self::NONE
             };
         }
         (resets == self.resets).then_some(self)
-    }
-
-    #[inline(always)]
-    fn stop_awaiting(&mut self, launch: &Launch) {
-        if launch.is_awaited
-            && launch
-                .origin
-                .is_some_and(|(_, resets)| resets == self.resets)
-        {
-            self.awaited -= 1;
-        }
     }
 }
 
@@ -126,22 +163,21 @@ pub(crate) fn begin(launch: u32, kind: LaunchKind, origin: Origin) {
         .filter(|_| kind != LaunchKind::Memory)
         .and_then(|(_, resets)| all.missing.after(resets));
     let is_awaited = missing.map(|missing| missing.awaited += 1).is_some();
-    all.launches.insert(
-        launch,
-        Launch {
-            origin,
-            kind,
-            is_awaited,
-        },
-    );
+    all.launches.insert(Launch {
+        number: launch,
+        origin,
+        kind,
+        is_awaited,
+    });
 }
 
 /// Forgets a launch that will not run.
 pub(crate) fn cancel(launch: u32) {
     if let Some(mut all) = lock_unless_stuck(&IN_FLIGHT)
         && let Some(launch) = all.launches.remove(launch)
+        && launch.origin.is_some_and(|it| it.1 == all.missing.resets)
     {
-        all.missing.stop_awaiting(&launch);
+        all.missing.awaited -= u64::from(launch.is_awaited);
     }
 }
 
@@ -168,62 +204,55 @@ pub(crate) fn lose(resets: u32) {
 }
 
 /// Adds runs to the rows of the calls that launched them.
-pub(crate) fn deliver(runs: &[Run<'_>], dropped: u64) {
+#[inline(always)]
+pub(crate) fn deliver<'a>(runs: impl Iterator<Item = Run<'a>>, dropped: u64) {
     let Some(registry) = registry::current_for_report() else {
         return;
     };
-    let mut matched = Vec::with_capacity(runs.len());
-    let Some(mut all) = lock_unless_stuck(&IN_FLIGHT) else {
-        return;
-    };
-    let Launches {
-        launches,
-        nodes,
-        missing,
-    } = &mut *all;
-    let Some(missing) = missing.after(registry.resets) else {
-        return;
-    };
-    missing.dropped += dropped;
-    for run in runs {
-        let Some(launch) = launches.remove(run.launch) else {
-            missing.unmatched += 1;
-            continue;
-        };
-        missing.stop_awaiting(&launch);
-        if launch.kind != LaunchKind::Kernel {
-            launches.insert(
-                run.launch,
-                Launch {
-                    is_awaited: false,
-                    ..launch
-                },
-            );
-        }
-        match launch
-            .origin
-            .filter(|&(_, resets)| resets == registry.resets)
-        {
-            Some(_) if run.ns.is_none() => missing.untimed += 1,
-            Some((launcher, _)) => matched.push((
-                run,
-                launcher,
-                (run.node != 0).then(|| nodes.get(run.node)).flatten(),
-            )),
-            None => {}
-        }
+    let resets = registry.resets;
+    // The sums first, so that no launch waits while a report copies them.
+    if let Some(mut kernels) = registry.kernels()
+        && let Some(all) = lock_unless_stuck(&IN_FLIGHT).as_deref_mut()
+        && let Some(missing) = all.missing.after(resets)
+    {
+        missing.dropped += dropped;
+        runs.for_each(
+            #[inline(always)]
+            |run| {
+                if let Some(launcher) = all.launcher_of(&run) {
+                    let captured = (run.node != 0).then(|| all.nodes.get(run.node)).flatten();
+                    kernels.add(&run, launcher, captured.as_ref());
+                }
+            },
+        );
     }
-    drop(all);
-    registry.add_runs(
-        matched
-            .iter()
-            .map(|(run, launcher, captured)| (*run, *launcher, captured.as_ref())),
-    );
+}
+
+impl InFlight {
+    /// `None` if the run counts in no row.
+    #[inline(always)]
+    fn launcher_of(&mut self, run: &Run<'_>) -> Option<Launcher> {
+        let Some(launch) = self.launches.remove(run.launch) else {
+            self.missing.unmatched += 1;
+            return None;
+        };
+        if launch.kind != LaunchKind::Kernel {
+            let is_awaited = false;
+            self.launches.insert(Launch {
+                is_awaited,
+                ..launch
+            });
+        }
+        let (launcher, _) = launch.origin.filter(|it| it.1 == self.missing.resets)?;
+        self.missing.awaited -= u64::from(launch.is_awaited);
+        self.missing.untimed += u64::from(run.ns.is_none());
+        run.ns.map(|_| launcher)
+    }
 }
 
 fn missing(resets: u32) -> Missing {
     let missing = lock_unless_stuck(&IN_FLIGHT).map(|all| all.missing);
-    missing.filter(|it| it.resets == resets).unwrap_or_default()
+    missing.filter(|it| it.resets == resets).unwrap_or(Missing::NONE)
 }
 
 /// Waits for the runs of what has been launched so far. With a zero timeout it only asks.

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 
 use super::Entry;
-use crate::backend::Marks;
+use crate::backend::{Abilities, Marks};
 use crate::base::Cause;
 use crate::base::caps::{MAX_IN_FLIGHT, THINNING_FROM};
 use crate::base::clock::Tick;
@@ -57,6 +57,8 @@ pub(super) struct Queue {
     /// The spans whose calls are running on the host, each with whether it has overlapped another.
     running: Vec<(SpanId, bool)>,
     begun: u64,
+    /// This many more spans may be in flight before thinning begins.
+    slack: usize,
     random: Option<fastrand::Rng>,
 }
 
@@ -76,6 +78,13 @@ impl Batch {
 }
 
 impl Queue {
+    pub fn new(abilities: Abilities) -> Self {
+        Self {
+            slack: usize::from(abilities.is_read_late) * 2 * THINNING_FROM,
+            ..Self::default()
+        }
+    }
+
     /// Makes room for a span. Gives its id and the inverse of the chance that it had.
     ///
     /// Waiting for room would change the program, and dropping old spans would lose the one that
@@ -104,7 +113,7 @@ impl Queue {
         if self.in_flight >= MAX_IN_FLIGHT || load >= ROOM_FOR_SAMPLES && !is_rare {
             return Err(Cause::StreamFull);
         }
-        let excess = load.checked_sub(THINNING_FROM).filter(|_| !is_rare);
+        let excess = load.checked_sub(THINNING_FROM + self.slack).filter(|_| !is_rare);
         let period = excess.map_or(1, |excess| 2 << (excess / THINNING_STEP));
         let seed = || fastrand::Rng::with_seed(Tick::ZERO.elapsed());
         let is_kept = self.random.get_or_insert_with(seed).u32(..period) == 0;

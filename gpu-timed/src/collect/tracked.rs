@@ -44,6 +44,7 @@ impl<M: Measurement> Measurement for Tracked<M> {
         if let Some(Ok(time)) = &reading
             && let Ok(ns) = whole_nanoseconds(time.ns)
             && let Some(registry) = registry::current_for_report().filter(|it| it.resets == resets)
+            && let Some(mut kernels) = registry.kernels()
             && !self.is_counted.swap(true, Relaxed)
         {
             let (name, kind, device) = (self.name.as_bytes(), self.kind, self.key().device);
@@ -57,7 +58,7 @@ impl<M: Measurement> Measurement for Tracked<M> {
                 ns: Some(ns),
                 age_ns: None,
             };
-            registry.add_runs([(&run, launcher, None)].into_iter());
+            kernels.add(&run, launcher, None);
         }
         reading
     }

@@ -37,13 +37,13 @@ pub(super) fn add(
         };
         by_path.get(&path.id)?.iter().copied().min_by_key(rank)
     };
-    for (
-        &SumKey {
+    for &(
+        SumKey {
             launcher,
             name,
             device,
         },
-        &(calls, total_ns),
+        (calls, total_ns),
     ) in &sums.totals
     {
         let own = launcher.row.index();
@@ -67,7 +67,7 @@ pub(super) fn add(
             }
         }
     }
-    let seen = BTreeSet::from_iter(sums.totals.keys().map(|key| key.device.backend()));
+    let seen = BTreeSet::from_iter(sums.totals.iter().map(|(key, _)| key.device.backend()));
     for Summary { row, .. } in summaries.iter_mut().flatten() {
         row.kernels = Kernel::sum(&row.kernels);
         if seen

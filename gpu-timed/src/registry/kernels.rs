@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::site::{self, OTHER_NAME};
@@ -48,7 +48,7 @@ pub(super) struct SumKey {
 pub(super) struct Sums {
     pub names: Vec<Arc<KernelName>>,
     /// Runs and nanoseconds.
-    pub totals: FxHashMap<SumKey, (u64, u64)>,
+    pub totals: Vec<(SumKey, (u64, u64))>,
     pub has_met_cap: bool,
 }
 
@@ -56,8 +56,10 @@ pub(super) struct Sums {
 struct Inner {
     sums: Sums,
     by_symbol: FxHashMap<(Box<[u8]>, KernelKind), u32>,
-    /// A driver gives a kernel's name at the same address each time, which saves hashing a long one.
-    by_address: FxHashMap<usize, u32>,
+    /// Where each total is.
+    by_key: FxHashMap<SumKey, usize>,
+    /// The same by the address of the name, which a driver keeps. That saves hashing a long one.
+    by_address: FxHashMap<(Launcher, DeviceId, usize), (usize, Arc<KernelName>)>,
     /// Where runs go that have no row yet. The value keeps the address in the key from being used again.
     places: FxHashMap<(Launcher, DeviceId, usize), (Launcher, Option<CapturedIn>)>,
 }
@@ -107,28 +109,35 @@ impl Kernels {
 }
 
 impl Registry {
-    /// Adds runs that have a time. One of a graph's node also has the calls that it was captured in.
-    pub fn add_runs<'a>(
-        &self,
-        runs: impl Iterator<Item = (&'a Run<'a>, Launcher, Option<&'a CapturedIn>)>,
-    ) {
-        let Some(mut inner) = lock_unless_stuck(&self.kernels.0) else {
-            return;
-        };
-        let now = State::load().has(State::TRACE).then(Tick::now);
-        for (run, mut launcher, captured) in runs {
-            if launcher.row == RowId::NONE || captured.is_some() {
-                launcher = inner.place(&self.tree, launcher, run.device, captured);
-            }
-            let name = inner.add(launcher, run);
-            if let Some(now) = now {
-                self.timeline.add_run(
-                    run,
-                    launcher.row,
-                    inner.sums.names[name as usize].clone(),
-                    now,
-                );
-            }
+    pub fn kernels(&self) -> Option<Adding<'_>> {
+        Some(Adding {
+            inner: lock_unless_stuck(&self.kernels.0)?,
+            registry: self,
+            now: State::load().has(State::TRACE).then(Tick::now),
+        })
+    }
+}
+
+/// The sums, locked for a batch of runs.
+pub(crate) struct Adding<'a> {
+    inner: MutexGuard<'a, Inner>,
+    registry: &'a Registry,
+    /// When the batch came, if there is a timeline.
+    now: Option<Tick>,
+}
+
+impl Adding<'_> {
+    /// Adds a run that has a time. One of a graph's node also has the calls that it was captured in.
+    #[inline(always)]
+    pub fn add(&mut self, run: &Run<'_>, mut launcher: Launcher, captured: Option<&CapturedIn>) {
+        let (inner, registry) = (&mut *self.inner, self.registry);
+        if launcher.row == RowId::NONE || captured.is_some() {
+            launcher = inner.place(&registry.tree, launcher, run.device, captured);
+        }
+        let name = inner.add(launcher, run);
+        if let Some(now) = self.now {
+            let name = inner.sums.names[name as usize].clone();
+            registry.timeline.add_run(*run, launcher.row, name, now);
         }
     }
 }
@@ -137,35 +146,38 @@ impl Inner {
     /// Gives the number of the run's name.
     #[inline(always)]
     fn add(&mut self, launcher: Launcher, run: &Run<'_>) -> u32 {
-        let is_its = |&name: &u32| {
-            let known = &self.sums.names[name as usize];
-            known.kind == run.kind && *known.symbol == *run.name
+        let address = (launcher, run.device, run.name.as_ptr().addr());
+        let at = match self.by_address.get(&address) {
+            Some((at, name)) if name.kind == run.kind && *name.symbol == *run.name => *at,
+            _ => self.find_total(launcher, *run),
         };
-        let known = self
-            .by_address
-            .get(&run.name.as_ptr().addr())
-            .copied()
-            .filter(is_its);
-        let name = known.unwrap_or_else(|| self.name(run.name, run.kind));
-        let key = SumKey {
-            launcher,
-            name,
-            device: run.device,
-        };
-        let (runs, ns) = match self.sums.totals.get_mut(&key) {
-            Some(total) => total,
-            None => self.new_total(key, run.kind),
-        };
+        let (key, (runs, ns)) = &mut self.sums.totals[at];
         (*runs, *ns) = (*runs + 1, ns.saturating_add(run.ns.unwrap_or(0)));
-        name
+        key.name
     }
 
     #[cold]
-    fn new_total(&mut self, mut key: SumKey, kind: KernelKind) -> &mut (u64, u64) {
-        if self.sums.totals.len() >= MAX_KERNEL_SUMS {
-            key.name = self.other(kind);
+    fn find_total(&mut self, launcher: Launcher, run: Run<'_>) -> usize {
+        let (name, device) = (self.name(run.name, run.kind), run.device);
+        let mut key = SumKey {
+            launcher,
+            name,
+            device,
+        };
+        let count = self.sums.totals.len();
+        if count >= MAX_KERNEL_SUMS && !self.by_key.contains_key(&key) {
+            key.name = self.other(run.kind);
         }
-        self.sums.totals.entry(key).or_default()
+        let at = *self.by_key.entry(key).or_insert(count);
+        if at == count {
+            self.sums.totals.push((key, (0, 0)));
+        }
+        if self.by_address.len() >= MAX_KERNEL_SUMS {
+            self.by_address.clear();
+        }
+        let address = (launcher, device, run.name.as_ptr().addr());
+        (self.by_address).insert(address, (at, self.sums.names[name as usize].clone()));
+        at
     }
 
     fn other(&mut self, kind: KernelKind) -> u32 {
@@ -190,10 +202,6 @@ impl Inner {
                 text: OnceLock::new(),
             }));
         }
-        if self.by_address.len() >= MAX_KERNEL_NAMES {
-            self.by_address.clear();
-        }
-        self.by_address.insert(symbol.as_ptr().addr(), name);
         name
     }
 

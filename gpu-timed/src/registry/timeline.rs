@@ -89,7 +89,7 @@ impl Recent {
     }
 
     #[cold]
-    pub(super) fn add_run(&self, run: &Run<'_>, row: RowId, name: Arc<KernelName>, now: Tick) {
+    pub(super) fn add_run(&self, run: Run<'_>, row: RowId, name: Arc<KernelName>, now: Tick) {
         // A tracked command is on the timeline as a call, and has no age.
         if let (Some(ns), Some(age_ns), Some(mut new)) =
             (run.ns, run.age_ns, lock_unless_stuck(&self.new))

@@ -74,26 +74,39 @@ impl Local {
     }
 }
 
+/// For a thread that has made no timed call.
+#[inline(never)]
+fn launching_outside_calls(launch: u32, kind: LaunchKind) {
+    let origin = || (Launcher::NONE, registry::current().resets);
+    let is_on = State::load().has(State::KERNELS);
+    thread::muted(|| launches::begin(launch, kind, is_on.then(origin)));
+}
+
 impl Listener for Calls {
-    #[inline(always)]
+    #[inline(never)]
     fn launching(launch: u32, kind: LaunchKind) {
-        let begin = |origin| launches::begin(launch, kind, origin);
-        if thread::with_existing(|local| begin(local.origin())).is_none() {
-            let is_on = State::load().has(State::KERNELS);
-            thread::muted(|| begin(is_on.then(|| (Launcher::NONE, registry::current().resets))));
+        let begun = thread::with_existing(
+            #[inline(always)]
+            |local| launches::begin(launch, kind, local.origin()),
+        );
+        if begun.is_none() {
+            launching_outside_calls(launch, kind);
         }
     }
 
+    #[cold]
     fn launch_failed(launch: u32) {
         keeping_errno(|| launches::cancel(launch));
     }
 
+    #[cold]
     fn capture_begins() {
         CAPTURE_BEGAN.set(Some(
             thread::with_existing(|local| local.serial).unwrap_or(0),
         ));
     }
 
+    #[cold]
     fn capture_ends() {
         CAPTURE_BEGAN.set(None);
         thread::muted(|| LATEST_NODE.with(|latest| latest.take()));
@@ -113,7 +126,7 @@ impl Listener for Calls {
         thread::muted(|| launches::copy_node(original, node));
     }
 
-    fn ran(runs: &[Run<'_>], dropped: u64) {
+    fn ran<'a>(runs: impl Iterator<Item = Run<'a>>, dropped: u64) {
         thread::muted(|| launches::deliver(runs, dropped));
     }
 }

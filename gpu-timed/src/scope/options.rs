@@ -130,6 +130,13 @@ impl Call<'_> {
             .then(|| self.stream.as_ref().unwrap_or(&HOST))
     }
 
+    /// The device of the nearest caller that is on wgpu.
+    pub(crate) fn callers_device(&self) -> Option<u32> {
+        let devices = super::frame::enclosing(&self.local.frames).map(|frame| frame.stream.device);
+        let mut devices = devices.filter(|it| it.backend() == crate::report::Backend::Wgpu);
+        devices.next()?.ordinal()
+    }
+
     /// Takes the place of the named stream, or else counts as an argument's.
     pub(crate) fn move_to(&mut self, stream: Stream) {
         if !self.is_named() {

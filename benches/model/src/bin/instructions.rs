@@ -129,6 +129,8 @@ fn count(shape: &str, steps: usize) -> Result<u64> {
     let status = valgrind
         .env("GPU_TIMED_QUIET", "1")
         .args(["--quiet", "--tool=callgrind", "--compress-strings=no"])
+        // Otherwise CUPTI's thread would run only when the launches have ended.
+        .arg("--fair-sched=yes")
         // Records are read on CUPTI's thread, outside any step.
         .args(
             (!["kernels", "launches"].contains(&shape))

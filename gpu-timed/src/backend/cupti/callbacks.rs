@@ -12,7 +12,7 @@ use crate::backend::kernels::{LaunchKind, Listener};
 use crate::backend::{Handle, gpu, usable};
 
 /// CUDA 13.5 numbers under 900 functions.
-const MOST_FUNCTIONS: u32 = 2048;
+const MOST_FUNCTIONS: usize = 2048;
 
 #[derive(Clone, Copy)]
 enum Function {
@@ -22,7 +22,7 @@ enum Function {
 }
 
 /// By CUPTI's number for the function.
-static FUNCTIONS: OnceLock<Vec<Option<Function>>> = OnceLock::new();
+static FUNCTIONS: OnceLock<[Option<Function>; MOST_FUNCTIONS]> = OnceLock::new();
 
 thread_local! {
     /// The launch that this thread is in.
@@ -56,7 +56,7 @@ pub(super) unsafe fn enable(cupti: &Cupti, subscriber: Handle) -> Result<(), Sta
             (status == CUPTI_SUCCESS && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
         classify(name?.to_str().ok()?)
     };
-    let functions = FUNCTIONS.get_or_init(|| (0..MOST_FUNCTIONS).map(function).collect());
+    let functions = FUNCTIONS.get_or_init(|| std::array::from_fn(|id| function(id as u32)));
     if functions.iter().all(Option::is_none) {
         return Err(CUPTI_ERROR_UNKNOWN);
     }
@@ -106,11 +106,11 @@ fn in_function<L: Listener>(id: u32, data: &CallbackData) {
     };
     match (function, data.callback_site == CUPTI_API_ENTER) {
         (Function::Launch(kind), true) => {
-            LAUNCH.set(Some(data.correlation_id));
+            LAUNCH.with(|launch| launch.set(Some(data.correlation_id)));
             L::launching(data.correlation_id, kind);
         }
         (Function::Launch(_), false) => {
-            LAUNCH.set(None);
+            LAUNCH.with(|launch| launch.set(None));
             // SAFETY: at a function's exit this points to its status.
             if unsafe { data.function_return_value.as_ref() }.is_some_and(|&it| it != SUCCESS) {
                 L::launch_failed(data.correlation_id);
@@ -125,7 +125,7 @@ fn in_function<L: Listener>(id: u32, data: &CallbackData) {
     }
 }
 
-#[cold]
+#[inline(never)]
 fn new_node<L: Listener>(id: u32, graph: &GraphData) -> Option<()> {
     let cupti = LIBRARY.get()?;
     let id_of = |node| {

@@ -76,17 +76,20 @@ pub(super) unsafe extern "system" fn complete<L: Listener>(
         return;
     };
     keeping_errno(|| {
-        let (mut runs, mut record) = (Vec::new(), null());
+        let (mut records, mut record) = (Vec::new(), null());
         // SAFETY: the buffer and its records are CUPTI's own, and stay until the end of this function.
         unsafe {
             let now = answer(0, |out| (cupti.timestamp)(out)).0;
             while valid_bytes > 0
                 && (cupti.next_record)(buffer, valid_bytes, &raw mut record) == CUPTI_SUCCESS
             {
-                runs.extend(read(record, now));
+                records.push(record);
             }
             L::ran(
-                &runs,
+                records.into_iter().filter_map(
+                    #[inline(always)]
+                    |record| read(record, now),
+                ),
                 answer(0, |out| (cupti.dropped)(context, stream, out)).0 as u64,
             );
         }

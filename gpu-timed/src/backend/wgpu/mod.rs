@@ -4,11 +4,14 @@
 //! 2. Each encoder or pass gets one callback. wgpu calls it when the work has run, and drops it if
 //!    the work is never submitted.
 //! 3. A later timed encoder copies the timestamps of finished work to a buffer, and the program's
-//!    own submits deliver it. Only where no such encoder comes is the copy submitted from here.
+//!    own submits deliver it. Only where no such encoder comes is the copy submitted from here,
+//!    inside the program's own `poll` or `submit`.
 //!
-//! [`slots`] keeps track of all this without calling wgpu. The folder `device` makes the calls, and
+//! [`slots`] keeps track of all this without calling wgpu, and [`policy`] knows the devices. The folder `device` makes the calls, and
 //! is compiled once for each release of wgpu.
 
+mod outermost;
+mod policy;
 mod slots;
 mod timebase;
 #[cfg(feature = "wgpu-30")]
@@ -28,6 +31,7 @@ use crate::report::Backend;
 const SUBMITTED: Abilities = Abilities {
     finishes_in_order: false,
     has_floor: false,
+    is_read_late: true,
     ..Abilities::EVENTS
 };
 
@@ -98,9 +102,9 @@ pub trait Recorder {
     #[doc(hidden)]
     type CallState: Default;
 
-    /// The stream for a call on this recorder. `named` is a stream that the program gave the call.
+    /// The stream for a call on this recorder.
     #[doc(hidden)]
-    fn choose(&self, state: &mut Self::CallState, named: Option<&Stream>) -> Stream;
+    fn choose(&self, state: &mut Self::CallState, hint: Hint<'_>) -> Stream;
 
     #[doc(hidden)]
     fn begin(&mut self, state: &mut Self::CallState, call: Begun<'_>);
@@ -133,6 +137,15 @@ pub trait Encoder: Recorder {
     fn render_writes(state: &Self::CallState) -> Option<Self::RenderWrites<'_>>;
 }
 
+/// What a call knows of its device, for a recorder that does not say.
+#[derive(Default)]
+pub struct Hint<'a> {
+    /// A stream that the program gave the call.
+    pub(crate) named: Option<&'a Stream>,
+    /// The device of the nearest caller on wgpu.
+    pub(crate) callers: Option<u32>,
+}
+
 /// A call that has just begun.
 pub struct Begun<'a> {
     /// The start mark of its span, or `None` if the call is not timed.
@@ -162,6 +175,22 @@ impl Refusal {
         "the wgpu device lacks TIMESTAMP_QUERY_INSIDE_PASSES; add \
          `gpu_timed::wgpu::features(&adapter)` to its `required_features`, or if the adapter lacks \
          it too, time the whole pass with `gpu_timed::wgpu::timestamp_writes`",
+    );
+    const TILED: Self = Self(
+        "this GPU renders in tiles, and takes a timestamp inside a render pass anew for each; time \
+         the whole pass with `gpu_timed::wgpu::timestamp_writes`",
+    );
+    const MULTIVIEW: Self = Self(
+        "the wgpu device has MULTIVIEW, with which a timestamp inside a render pass may overwrite \
+         others; time the whole pass with `gpu_timed::wgpu::timestamp_writes`",
+    );
+    const OLD_LAVAPIPE: Self = Self(
+        "lavapipe (llvmpipe) before Mesa 25 stamps the ends of a pass late; use a newer Mesa, or \
+         time a block with `scope!(\"name\", encoder = ...)`",
+    );
+    const REPLACED: Self = Self(
+        "the call went on in another wgpu encoder, so its time would hold whatever came between \
+         the two; time each encoder's part with `scope!(\"name\", encoder = ...)`",
     );
     const WHICH_DEVICE: Self = Self(
         "several wgpu devices are attached, and this encoder or pass does not say which is its \

@@ -3,6 +3,7 @@
 //! A *slot* is a pair of queries. It stays taken for as long as an encoder may still write to it,
 //! even if its call was cancelled long ago, so a span's id cannot serve as its slot.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
@@ -10,17 +11,13 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::Refusal;
+use super::outermost::Outermost;
+use super::policy::{Method, Policy};
 use super::timebase::Timebase;
 use crate::backend::{Fault, Handle, Reading, SpanTime, Start};
 use crate::base::Cause;
-use crate::base::caps::MAX_IN_FLIGHT;
 use crate::base::clock::Tick;
-
-/// wgpu walks a whole query set for each render pass that uses it, which favours small sets.
-pub(super) const SLOTS_PER_SET: usize = 512;
-pub(super) const MAX_SETS: usize = MAX_IN_FLIGHT / SLOTS_PER_SET;
-/// Metal allows a process only 32 sets.
-pub(super) const MAX_SETS_ON_METAL: usize = 16;
 
 const NO_TIMESTAMPS: Fault = Fault::Failed(
     "wgpu wrote no timestamps: the encoder was invalid, a `timestamp_writes` value was not given \
@@ -47,16 +44,30 @@ struct Slot {
     /// A moment at which the span's first encoder had not been submitted.
     recorded: Tick,
     is_open: bool,
-    /// The encoders with a timestamp for this slot that have neither run nor been dropped. There
-    /// are two if the program replaced the encoder during the call.
+    /// The encoders with a timestamp for this slot that have neither run nor been dropped. A span
+    /// on the queue has two.
     recorders: u8,
-    last_recorder: RecorderKey,
+    /// The call ended in another encoder than it began in.
+    is_split: bool,
     has_run: bool,
     was_dropped: bool,
     /// All that will be written has been, and is still on the device.
     is_unread: bool,
-    /// A query keeps its value until it is written again. One that is no later than this is stale.
-    last_read: u64,
+    /// Its two timestamps are submitted on their own, round whatever else the queue runs.
+    is_on_queue: bool,
+    /// A second slot, for the further timestamps of a [`Method`]. It is read and freed with this one.
+    companion: Option<(usize, Method)>,
+    /// A query keeps its value until it is written again, so one that still has this is stale.
+    last_read: [u64; 2],
+}
+
+impl Slot {
+    /// Those of its timestamps that the device has written since they were last read.
+    fn fresh(&mut self, new: [u64; 2]) -> [Option<u64>; 2] {
+        let old = std::mem::replace(&mut self.last_read, new);
+        // Metal gives the largest number for a sample that failed.
+        [0, 1].map(|at| Some(new[at]).filter(|it| ![0, u64::MAX, old[at]].contains(it)))
+    }
 }
 
 /// The slots that one encoder or pass writes to.
@@ -76,12 +87,16 @@ pub(super) struct Slots {
     /// Each span's slot and outcome, until its lane has read that. A span's start mark is its number here.
     spans: Slab<(Lease, Reading)>,
     unfinished: usize,
-    max_sets: usize,
+    /// How many slots have `is_unread`, and how many `is_on_queue`.
+    unread: usize,
+    on_queue: usize,
+    outermost: Outermost,
+    policy: Policy,
     clock: Timebase,
 }
 
 impl Slots {
-    pub fn new(period: f32, max_sets: usize) -> Self {
+    pub fn new(period: f32, policy: Policy) -> Self {
         Self {
             slots: Vec::new(),
             free: VecDeque::new(),
@@ -89,26 +104,33 @@ impl Slots {
             waiting: Vec::new(),
             spans: Slab::new(),
             unfinished: 0,
-            max_sets,
+            unread: 0,
+            on_queue: 0,
+            outermost: Outermost::default(),
+            policy,
             clock: Timebase::new(period),
         }
     }
 
-    pub fn begin(&mut self, start: Start<'_>) -> Result<(Handle, Lease), Fault> {
-        if self.free.is_empty() && self.slots.len() < self.max_sets * SLOTS_PER_SET {
-            let added = self.slots.len()..self.slots.len() + SLOTS_PER_SET;
-            self.slots.resize_with(added.end, Slot::default);
-            self.free.extend(added);
+    fn take_free(&mut self) -> Result<usize, Fault> {
+        let (count, more) = (self.slots.len(), self.policy.slots_per_set);
+        if self.free.is_empty() && count < self.policy.sets * more {
+            self.slots.resize_with(count + more, Slot::default);
+            self.free.extend(count..count + more);
         }
-        let index = self.free.pop_front();
-        let index = index.ok_or(Fault::Untimed(Cause::StreamFull))?;
+        (self.free.pop_front()).ok_or(Fault::Untimed(Cause::StreamFull))
+    }
+
+    pub fn begin(&mut self, start: Start<'_>, is_on_queue: bool) -> Result<(Handle, Lease), Fault> {
+        let index = self.take_free()?;
         let lease = self.lease(index);
         let span = self.spans.insert((lease, None));
         let slot = &mut self.slots[index];
         slot.owner = Some(span);
         slot.began = start.wants_delay.then_some(start.at);
         slot.recorded = start.at;
-        slot.is_open = true;
+        (slot.is_open, slot.is_on_queue) = (true, is_on_queue);
+        self.on_queue += usize::from(is_on_queue);
         self.unfinished += 1;
         Ok((Handle::number(span), lease))
     }
@@ -116,7 +138,33 @@ impl Slots {
     /// The slot of an open span.
     pub fn find(&self, span: Handle) -> Option<Lease> {
         let &(lease, _) = self.spans.get(span.0.addr())?;
-        (self.is_current(lease) && self.slots[lease.index].is_open).then_some(lease)
+        self.is_open(lease).then_some(lease)
+    }
+
+    pub fn is_open(&self, lease: Lease) -> bool {
+        self.is_current(lease) && self.slots[lease.index].is_open
+    }
+
+    /// The call ends in another encoder than it began in. Between the two the device may wait for
+    /// the host or run other work, so the call gets no time.
+    pub fn split(&mut self, lease: Lease) {
+        if self.is_open(lease) {
+            self.slots[lease.index].is_split = true;
+        }
+    }
+
+    /// The slot for the further timestamps that `method` takes, if it takes any.
+    pub fn companion(&mut self, lease: Lease, method: Method) -> Option<usize> {
+        if method == Method::Plain || !self.is_current(lease) {
+            return None;
+        }
+        if self.slots[lease.index].companion.is_none() {
+            match self.take_free() {
+                Ok(index) => self.slots[lease.index].companion = Some((index, method)),
+                Err(fault) => self.finish(lease.index, Err(fault)),
+            }
+        }
+        Some(self.slots[lease.index].companion?.0)
     }
 
     /// Notes that `recorder` is about to get a timestamp for this slot. Gives `None` if the call is
@@ -126,11 +174,7 @@ impl Slots {
         if slot.generation != lease.generation || !slot.is_open {
             return None;
         }
-        if slot.recorders > 0 && slot.last_recorder == recorder {
-            return Some(false);
-        }
         slot.recorders += 1;
-        slot.last_recorder = recorder;
         let entry = self.batches.entry(recorder);
         let is_new = matches!(entry, Entry::Vacant(_));
         let batch = entry.or_insert_with(|| Batch {
@@ -187,10 +231,13 @@ impl Slots {
         let has_run = slot.has_run;
         if slot.was_dropped || !has_run {
             self.finish(index, Err(Fault::Untimed(Cause::Unsubmitted)));
+        } else if slot.is_split {
+            self.finish(index, Err(Fault::Unsupported(Refusal::REPLACED.0)));
         }
         // A slot that was written is read even if nobody wants it, to keep `last_read` true.
         if has_run {
             self.slots[index].is_unread = true;
+            self.unread += 1;
             self.waiting.push(self.lease(index));
         } else {
             self.free(index);
@@ -199,6 +246,10 @@ impl Slots {
 
     pub fn waiting(&self) -> usize {
         self.waiting.len()
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.unread > 0
     }
 
     /// The unread slots that no readback has claimed.
@@ -220,37 +271,69 @@ impl Slots {
         self.waiting.append(&mut claims);
     }
 
-    /// Finishes the claimed spans. `pair` gives a slot's two timestamps.
-    pub fn deliver(&mut self, claims: &[Lease], pair: impl Fn(usize) -> [u64; 2]) {
-        // The clock is set first, so that calls which are read together keep their distances.
-        for &lease in claims {
-            let (slot, [start, _]) = (&self.slots[lease.index], pair(lease.index));
-            if slot.began.is_some() && self.is_current(lease) && start > slot.last_read {
-                self.clock.observe(start, slot.recorded);
+    /// For each query set, one range of slots that holds all that a readback of `claims` needs. A
+    /// range starts at a multiple of `alignment`.
+    pub fn cover(&self, claims: &[Lease], alignment: usize) -> Vec<Range<usize>> {
+        let mut ranges: Vec<Option<Range<usize>>> = vec![None; self.policy.sets];
+        for &Lease { index, .. } in claims {
+            let companion = self.slots[index].companion.map(|it| it.0);
+            for index in companion.into_iter().chain([index]) {
+                let range = ranges[index / self.policy.slots_per_set].get_or_insert(index..index);
+                *range = range.start.min(index - index % alignment)..range.end.max(index + 1);
             }
         }
+        ranges.into_iter().flatten().collect()
+    }
+
+    /// Finishes the claimed spans. `pair` gives a slot's two timestamps.
+    pub fn deliver(&mut self, claims: &[Lease], pair: impl Fn(usize) -> [u64; 2]) {
+        let mut spans = Vec::with_capacity(claims.len());
         for &lease in claims {
-            if self.is_current(lease) {
-                let [start, end] = pair(lease.index);
-                let outcome = self.measure(lease.index, start, end);
-                self.slots[lease.index].last_read = start.max(end);
-                self.finish(lease.index, outcome);
-                self.free(lease.index);
+            if !self.is_current(lease) {
+                continue;
             }
+            match self.read(lease.index, &pair) {
+                Some((start, ns)) => spans.push((lease.index, start, ns)),
+                None => self.fail(&[lease], NO_TIMESTAMPS),
+            }
+        }
+        let has_holders = self.on_queue > 0;
+        match has_holders {
+            true => spans.sort_by_key(|&(_, start, ns)| (start.saturating_add(ns as i64), Reverse(start))),
+            false => self.outermost.clear(),
+        }
+        for (index, start, ns) in spans {
+            let slot = &self.slots[index];
+            let is_held = has_holders && slot.owner.is_some() && ns > 0.0;
+            let held_ns = is_held.then(|| self.outermost.add(start..start.saturating_add(ns as i64)));
+            let time = SpanTime {
+                delay_ns: (slot.began).map(|began| self.clock.after(began, start) as u64),
+                start_ns: Some(start),
+                held_ns: held_ns.filter(|_| slot.is_on_queue).unwrap_or(0),
+                ..SpanTime::new(ns)
+            };
+            self.finish(index, Ok(time));
+            self.free(index);
         }
     }
 
-    fn measure(&mut self, index: usize, start: u64, end: u64) -> Result<SpanTime, Fault> {
-        let slot = &self.slots[index];
-        if start.min(end) <= slot.last_read {
-            return Err(NO_TIMESTAMPS);
+    /// A span's position and length, if the device has written both its ends.
+    fn read(&mut self, index: usize, pair: impl Fn(usize) -> [u64; 2]) -> Option<(i64, f64)> {
+        let ends = self.slots[index].fresh(pair(index));
+        let fence = self.slots[index].companion.and_then(|(index, method)| {
+            self.slots[index].fresh(pair(index))[0].filter(|_| method == Method::Fenced)
+        });
+        let (mut start, end) = (ends[0]?, ends[1]?);
+        if let Some(fence) = fence.filter(|&fence| self.clock.between(start, fence) > 0.0) {
+            // A short pass can be over before the one ahead of it.
+            start = if self.clock.between(fence, end) > 0.0 { fence } else { end };
         }
-        let delay = |began| self.clock.after(began, start) as u64;
-        Ok(SpanTime {
-            delay_ns: slot.began.map(delay),
-            start_ns: Some(self.clock.position(start)),
-            ..SpanTime::new(self.clock.between(start, end))
-        })
+        let (slot, position) = (&self.slots[index], self.clock.position(start));
+        // The clock is set before any span is placed, so that those read together keep their distances.
+        if slot.began.is_some() {
+            self.clock.observe(position, slot.recorded);
+        }
+        Some((position, self.clock.between(start, end)))
     }
 
     pub fn fail(&mut self, claims: &[Lease], fault: Fault) {
@@ -267,6 +350,15 @@ impl Slots {
         for index in 0..self.slots.len() {
             if !self.slots[index].is_open && self.slots[index].recorders > 0 {
                 self.finish(index, Err(Fault::Untimed(Cause::Unsubmitted)));
+            }
+        }
+    }
+
+    /// The device is lost.
+    pub fn fail_ended(&mut self, fault: Fault) {
+        for index in 0..self.slots.len() {
+            if !self.slots[index].is_open {
+                self.finish(index, Err(fault));
             }
         }
     }
@@ -290,12 +382,16 @@ impl Slots {
 
     fn free(&mut self, index: usize) {
         let slot = &mut self.slots[index];
+        self.unread -= usize::from(slot.is_unread);
+        self.on_queue -= usize::from(slot.is_on_queue);
+        let companion = slot.companion.map(|it| it.0);
         *slot = Slot {
             generation: slot.generation.wrapping_add(1),
             last_read: slot.last_read,
             ..Slot::default()
         };
         self.free.push_back(index);
+        self.free.extend(companion);
     }
 
     fn lease(&self, index: usize) -> Lease {
@@ -308,13 +404,5 @@ impl Slots {
     }
 }
 
-/// For each query set, one range of slots that holds all its claims. A range starts at a multiple
-/// of `alignment`.
-pub(super) fn cover(claims: &[Lease], alignment: usize) -> Vec<Range<usize>> {
-    let mut ranges = [const { None::<Range<usize>> }; MAX_SETS];
-    for &Lease { index, .. } in claims {
-        let range = ranges[index / SLOTS_PER_SET].get_or_insert(index..index);
-        *range = range.start.min(index - index % alignment)..range.end.max(index + 1);
-    }
-    ranges.into_iter().flatten().collect()
-}
+#[cfg(test)]
+mod tests;

@@ -7,14 +7,26 @@ use crate::base::clock::Tick;
 
 /// No oscillator is further off than this, so an old estimate loses this share of its age.
 const MAX_DRIFT: f64 = 1e-3;
+/// Vulkan's counters have from this many bits to 64. wgpu does not say how many.
+const FEWEST_BITS: u32 = 36;
 
 pub(super) struct Timebase {
-    /// Nanoseconds per timestamp.
+    /// Nanoseconds per tick.
     period: f64,
-    /// A timestamp, and a host time at or before the moment that it was taken.
-    anchor: Option<(u64, Tick)>,
-    /// The timestamp from which positions are counted.
-    origin: Option<u64>,
+    /// A position, and a host time at or before the moment that the device was there.
+    anchor: Option<(i64, Tick)>,
+    /// The timestamp that was last given a position, and its ticks from the first.
+    latest: Option<(u64, i64)>,
+}
+
+/// Ticks from one timestamp to another, which is negative if that one is earlier. If one is just
+/// below a power of two and the other just above zero, the counter has wrapped between them.
+fn ticks(from: u64, to: u64) -> i64 {
+    let unused_bits = (from | to).leading_zeros().min(64 - FEWEST_BITS);
+    let plain = to.wrapping_sub(from).cast_signed();
+    let wrapped = (plain << unused_bits) >> unused_bits;
+    let is_near = wrapped.unsigned_abs() < u64::MAX >> unused_bits >> 6;
+    if is_near { wrapped } else { plain }
 }
 
 impl Timebase {
@@ -22,36 +34,38 @@ impl Timebase {
         Self {
             period: period.into(),
             anchor: None,
-            origin: None,
+            latest: None,
         }
     }
 
     /// Nanoseconds from one timestamp to another, which is negative if that one is earlier.
     pub fn between(&self, start: u64, end: u64) -> f64 {
-        end.wrapping_sub(start).cast_signed() as f64 * self.period
+        ticks(start, end) as f64 * self.period
     }
 
     /// Nanoseconds to `timestamp` from the first one that this was asked about.
     pub fn position(&mut self, timestamp: u64) -> i64 {
-        let origin = *self.origin.get_or_insert(timestamp);
-        self.between(origin, timestamp).round() as i64
+        let from_first = |(latest, at): (u64, i64)| at.wrapping_add(ticks(latest, timestamp));
+        let at = self.latest.map_or(0, from_first);
+        self.latest = Some((timestamp, at));
+        (at as f64 * self.period) as i64
     }
 
-    /// Learns that `timestamp` was taken no earlier than `recorded`.
-    pub fn observe(&mut self, timestamp: u64, recorded: Tick) {
+    /// Learns that the device was at `position` no earlier than `recorded`.
+    pub fn observe(&mut self, position: i64, recorded: Tick) {
         let is_better = self.anchor.is_none_or(|(_, anchor)| {
             let doubt = signed(anchor, recorded).abs() * MAX_DRIFT;
-            self.after(recorded, timestamp) <= doubt
+            self.after(recorded, position) <= doubt
         });
         if is_better {
-            self.anchor = Some((timestamp, recorded));
+            self.anchor = Some((position, recorded));
         }
     }
 
-    /// Nanoseconds on the host's clock from `moment` to `timestamp`.
-    pub fn after(&self, moment: Tick, timestamp: u64) -> f64 {
+    /// Nanoseconds on the host's clock from `moment` to when the device was at `position`.
+    pub fn after(&self, moment: Tick, position: i64) -> f64 {
         self.anchor.map_or(0.0, |(anchor, at)| {
-            self.between(anchor, timestamp) - signed(at, moment)
+            position.saturating_sub(anchor) as f64 - signed(at, moment)
         })
     }
 }

@@ -6,6 +6,12 @@ mod device;
 pub(super) use device::wait_for_all;
 use wgpu_30 as wgpu;
 
+const RELEASE: u32 = 30;
+
+fn poll(device: &wgpu::Device, kind: wgpu::PollType) -> Option<wgpu::PollStatus> {
+    (!device::is_lost(device)).then(|| device.poll(kind).ok())?
+}
+
 /// wgpu 30 does not say which device an encoder belongs to.
 fn belongs_to(_: &wgpu::CommandEncoder, _: &wgpu::Device) -> Option<bool> {
     None

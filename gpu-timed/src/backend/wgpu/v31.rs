@@ -10,6 +10,20 @@ pub(super) use device::wait_for_all;
 use wgpu::wgc::resource::ParentDevice;
 use wgpu_31 as wgpu;
 
+const RELEASE: u32 = 31;
+
+/// wgpu's core gives an error where wgpu panics.
+fn poll(device: &wgpu::Device, kind: wgpu::PollType) -> Option<wgpu::PollStatus> {
+    let Some(core) = device.as_core() else {
+        return device.poll(kind).ok();
+    };
+    let kind = match kind {
+        wgpu::PollType::Poll => wgpu::wgt::PollType::Poll,
+        wgpu::PollType::Wait { .. } => wgpu::wgt::PollType::wait_indefinitely(),
+    };
+    core.poll(kind).ok()
+}
+
 /// `None` for a backend from outside wgpu, which does not say.
 fn belongs_to(encoder: &wgpu::CommandEncoder, device: &wgpu::Device) -> Option<bool> {
     Some(Arc::ptr_eq(encoder.as_core()?.device(), &device.as_core()?))

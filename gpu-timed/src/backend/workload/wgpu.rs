@@ -16,7 +16,7 @@ use wgpu_31 as wgpu;
 use parking_lot::Mutex;
 
 use super::{Family, PAIRS, Workload};
-use crate::backend::wgpu::{Adapter, Begun, Device, Recorder};
+use crate::backend::wgpu::{Adapter, Begun, Device, Hint, Recorder};
 use crate::backend::{
     self, Abilities, DeviceInfo, Effort, Fault, Prompt, Reading, Spans, Start, Stream, StreamKey,
     Target,
@@ -118,7 +118,7 @@ fn open(ordinal: u32) -> Result<Box<dyn Workload>, Error> {
     let encoder = device.create_command_encoder(&Default::default());
     Ok(Box::new(Chain {
         commands: Arc::new(Commands {
-            stream: encoder.choose(&mut Marks::default(), None),
+            stream: encoder.choose(&mut Marks::default(), Hint::default()),
             recording: Mutex::new((encoder, None)),
         }),
         result: device.create_bind_group(&wgpu::BindGroupDescriptor {
@@ -177,7 +177,7 @@ impl Spans for Marking {
         self.0.begin(span, start)?;
         let (encoder, marks) = &mut *self.1.recording.lock();
         let marks = marks.insert(Marks::default());
-        encoder.choose(marks, None);
+        encoder.choose(marks, Hint::default());
         let (span, group) = (Some(span.start), None);
         encoder.begin(marks, Begun { span, group });
         Ok(())

@@ -6,7 +6,7 @@ use gpu_timed::{Stream, gpu_timed, scope};
 use wgpu::Features;
 
 use super::common::{note, rows, time};
-use super::gpu::{Gpu, adapter, blur, expect, step};
+use super::gpu::{Gpu, adapter, blur, expect, is_old_lavapipe, step};
 use super::program::{run, submits};
 
 const REFUSED: &[(Reason, u64)] = &[(Reason::Unsupported, 1)];
@@ -30,7 +30,12 @@ fn attached_with(features: Features) {
 
 #[track_caller]
 fn only(report: &Report, timed: &[&str], refused: &[&str], remedy: &str) {
-    timed.iter().for_each(|path| expect(report, path, 1, &[]));
+    for path in timed {
+        match ["compute", "render"].contains(path) && is_old_lavapipe() {
+            true => expect(report, path, 0, REFUSED),
+            false => expect(report, path, 1, &[]),
+        }
+    }
     refused
         .iter()
         .for_each(|path| expect(report, path, 0, REFUSED));
@@ -67,7 +72,7 @@ fn with_the_features_of_an_apple_gpu_whole_passes_are_timed() {
 }
 
 #[test]
-fn with_the_features_of_a_tiled_gpu_only_calls_inside_passes_are_refused() {
+fn without_timestamps_inside_passes_only_those_calls_are_refused() {
     let ended = run(|| {
         attached_with(Features::TIMESTAMP_QUERY | Features::TIMESTAMP_QUERY_INSIDE_ENCODERS);
     });
@@ -87,9 +92,14 @@ fn timestamp_writes_enclose_the_pass_and_give_no_time_if_unused() {
         }
     });
     let report = ended.report();
-    assert!(time(&report, "compute").total_ns >= time(&report, "step").total_ns);
-    expect(&report, "unused", 0, &[(Reason::Error, 600)]);
-    assert!(note(&report, "driver_error").contains("timestamp_writes"));
+    if is_old_lavapipe() {
+        expect(&report, "unused", 0, &[(Reason::Unsupported, 600)]);
+        assert!(note(&report, "unsupported").contains("lavapipe"));
+    } else {
+        assert!(time(&report, "compute").total_ns >= time(&report, "step").total_ns);
+        expect(&report, "unused", 0, &[(Reason::Error, 600)]);
+        assert!(note(&report, "driver_error").contains("timestamp_writes"));
+    }
 }
 
 #[test]
@@ -139,6 +149,23 @@ fn two_devices_are_told_apart_or_refused() {
         30 => expect(&report, "blur", 0, &[(Reason::Unsupported, 2)]),
         _ => assert_eq!(timed_on(&report, "blur"), [0, 1]),
     }
+}
+
+#[test]
+fn a_pass_takes_its_device_from_its_caller() {
+    let ended = run(|| {
+        let gpus = [Gpu::attached(), Gpu::attached()];
+        for gpu in gpus.iter().cycle().take(4) {
+            gpu.frame(|encoder| {
+                let mut outer = scope!("outer", encoder = encoder, stream = gpu.attach());
+                let _between = scope!("between", host);
+                step(&mut gpu.compute_pass(&mut outer, None), gpu);
+            });
+        }
+    });
+    let report = ended.report();
+    assert_eq!(timed_on(&report, "outer/between/step"), [0, 1]);
+    assert!(report.rows.iter().all(|row| (row.calls, row.timed) == (2, 2) || row.device.is_none()));
 }
 
 #[test]

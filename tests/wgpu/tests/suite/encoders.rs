@@ -160,7 +160,7 @@ fn work_that_never_ran_is_counted_and_left_out() {
 }
 
 #[test]
-fn a_function_may_submit_its_encoder_and_go_on_in_another() {
+fn a_function_that_goes_on_in_another_encoder_is_not_charged_what_comes_between() {
     #[gpu_timed]
     fn in_two_parts(encoder: &mut wgpu::CommandEncoder, gpu: &Gpu, submits: bool) {
         gpu.work(encoder, 1);
@@ -177,12 +177,9 @@ fn a_function_may_submit_its_encoder_and_go_on_in_another() {
         gpu.frame(|encoder| in_two_parts(encoder, &gpu, true));
         gpu.frame(|encoder| in_two_parts(encoder, &gpu, false));
     });
-    expect(
-        &ended.report(),
-        "in_two_parts",
-        1,
-        &[(Reason::Unsubmitted, 1)],
-    );
+    let untimed = [(Reason::Unsupported, 1), (Reason::Unsubmitted, 1)];
+    expect(&ended.report(), "in_two_parts", 0, &untimed);
+    assert!(super::common::note(&ended.report(), "unsupported").contains("another wgpu encoder"));
 }
 
 /// Each thread records encoders, and submits or drops them in a random order, many frames later.

@@ -60,6 +60,12 @@ pub fn adapter() -> wgpu::Adapter {
     adapter_with(wgpu::InstanceFlags::VALIDATION)
 }
 
+/// There `timestamp_writes` gives no time.
+pub fn is_old_lavapipe() -> bool {
+    let version = adapter_with(wgpu::InstanceFlags::empty()).get_info().driver_info;
+    (["Mesa 22.", "Mesa 23.", "Mesa 24."].iter()).any(|old| version.starts_with(old))
+}
+
 impl Gpu {
     /// Set up as the documentation says.
     pub fn attached() -> Self {
@@ -131,7 +137,8 @@ impl Gpu {
         let target = device.create_texture(&texture_descriptor! {
             label: None,
             size: wgpu::Extent3d {
-                width: 64,
+                // Several of lavapipe's tiles.
+                width: 256,
                 height: 64,
                 depth_or_array_layers: 1,
             },

@@ -3,6 +3,7 @@
 use gpu_timed::report::Reason;
 use gpu_timed::scope;
 
+use super::common::{row, time, untimed};
 use super::gpu::{Gpu, adapter_with, expect};
 use super::program::run;
 
@@ -37,19 +38,34 @@ fn memory_is_flat_over_a_million_calls() {
 }
 
 #[test]
-fn calls_past_the_cap_are_backlog_and_timing_then_resumes() {
+fn with_a_wait_after_each_submit_no_call_is_backlog_up_to_the_cap() {
+    const CAP: u64 = 8192;
     let ended = run(|| {
         let gpu = gpu();
-        frames(&gpu, 1, 9000);
-        // This one has no slot either, but fetches the others.
-        frames(&gpu, 1, 1);
-        gpu_timed::snapshot();
-        frames(&gpu, 1, 100);
+        frames(&gpu, 6, CAP as usize);
+        for _ in 0..6 {
+            gpu.frame(|encoder| {
+                let mut pass = gpu.compute_pass(encoder, None);
+                (0..CAP).for_each(|_| drop(scope!("in a pass", encoder = pass)));
+            });
+        }
     });
-    expect(
-        &ended.report(),
-        "empty",
-        8192 + 100,
-        &[(Reason::Backlog, 808 + 1)],
-    );
+    expect(&ended.report(), "empty", 6 * CAP, &[]);
+    expect(&ended.report(), "in a pass", 6 * CAP, &[]);
+}
+
+#[test]
+fn calls_far_past_the_cap_are_sampled_and_timing_then_resumes() {
+    let ended = run(|| {
+        let gpu = gpu();
+        frames(&gpu, 1, 45_000);
+        frames(&gpu, 2, 1);
+        gpu_timed::snapshot();
+        gpu.frame(|encoder| (0..100).for_each(|_| drop(scope!("later", encoder = encoder))));
+    });
+    let report = ended.report();
+    let crowded = row(&report, "empty");
+    assert_eq!(crowded.timed + untimed(crowded, Reason::Backlog), 45_002);
+    assert!((20_000..40_960).contains(&crowded.timed) && time(&report, "empty").estimated);
+    expect(&report, "later", 100, &[]);
 }

@@ -8,6 +8,8 @@ mod devices;
 mod encoders;
 mod gpu;
 mod limits;
+mod lost;
 mod program;
 mod reading;
+mod self_time;
 mod signatures;

@@ -11,6 +11,10 @@ pub struct Ended {
     folder: tempfile::TempDir,
 }
 
+pub fn is_child() -> bool {
+    std::env::var_os(IN_CHILD).is_some()
+}
+
 #[track_caller]
 pub fn run(main: fn()) -> Ended {
     run_with(&[], main)
@@ -19,7 +23,7 @@ pub fn run(main: fn()) -> Ended {
 /// The program must succeed, and neither wgpu nor Vulkan's validation layer may log an error.
 #[track_caller]
 pub fn run_with(variables: &[(&str, &str)], main: fn()) -> Ended {
-    if std::env::var_os(IN_CHILD).is_some() {
+    if is_child() {
         log::set_logger(&Logger).unwrap();
         log::set_max_level(log::LevelFilter::Error);
         main();
@@ -30,6 +34,8 @@ pub fn run_with(variables: &[(&str, &str)], main: fn()) -> Ended {
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", thread.name().unwrap(), "--nocapture"])
         .env(IN_CHILD, "1")
+        // Mesa keeps the device's memory in a file there.
+        .env("XDG_RUNTIME_DIR", folder.path())
         .env("GPU_TIMED_OUT", "run.json")
         .env("GPU_TIMED_TIMEOUT", "2m")
         // With backtraces on, a debug build of wgpu takes one for every command.
@@ -85,7 +91,8 @@ impl log::Log for Logger {
         } else if record.level() == log::Level::Error {
             // Vulkan's loader also logs an error for each driver that has no device here.
             let text = record.args().to_string();
-            if record.target().starts_with("wgpu_core") || text.contains("VALIDATION") {
+            let is_loss = text.contains("label lost");
+            if record.target().starts_with("wgpu_core") && !is_loss || text.contains("VALIDATION") {
                 eprintln!("logged error: {text}");
             }
         }

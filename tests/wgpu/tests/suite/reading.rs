@@ -70,6 +70,24 @@ fn a_program_that_times_only_passes_never_runs_out_of_queries() {
     expect(&ended.report(), "empty", 10_000, &[]);
 }
 
+/// The polls may come from a thread of their own, and no snapshot has to ask first.
+#[test]
+fn an_idle_service_that_polls_gets_all_its_times() {
+    run(|| {
+        let gpu = Gpu::attached();
+        (0..20).for_each(|_| gpu.frame(|encoder| blur(encoder, &gpu)));
+        let poll = || {
+            for _ in 0..2 {
+                std::thread::sleep(std::time::Duration::from_millis(600));
+                gpu.wait();
+            }
+        };
+        std::thread::scope(|threads| drop(threads.spawn(poll)));
+        expect(&gpu_timed::snapshot(), "blur", 20, &[]);
+        assert_eq!(submits(poll), 0);
+    });
+}
+
 #[test]
 fn times_are_not_lost_with_the_encoder_that_was_to_fetch_them() {
     let ended = run(|| {

@@ -46,8 +46,8 @@ fn attached() -> RwLockReadGuard<'static, Vec<Arc<Device>>> {
 pub fn wait_for_all() {
     let devices = attached().clone();
     for device in devices {
-        // A device that fails has no work left to wait for.
-        let _ = device.device.poll(wgpu::PollType::wait_indefinitely());
+        device.find_loss();
+        device.poll(wgpu::PollType::wait_indefinitely());
     }
 }
 
@@ -91,7 +91,7 @@ fn is_same(one: &wgpu::Device, other: &wgpu::Device) -> bool {
 
 /// The device of `recorder`. A timestamp from another device's query set would be an error in the
 /// program's encoder, so this never guesses among several. `named` is the ordinal of the device
-/// that the program says it is.
+/// that the program says it is, or that a pass's caller is on.
 pub(super) fn find(recorder: &impl Commands, named: Option<u32>) -> Result<Arc<Device>, Refusal> {
     let devices = attached();
     let (mut candidate, mut candidates) = (None, 0);

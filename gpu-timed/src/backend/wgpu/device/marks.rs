@@ -7,25 +7,13 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Device, Held, attached, belongs_to, hold_identity, wgpu};
 use crate::backend::wgpu::slots::{Lease, RecorderKey};
-use crate::backend::wgpu::{Begun, Encoder, Recorder, Refusal};
+use crate::backend::wgpu::policy::{Method, Place};
+use crate::backend::wgpu::{Begun, Encoder, Hint, Recorder, Refusal};
 use crate::backend::{AsStream, Stream, usable};
-
-/// A feature that a timestamp needs, and what to say if the device lacks it.
-pub(super) type Need = (wgpu::Features, Refusal);
-
-const ANYWHERE: Need = (wgpu::Features::TIMESTAMP_QUERY, Refusal::NO_TIMESTAMPS);
-pub(super) const INSIDE_ENCODERS: Need = (
-    wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS,
-    Refusal::NOT_INSIDE_ENCODERS,
-);
-const INSIDE_PASSES: Need = (
-    wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES,
-    Refusal::NOT_INSIDE_PASSES,
-);
 
 /// What encoders and passes have in common. wgpu has no trait for it.
 pub(super) trait Commands: Hash {
-    const TYPE: u8;
+    const PLACE: Place;
 
     fn timestamp(&mut self, set: &wgpu::QuerySet, query: u32);
     fn push_group(&mut self, name: &str);
@@ -41,7 +29,7 @@ pub(super) trait Commands: Hash {
     }
 
     fn key(&self) -> RecorderKey {
-        (Self::TYPE, FxBuildHasher.hash_one(self))
+        (Self::PLACE as u8, FxBuildHasher.hash_one(self))
     }
 
     /// `None` if wgpu does not say.
@@ -51,9 +39,9 @@ pub(super) trait Commands: Hash {
 }
 
 macro_rules! recorder {
-    ($recorder:ty, $number:literal, $need:ident $(, $($more:tt)*)?) => {
+    ($recorder:ty, $place:ident $(, $($more:tt)*)?) => {
         impl Commands for $recorder {
-            const TYPE: u8 = $number;
+            const PLACE: Place = Place::$place;
 
             fn timestamp(&mut self, set: &wgpu::QuerySet, query: u32) {
                 self.write_timestamp(set, query);
@@ -77,8 +65,8 @@ macro_rules! recorder {
         impl Recorder for $recorder {
             type CallState = CallState;
 
-            fn choose(&self, state: &mut CallState, named: Option<&Stream>) -> Stream {
-                state.choose(self, named, $need)
+            fn choose(&self, state: &mut CallState, hint: Hint<'_>) -> Stream {
+                state.choose(self, hint, Place::$place)
             }
 
             fn begin(&mut self, state: &mut CallState, call: Begun<'_>) {
@@ -101,7 +89,7 @@ macro_rules! recorder {
 }
 
 recorder! {
-    wgpu::CommandEncoder, 0, INSIDE_ENCODERS,
+    wgpu::CommandEncoder, Encoder,
 
     fn encoder(&self) -> Option<&Self> {
         Some(self)
@@ -111,19 +99,22 @@ recorder! {
         Some(self)
     }
 }
-recorder!(wgpu::ComputePass<'_>, 1, INSIDE_PASSES);
-recorder!(wgpu::RenderPass<'_>, 2, INSIDE_PASSES);
+recorder!(wgpu::ComputePass<'_>, ComputePass);
+recorder!(wgpu::RenderPass<'_>, RenderPass);
 
 impl Encoder for wgpu::CommandEncoder {
     type ComputeWrites<'a> = wgpu::ComputePassTimestampWrites<'a>;
     type RenderWrites<'a> = wgpu::RenderPassTimestampWrites<'a>;
 
     fn choose_for_pass(&self, state: &mut CallState) -> Stream {
-        state.choose(self, None, ANYWHERE)
+        state.choose(self, Hint::default(), Place::PassEnds)
     }
 
     fn reserve_for_pass(&mut self, state: &mut CallState, call: Begun<'_>) {
         state.reserve(self, &call);
+        if let Some(((device, _), companion)) = state.device.as_ref().zip(state.companion) {
+            device.fence_pass(self, companion);
+        }
     }
 
     fn compute_writes(state: &CallState) -> Option<Self::ComputeWrites<'_>> {
@@ -148,22 +139,26 @@ impl Encoder for wgpu::CommandEncoder {
 /// What one call keeps between its two ends.
 #[derive(Default)]
 pub struct CallState {
-    device: Option<Arc<Device>>,
+    device: Option<(Arc<Device>, Method)>,
     lease: Option<Lease>,
+    companion: Option<usize>,
+    /// The recorder that has the call's first timestamp.
+    began_in: Option<RecorderKey>,
     /// The recorder in which the call has opened a debug group.
     grouped: Option<RecorderKey>,
 }
 
 impl CallState {
-    fn choose(&mut self, recorder: &impl Commands, named: Option<&Stream>, need: Need) -> Stream {
-        let named = match named.map(|stream| (stream, stream.key())) {
+    fn choose(&mut self, recorder: &impl Commands, hint: Hint<'_>, place: Place) -> Stream {
+        let is_pass = recorder.encoder().is_none();
+        let named = match hint.named.map(|stream| (stream, stream.key())) {
             Some((_, Ok(key))) => key.device.ordinal(),
             Some((refused, Err(_))) => return refused.clone(),
-            None => None,
+            None => hint.callers.filter(|_| is_pass),
         };
         let device = attached::find(recorder, named);
-        match device.and_then(|device| device.check(need).map(|()| device)) {
-            Ok(device) => Stream::new(self.device.insert(device).clone()),
+        match device.and_then(|device| device.method(place).map(|method| (device, method))) {
+            Ok(chosen) => Stream::new(self.device.insert(chosen).0.clone()),
             Err(refusal) => refusal.stream(),
         }
     }
@@ -171,13 +166,16 @@ impl CallState {
     /// Also a call that is not timed may carry a readback. Otherwise none would come to free the
     /// slots once they are all taken.
     fn reserve(&mut self, recorder: &mut impl Commands, call: &Begun<'_>) {
-        let Some(device) = &self.device else { return };
+        let Some((device, method)) = &self.device else {
+            return;
+        };
         device.read_if_due(recorder);
         let Some(span) = call.span else { return };
-        let mut slots = device.slots();
+        let (mut slots, key) = (device.slots(), recorder.key());
         self.lease = slots.find(span);
-        let key = recorder.key();
-        let is_new = self.lease.and_then(|lease| slots.record(lease, key));
+        let Some(lease) = self.lease else { return };
+        (self.companion, self.began_in) = (slots.companion(lease, *method), Some(key));
+        let is_new = slots.record(lease, key);
         drop(slots);
         if is_new == Some(true) {
             device.watch(recorder);
@@ -185,7 +183,7 @@ impl CallState {
     }
 
     fn queries(&self) -> Option<(&wgpu::QuerySet, u32)> {
-        self.device.as_ref()?.queries(self.lease?)
+        self.device.as_ref()?.0.queries(self.lease?.index)
     }
 
     fn begin(&mut self, recorder: &mut impl Commands, call: Begun<'_>) {
@@ -194,20 +192,29 @@ impl CallState {
             recorder.push_group(name);
             self.grouped = Some(recorder.key());
         }
-        if let Some((set, first)) = self.queries() {
-            recorder.timestamp(set, first);
+        if let (Some((device, _)), Some(lease)) = (&self.device, self.lease) {
+            device.stamp(recorder, lease.index, self.companion, Edge::Start);
         }
     }
 
     fn end(&mut self, recorder: &mut impl Commands) {
-        if let (Some(device), Some(lease)) = (&self.device, self.lease)
-            && usable().is_ok()
-            // The program may have put another encoder in the place of the first.
-            && recorder.belongs_to(&device.device) != Some(false)
-        {
-            device.write(recorder, lease, Edge::End);
+        if self.lease.is_none() && self.grouped.is_none() {
+            return;
         }
-        if self.grouped.is_some_and(|key| key == recorder.key()) {
+        let key = Some(recorder.key());
+        if let (Some((device, _)), Some(lease)) = (&self.device, self.lease)
+            && usable().is_ok()
+        {
+            // The program may have put another encoder in the place of the first.
+            match key == self.began_in {
+                true if device.slots().is_open(lease) => {
+                    device.stamp(recorder, lease.index, self.companion, Edge::End);
+                }
+                true => {}
+                false => device.slots().split(lease),
+            }
+        }
+        if self.grouped == key {
             recorder.pop_group();
         }
     }
@@ -221,21 +228,52 @@ pub(super) enum Edge {
 }
 
 impl Device {
-    pub(super) fn check(&self, need: Need) -> Result<(), Refusal> {
-        let mut needs = [ANYWHERE, need].into_iter();
-        let unmet = needs.find(|(feature, _)| !self.features.contains(*feature));
-        unmet.map_or(Ok(()), |(_, refusal)| Err(refusal))
+    pub(super) fn method(&self, place: Place) -> Result<Method, Refusal> {
+        use wgpu::Features;
+        let has = |feature| self.features.contains(feature);
+        match place {
+            _ if !has(Features::TIMESTAMP_QUERY) => Err(Refusal::NO_TIMESTAMPS),
+            Place::Encoder if !has(Features::TIMESTAMP_QUERY_INSIDE_ENCODERS) => Err(Refusal::NOT_INSIDE_ENCODERS),
+            Place::ComputePass | Place::RenderPass
+                if !has(Features::TIMESTAMP_QUERY_INSIDE_PASSES) =>
+            {
+                Err(Refusal::NOT_INSIDE_PASSES)
+            }
+            _ => self.policy.method(place),
+        }
     }
 
-    pub(super) fn write(self: &Arc<Self>, recorder: &mut impl Commands, lease: Lease, edge: Edge) {
-        let Some(is_new) = self.slots().record(lease, recorder.key()) else {
+    fn stamp(&self, recorder: &mut impl Commands, slot: usize, then: Option<usize>, edge: Edge) {
+        for (set, first) in [Some(slot), then].into_iter().flat_map(|it| self.queries(it?)) {
+            recorder.timestamp(set, first + edge as u32);
+        }
+    }
+
+    /// Writes a timestamp at the bottom of the pipe, which is also where a pass's end is stamped.
+    fn fence_pass(&self, encoder: &mut wgpu::CommandEncoder, slot: usize) {
+        let Some((query_set, first)) = self.queries(slot) else {
             return;
         };
-        if is_new {
-            self.watch(recorder);
+        if self.method(Place::Encoder).is_ok() {
+            return encoder.write_timestamp(query_set, first);
         }
-        if let Some((set, first)) = self.queries(lease) {
-            recorder.timestamp(set, first + edge as u32);
+        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+            label: Some("gpu-timed"),
+            timestamp_writes: Some(wgpu::ComputePassTimestampWrites {
+                query_set,
+                beginning_of_pass_write_index: None,
+                end_of_pass_write_index: Some(first),
+            }),
+        });
+    }
+
+    /// Writes one end of a span on the queue into an encoder of our own.
+    pub(super) fn write(self: &Arc<Self>, encoder: &mut wgpu::CommandEncoder, lease: Lease, edge: Edge) {
+        let is_open = self.slots().record(lease, encoder.key()).is_some();
+        if is_open {
+            self.watch(encoder);
+            // The end of a submit is a flush on any lavapipe.
+            self.stamp(encoder, lease.index, None, edge);
         }
     }
 
@@ -246,6 +284,7 @@ impl Device {
             has_run: false,
             _identity: recorder.encoder().and_then(hold_identity),
         };
+        self.see_recording();
         recorder.when_done(move || watch.has_run());
     }
 }
@@ -261,6 +300,11 @@ struct Watch {
 impl Watch {
     fn has_run(mut self) {
         self.has_run = true;
+        let device = self.device.clone();
+        drop(self);
+        if usable().is_ok() {
+            device.see_work_done();
+        }
     }
 }
 

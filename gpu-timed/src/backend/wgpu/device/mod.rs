@@ -4,6 +4,7 @@
 //! wgpu runs callbacks inside several of its calls, so none is made under a lock of ours.
 
 mod attached;
+mod errand;
 mod marks;
 mod readback;
 mod spans;
@@ -14,10 +15,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
 
-use super::{belongs_to, hold_identity, is_last_handle, own_handle, wgpu};
+use super::{RELEASE, belongs_to, hold_identity, is_last_handle, own_handle, poll, wgpu};
 use crate::backend::Fault;
 use crate::backend::wgpu::next_ordinal;
-use crate::backend::wgpu::slots::{Lease, MAX_SETS, MAX_SETS_ON_METAL, SLOTS_PER_SET, Slots};
+use crate::backend::wgpu::policy::{Facts, Policy};
+use crate::backend::wgpu::slots::Slots;
+use errand::Errands;
 pub(in crate::backend::wgpu) use attached::wait_for_all;
 use parking_lot::{Mutex, MutexGuard};
 use readback::Readbacks;
@@ -32,25 +35,35 @@ struct Device {
     device: wgpu::Device,
     queue: wgpu::Queue,
     features: wgpu::Features,
+    policy: Policy,
     /// Each is made when it is first needed, and is `None` if that failed.
-    sets: [OnceLock<Option<wgpu::QuerySet>>; MAX_SETS],
+    sets: Vec<OnceLock<Option<wgpu::QuerySet>>>,
     slots: Mutex<Slots>,
     readbacks: Readbacks,
+    errands: Errands,
 }
 
 impl Device {
     fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
-        let max_sets = match device.adapter_info().backend {
-            wgpu::Backend::Metal => MAX_SETS_ON_METAL,
-            _ => MAX_SETS,
-        };
+        let adapter = device.adapter_info();
+        let policy = Policy::new(Facts {
+            release: RELEASE,
+            backend: adapter.backend.to_str(),
+            vendor: adapter.vendor,
+            driver: &adapter.driver,
+            driver_info: &adapter.driver_info,
+            has_transient_memory: adapter.transient_saves_memory == Some(true),
+            has_multiview: device.features().contains(wgpu::Features::MULTIVIEW),
+        });
         Self {
             ordinal: next_ordinal(),
             device: device.clone(),
             queue: own_handle(queue),
             features: device.features(),
-            sets: std::array::from_fn(|_| OnceLock::new()),
-            slots: Mutex::new(Slots::new(queue.get_timestamp_period(), max_sets)),
+            policy,
+            sets: vec![OnceLock::new(); policy.sets],
+            slots: Mutex::new(Slots::new(queue.get_timestamp_period(), policy)),
+            errands: Errands::default(),
             readbacks: Readbacks::default(),
         }
     }
@@ -60,17 +73,18 @@ impl Device {
     }
 
     /// A slot's query set, and the first of its two queries there.
-    fn queries(&self, Lease { index, .. }: Lease) -> Option<(&wgpu::QuerySet, u32)> {
-        let set = self.sets[index / SLOTS_PER_SET].get_or_init(|| {
+    fn queries(&self, index: usize) -> Option<(&wgpu::QuerySet, u32)> {
+        let per_set = self.policy.slots_per_set;
+        let set = self.sets[index / per_set].get_or_init(|| {
             self.create(|device| {
                 device.create_query_set(&wgpu::QuerySetDescriptor {
                     label: Some("gpu-timed"),
                     ty: wgpu::QueryType::Timestamp,
-                    count: 2 * SLOTS_PER_SET as u32,
+                    count: 2 * per_set as u32,
                 })
             })
         });
-        Some((set.as_ref()?, 2 * (index % SLOTS_PER_SET) as u32))
+        Some((set.as_ref()?, 2 * (index % per_set) as u32))
     }
 
     /// Makes a resource. An invalid one would spoil the encoder that it is used in, and a lost
@@ -78,6 +92,18 @@ impl Device {
     fn create<T>(&self, create: impl FnOnce(&wgpu::Device) -> T) -> Option<T> {
         let resource = quietly(&self.device, || create(&self.device))?;
         (!is_lost(&self.device)).then_some(resource)
+    }
+
+    /// `None` if the device is lost, for which `wgpu::Device::poll` would panic.
+    fn poll(&self, kind: wgpu::PollType) -> Option<wgpu::PollStatus> {
+        unless_it_panics(|| poll(&self.device, kind))?
+    }
+
+    /// wgpu 30 learns of a loss without a panic only in a submit.
+    fn find_loss(&self) {
+        if RELEASE == 30 && !is_lost(&self.device) {
+            let _ = self.submit(|_| ());
+        }
     }
 
     /// Submits an encoder of our own. This runs the program's callbacks, whose errors must reach
@@ -120,7 +146,7 @@ fn caught(scope: wgpu::ErrorScopeGuard) -> bool {
 
 /// wgpu tells only the device's one callback, which is the program's. But a lost device refuses at
 /// once to map a buffer.
-fn is_lost(device: &wgpu::Device) -> bool {
+pub(super) fn is_lost(device: &wgpu::Device) -> bool {
     let refused = Arc::new(AtomicBool::new(false));
     let answer = refused.clone();
     let probe = quietly(device, || {

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::marks::{Edge, INSIDE_ENCODERS};
+use super::marks::Edge;
+use crate::backend::wgpu::policy::Place;
 use super::{Device, UNAVAILABLE, unless_it_panics, wgpu};
 use crate::backend::wgpu::{RECORDED, SUBMITTED};
 use crate::backend::{
@@ -96,13 +97,13 @@ impl Spans for Timestamps {
         let device = &self.0;
         marks.end = Handle::NULL;
         if start.stream.abilities().is_queue {
-            let allowed = device.check(INSIDE_ENCODERS);
+            let allowed = device.method(Place::Encoder);
             allowed.map_err(|refusal| Fault::Unsupported(refusal.0))?;
             marks.end = ON_THE_QUEUE;
         }
         let lease;
-        (marks.start, lease) = device.slots().begin(start)?;
-        if device.queries(lease).is_none() {
+        (marks.start, lease) = device.slots().begin(start, marks.end == ON_THE_QUEUE)?;
+        if device.queries(lease.index).is_none() {
             self.cancel(marks);
             return Err(UNAVAILABLE);
         }
@@ -170,8 +171,14 @@ impl Drain {
 
     fn poll(&mut self) -> Waiting {
         let device = &self.device;
+        if self.fence.is_none() && !self.is_reading {
+            device.find_loss();
+        }
         let fence = self.fence.get_or_insert_with(|| device.fence());
-        let status = device.device.poll(wgpu::PollType::Poll);
+        let Some(status) = device.poll(wgpu::PollType::Poll) else {
+            device.slots().fail_ended(UNAVAILABLE);
+            return Waiting::IsUseless;
+        };
         if !fence.load(Ordering::Acquire) {
             return Waiting::Helps;
         }
@@ -180,8 +187,7 @@ impl Drain {
             self.fence = None;
             return self.poll();
         }
-        let is_exiting = State::load().has(State::EXITING);
-        if is_exiting && status.is_ok_and(|status| status.is_queue_empty()) {
+        if State::load().has(State::EXITING) && status.is_queue_empty() {
             device.slots().give_up_on_recorders();
         }
         Waiting::IsUseless

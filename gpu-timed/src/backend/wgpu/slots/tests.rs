@@ -1,0 +1,70 @@
+//! Timestamps that no driver here gives.
+
+use super::super::policy::Facts;
+use super::*;
+use crate::backend::Stream;
+
+/// One slot, so that each call gets the queries of the one before.
+fn slots(slots_per_set: usize) -> Slots {
+    let mut policy = Policy::new(Facts::default());
+    (policy.sets, policy.slots_per_set) = (1, slots_per_set);
+    Slots::new(2.0, policy)
+}
+
+/// The position and length of a call whose slots read as `pairs`.
+fn call(slots: &mut Slots, method: Method, pairs: &[[u64; 2]]) -> Option<(i64, f64)> {
+    let start = Start {
+        stream: &Stream::host(),
+        at: Tick::now(),
+        wants_delay: false,
+    };
+    let (span, lease) = slots.begin(start, false).unwrap();
+    slots.companion(lease, method);
+    slots.record(lease, (0, 0));
+    slots.end(span);
+    slots.settle((0, 0), true);
+    let claims = slots.claim();
+    slots.deliver(&claims, |index| pairs[usize::from(index != lease.index)]);
+    let time = slots.take_outcome(span).unwrap().ok()?;
+    Some((time.start_ns?, time.ns))
+}
+
+#[test]
+fn a_counter_that_wraps_loses_no_call() {
+    for bits in [36, 48, 64] {
+        let (slots, top) = (&mut slots(1), u64::MAX >> (64 - bits));
+        let mut plain = |pair| call(slots, Method::Plain, &[pair]);
+        assert_eq!(plain([top - 99, top - 89]), Some((0, 20.0)));
+        assert_eq!(plain([top - 9, 5]), Some((180, 30.0)));
+        assert_eq!(plain([10, 17]), Some((220, 14.0)));
+    }
+}
+
+#[test]
+fn a_later_submit_may_have_earlier_timestamps() {
+    let slots = &mut slots(1);
+    assert_eq!(call(slots, Method::Plain, &[[900, 950]]), Some((0, 100.0)));
+    assert_eq!(call(slots, Method::Plain, &[[800, 830]]), Some((-200, 60.0)));
+}
+
+#[test]
+fn a_pair_that_runs_backwards_is_not_taken_for_a_wrap() {
+    let pair = [(1 << 36) - 5, (1 << 36) - 9];
+    assert_eq!(call(&mut slots(1), Method::Plain, &[pair]), Some((0, -8.0)));
+}
+
+#[test]
+fn zero_the_largest_number_and_an_old_value_are_never_times() {
+    let slots = &mut slots(1);
+    for pair in [[0, 7], [8, 0], [9, u64::MAX], [u64::MAX, 3], [u64::MAX; 2]] {
+        assert_eq!(call(slots, Method::Plain, &[pair]), None);
+    }
+    assert!(call(slots, Method::Plain, &[[20, 30]]).is_some());
+    assert_eq!(call(slots, Method::Plain, &[[20, 40]]), None);
+}
+
+#[test]
+fn a_pass_begins_no_earlier_than_the_work_before_it_ends() {
+    let length = |fence| call(&mut slots(2), Method::Fenced, &[[100, 200], [fence, 0]]).unwrap().1;
+    assert_eq!([50, 170, 250].map(length), [200.0, 60.0, 0.0]);
+}
