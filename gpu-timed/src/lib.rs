@@ -44,6 +44,7 @@
 //! | `cli` | The `gpu-timed` command |
 
 #![warn(missing_docs)]
+#![cfg_attr(web, allow(dead_code, reason = "nothing is timed there"))]
 
 mod api;
 mod backend;

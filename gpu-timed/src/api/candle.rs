@@ -1,8 +1,10 @@
 //! candle's tensors and devices as streams.
 
+#[cfg(cudarc)]
 use std::sync::Arc;
 
 use candle_core::{CudaDevice, Device, Tensor, Var};
+#[cfg(cudarc)]
 use cudarc::driver::CudaStream;
 
 use crate::backend::{AsStream, Fault, Stream, custom};
@@ -10,6 +12,7 @@ use crate::backend::{AsStream, Fault, Stream, custom};
 /// candle has `CudaDevice::cuda_stream` only with its `cuda` feature, which needs nvcc and which no
 /// `cfg` here can see. An inherent method wins over a trait's, so this one is called exactly when
 /// candle's is absent.
+#[cfg(cudarc)]
 #[allow(dead_code, reason = "unused if any crate turns on candle's `cuda`")]
 trait WithoutCuda {
     fn cuda_stream(&self) -> Option<Arc<CudaStream>> {
@@ -17,8 +20,17 @@ trait WithoutCuda {
     }
 }
 
+#[cfg(cudarc)]
 impl WithoutCuda for CudaDevice {}
 
+#[cfg(web)]
+impl AsStream for CudaDevice {
+    fn as_stream(&self) -> Option<Stream> {
+        None
+    }
+}
+
+#[cfg(cudarc)]
 impl AsStream for CudaDevice {
     #[inline]
     #[allow(

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 use cudarc::driver::{CudaGraph, CudaStream, DriverError, result};
 
 use crate::backend::gpu::executable::Executable;
@@ -63,7 +63,7 @@ impl GraphTimers {
     /// # Errors
     ///
     /// If the launch fails.
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     pub fn launch(&self, stream: &Arc<CudaStream>, graph: &CudaGraph) -> Result<(), DriverError> {
         let exec = graph.cu_graph_exec();
         // SAFETY: a `CudaGraph` owns both handles, destroys them together, and is not `Sync`.

@@ -39,7 +39,8 @@ pub struct Event {
 }
 
 enum Mark {
-    Host(Instant),
+    /// The web has no clock.
+    Host(Option<Instant>),
     Device {
         event: OwnedEvent,
         /// The event happened no earlier than this.
@@ -66,7 +67,7 @@ impl Event {
     ) -> Result<Self, Error> {
         let stream = Stream::of(stream);
         let key = stream.key()?;
-        let mut mark = Mark::Host(Instant::now());
+        let mut mark = Mark::Host((!cfg!(web)).then(Instant::now));
         if !stream.is_host() {
             let (context, earliest) = (stream.context(key)?, Tick::now());
             let bound = bind(&context)?;
@@ -159,7 +160,8 @@ impl Event {
         self.can_time().and(end.can_time())?;
         self.wait().and_then(|()| end.wait())?;
         let elapsed = match (&self.mark, &end.mark) {
-            (Mark::Host(from), Mark::Host(to)) => to.checked_duration_since(*from),
+            (Mark::Host(Some(from)), Mark::Host(Some(to))) => to.checked_duration_since(*from),
+            (Mark::Host(None), _) => return Err(Fault::Unsupported("the web has no clock").into()),
             (
                 Mark::Device {
                     event, earliest, ..

@@ -66,7 +66,7 @@ impl From<Fault> for Error {
 /// Refuses in a forked child, which must not touch its parent's driver or locks.
 #[inline]
 pub(crate) fn usable() -> Result<(), Fault> {
-    if state::is_forked() {
+    if state::is_forked() && !cfg!(web) {
         return Err(Fault::Lost("a forked child cannot use its parent's device"));
     }
     Ok(())

@@ -103,6 +103,11 @@ pub(crate) trait Spans: Send + Sync {
         into: &mut [Reading],
     ) -> Result<(), Fault>;
 
+    /// False if it is known, at no cost, that `read` would find nothing.
+    fn may_have_outcomes(&self) -> bool {
+        true
+    }
+
     /// Frees whatever the marks hold, in any state. It is the last call on this value.
     fn release(&self, _all: &mut dyn Iterator<Item = Box<Marks>>) {}
 

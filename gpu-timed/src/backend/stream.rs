@@ -173,7 +173,7 @@ impl Stream {
     ///
     /// The result has no lifetime. It and its clones may be used only while `stream` lives, and
     /// [`Stream::is_lent`] tells whoever would keep one for longer.
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     #[inline]
     pub(crate) unsafe fn lend(stream: &cudarc::driver::CudaStream) -> Self {
         Self(Kind::Gpu(gpu::Stream::lent(stream)))
@@ -309,7 +309,7 @@ impl AsStream for Stream {
     }
 }
 
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 impl AsStream for Arc<cudarc::driver::CudaStream> {
     #[inline]
     fn as_stream(&self) -> Option<Stream> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use once_cell::sync::Lazy;
-#[cfg(not(miri))]
+#[cfg(not(any(miri, web)))]
 use quanta::Clock;
 
 use super::Cause;
@@ -16,18 +16,18 @@ static CLOCK: Lazy<Clock> = Lazy::new(|| {
 /// The nanoseconds in 2^32 ticks. It is set before the first reading.
 static SCALE: AtomicU64 = AtomicU64::new(0);
 
-/// Miri cannot ask the processor about its counter, as `quanta` does.
-#[cfg(miri)]
-struct Clock(std::time::Instant);
+/// Miri cannot ask the processor about its counter, as `quanta` does. The web has no clock.
+#[cfg(any(miri, web))]
+struct Clock(Option<std::time::Instant>);
 
-#[cfg(miri)]
+#[cfg(any(miri, web))]
 impl Clock {
     fn new() -> Self {
-        Self(std::time::Instant::now())
+        Self(cfg!(miri).then(std::time::Instant::now))
     }
 
     fn raw(&self) -> u64 {
-        self.0.elapsed().as_nanos() as u64
+        self.0.map_or(0, |start| start.elapsed().as_nanos() as u64)
     }
 
     fn delta_as_nanos(&self, start: u64, end: u64) -> u64 {

@@ -39,13 +39,22 @@ fn watch_this_thread() {
     }
 }
 
+/// Adds an exit hook.
+#[cfg_attr(web, expect(unused_variables, reason = "a page never exits"))]
+pub(super) fn register(hook: extern "C" fn()) {
+    #[cfg(not(web))]
+    // SAFETY: such a function does not unwind, and our code stays loaded once it has a hook.
+    unsafe {
+        libc::atexit(hook);
+    }
+}
+
 struct Watch;
 
 impl Drop for Watch {
     fn drop(&mut self) {
         if IS_WANTED.load(Relaxed) && !State::load().has(State::FINAL) {
-            // SAFETY: `run` does not unwind, and its code stays loaded once a driver is in use.
-            unsafe { libc::atexit(run) };
+            register(run);
         }
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod clock;
 mod error;
 pub(crate) mod file_size;
 pub(crate) mod first_hook;
+pub(crate) mod library;
 pub(crate) mod process;
 pub(crate) mod state;
 pub(crate) mod stderr;

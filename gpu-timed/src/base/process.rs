@@ -41,6 +41,14 @@ impl Drop for Unforkable {
     }
 }
 
+/// The machine's name. Miri's `uname` leaves part of its answer unset.
+pub(crate) fn host() -> String {
+    #[cfg(any(miri, web))]
+    return String::new();
+    #[cfg(not(any(miri, web)))]
+    gethostname::gethostname().to_string_lossy().into()
+}
+
 /// Sets what happens at exit: `read` before any other exit hook, if a CUDA or HIP driver is in use,
 /// and `report` in its turn.
 pub(crate) fn on_exit(read: fn(), report: fn()) {
@@ -80,8 +88,7 @@ pub(crate) fn report_before_driver_exits(hooks: &AtomicU32) {
 }
 
 fn hook_exit() {
-    // SAFETY: `at_exit` does not unwind, and its code stays loaded.
-    unsafe { libc::atexit(at_exit) };
+    first_hook::register(at_exit);
 }
 
 extern "C" fn at_exit() {

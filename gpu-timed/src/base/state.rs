@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-static WORD: AtomicU32 = AtomicU32::new(State::UNSTARTED | State::FIRST_CALL);
+/// The web has as little as a forked child, and is as silent from the start.
+static WORD: AtomicU32 = AtomicU32::new(match cfg!(web) {
+    true => State::FORKED,
+    false => State::UNSTARTED | State::FIRST_CALL,
+});
 
 /// The flags below, and above them a count of changes by which a thread sees that its copy of the
 /// settings is stale.

@@ -66,7 +66,12 @@ pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     unsafe { Errno::of_this_thread().keep(work) }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(web)]
+pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+#[cfg(not(any(target_os = "linux", web)))]
 pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     let before = errno::errno();
     let result = work();

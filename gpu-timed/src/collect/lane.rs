@@ -250,6 +250,9 @@ impl Lane {
             usize::MAX
         };
         for _ in 0..most.min(state.queue.batch_count()) {
+            if self.abilities.is_read_late && !self.spans.may_have_outcomes() {
+                break;
+            }
             let Some((mut batch, order)) = state.queue.take(self.abilities.finishes_in_order)
             else {
                 break;

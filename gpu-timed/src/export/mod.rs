@@ -83,6 +83,7 @@ pub(crate) enum KernelView {
 
 impl View {
     /// The colour and width for a table that goes to `stream`.
+    #[cfg(not(web))]
     pub fn for_stream(stream: &(impl IsTerminal + Handle)) -> Self {
         let asked = std::env::var("COLUMNS").ok();
         let asked = asked.and_then(|text| text.trim().parse().ok());
@@ -173,6 +174,9 @@ pub(crate) fn write(
 
 /// Prints the table to standard error.
 pub(crate) fn print_table(report: &Report) {
+    #[cfg(web)]
+    let view = View::default();
+    #[cfg(not(web))]
     let view = View::for_stream(&io::stderr());
     let mut table = b"\n".to_vec();
     if write(report, Format::Text, view, &mut table).is_ok() {

@@ -14,7 +14,7 @@ pub struct Argument<'a, T: ?Sized>(pub &'a T);
 
 /// The traits whose methods the generated code calls, without their names.
 pub mod methods {
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     pub use super::cuda::{BareArgument as _, BareOption as _, BufferArgument as _};
     pub use super::{OtherArgument as _, OwnedOption as _, StreamArgument as _};
 }
@@ -89,7 +89,7 @@ impl Owned {
     }
 }
 
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 mod cuda {
     use std::ops::Deref;
     use std::rc::Rc;

@@ -182,10 +182,7 @@ fn read(
         .unwrap_or_default()
         .to_string_lossy()
         .into();
-    // Miri's `uname` leaves part of its answer unset.
-    if !cfg!(miri) {
-        report.host = gethostname::gethostname().to_string_lossy().into();
-    }
+    report.host = crate::base::process::host();
     report.pid = std::process::id();
     report.instance = instance();
     report.unix_ms = (UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_millis() as u64);

@@ -264,7 +264,8 @@ fn begin_on_stream(
     let Some(marked) = timing.marked.as_mut() else {
         return false;
     };
-    if call.stream.is_some() || call.is_async {
+    // The lane of a span in an encoder keeps all that its end needs.
+    if call.stream.is_some() && (abilities.is_queue || !abilities.is_read_late) || call.is_async {
         marked.stream = Some(stream.clone());
     }
     let request = Request {

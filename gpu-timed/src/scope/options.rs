@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::fmt::{self, Display, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 use std::sync::Arc;
 
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 use cudarc::driver::CudaStream;
 
 use super::thread::Local;
@@ -208,7 +208,7 @@ impl Call<'_> {
         self.site.foreign.see(type_name);
     }
 
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     #[inline]
     pub fn buffer(&mut self, allocated_on: &Arc<CudaStream>) {
         if self.source == StreamSource::None || self.has_only_host_data() {

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use libloading::Library;
-
+use crate::base::library::Library;
 use super::api::Cupti;
 use crate::backend::gpu::api::{answer, open_if_loaded};
 use crate::backend::{Fault, gpu};

@@ -2,8 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use libloading::Library;
-
+use crate::base::library::Library;
 use crate::backend::{Fault, Handle};
 
 /// `CUresult` or `hipError_t`. The values that matter here are the same in both.
@@ -44,7 +43,7 @@ macro_rules! entry_points {
 
         impl $table {
             /// `spelling` picks among an entry's names.
-            pub fn load(library: &'static libloading::Library, spelling: usize) -> Result<Self, Fault> {
+            pub fn load(library: &'static crate::base::library::Library, spelling: usize) -> Result<Self, Fault> {
                 use $crate::backend::gpu::api::symbol;
                 Ok(Self {
                     // SAFETY: the signature is the header's.
@@ -115,6 +114,8 @@ pub(crate) fn open_if_loaded(name: &str) -> Option<Library> {
     };
     #[cfg(windows)]
     let library = libloading::os::windows::Library::open_already_loaded(name);
+    #[cfg(web)]
+    let library: Result<Library, _> = Err(name);
     Some(library.ok()?.into())
 }
 

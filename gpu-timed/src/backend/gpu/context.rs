@@ -287,7 +287,7 @@ impl Context for Gpu {
     }
 
     fn is_abandoned(&self) -> bool {
-        #[cfg(feature = "cudarc")]
+        #[cfg(cudarc)]
         if let Vendor::Cuda(cuda::Hold {
             owner: Some(owner), ..
         }) = &self.vendor

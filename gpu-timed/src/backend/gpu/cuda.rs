@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use libloading::Library;
 use once_cell::sync::Lazy;
 
+use crate::base::library::Library;
 use super::api::{self, Common, SUCCESS, Status, answer, entry_points};
 use crate::backend::events::Saved;
 use crate::backend::{Fault, Handle};
@@ -90,7 +90,7 @@ pub(super) struct Hold {
     /// A reset keeps the handle and changes the id. Drivers before 12.0 have none.
     id: Option<u64>,
     retained: bool,
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     pub owner: Option<super::owner::Owner<cudarc::driver::CudaContext>>,
 }
 
@@ -263,7 +263,7 @@ impl Hold {
             device,
             id: cuda.id(context)?,
             retained: cuda.retain(context, device),
-            #[cfg(feature = "cudarc")]
+            #[cfg(cudarc)]
             owner: None,
         })
     }

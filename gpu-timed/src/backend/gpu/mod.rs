@@ -6,7 +6,7 @@ mod cuda;
 pub(crate) mod executable;
 pub(crate) mod graph;
 mod hip;
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 mod owner;
 pub(crate) mod replay;
 
@@ -14,14 +14,14 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 use cudarc::driver::{CudaContext, CudaStream};
 
 use super::{DeviceId, Fault, Handle, StreamKey};
 use crate::base::thread::thread_number;
 use crate::report::Backend;
 use api::{STREAM_LEGACY, STREAM_PER_THREAD};
-#[cfg(feature = "cudarc")]
+#[cfg(cudarc)]
 use owner::{InContext, Owner};
 
 #[derive(Clone)]
@@ -32,21 +32,21 @@ pub(super) enum Stream {
     DefaultOf(Handle, i32),
     /// A raw CUDA stream that may not outlive its call, with its context and device.
     Borrowed(Handle, Handle, i32),
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     Shared(Owner<CudaStream>),
     /// A `&CudaStream`, from which no `Arc` can be had.
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     Lent(Handle, Owner<CudaContext>),
 }
 
 impl Stream {
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     #[inline]
     pub fn shared(stream: &Arc<CudaStream>) -> Self {
         Self::Shared(Owner::new(stream))
     }
 
-    #[cfg(feature = "cudarc")]
+    #[cfg(cudarc)]
     pub fn lent(stream: &CudaStream) -> Self {
         Self::Lent(
             Handle(stream.cu_stream().cast()),
@@ -84,7 +84,7 @@ impl Stream {
 
     pub fn is_lent(&self) -> bool {
         match self {
-            #[cfg(feature = "cudarc")]
+            #[cfg(cudarc)]
             Self::Lent(stream, _) => !is_default(*stream),
             Self::Borrowed(stream, ..) => !is_default(*stream),
             _ => false,
@@ -107,7 +107,7 @@ impl Stream {
     #[inline]
     pub fn key(&self) -> Result<StreamKey, Fault> {
         super::usable()?;
-        #[cfg(feature = "cudarc")]
+        #[cfg(cudarc)]
         let place = |context: &CudaContext| (context.context_handle(), context.cu_device());
         let (stream, (context, device)) = match self {
             &Self::Cuda(stream) => (stream, cuda::driver()?.locate(stream, is_default(stream))?),
@@ -120,12 +120,12 @@ impl Stream {
             ),
             &Self::DefaultOf(context, device) => (Handle::NULL, (context, device)),
             &Self::Borrowed(stream, context, device) => (stream, (context, device)),
-            #[cfg(feature = "cudarc")]
+            #[cfg(cudarc)]
             Self::Shared(stream) => (
                 Handle(stream.get().cu_stream().cast()),
                 place(stream.get().context()),
             ),
-            #[cfg(feature = "cudarc")]
+            #[cfg(cudarc)]
             Self::Lent(stream, context) => (*stream, place(context.get())),
         };
         Ok(StreamKey {
@@ -149,7 +149,7 @@ impl Stream {
             }
             #[allow(unused_mut, reason = "only cudarc has an owner to add")]
             let mut hold = cuda::Hold::new(key.context, device)?;
-            #[cfg(feature = "cudarc")]
+            #[cfg(cudarc)]
             {
                 let context = match self {
                     Self::Shared(stream) => Some(stream.get().context()),

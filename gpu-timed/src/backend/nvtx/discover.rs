@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{OsStr, c_int, c_void};
 use std::path::PathBuf;
 
-use libloading::Library;
+use crate::base::library::Library;
 
 pub(super) type GetExportTable = extern "system" fn(id: u32) -> *const c_void;
 type Initialize = unsafe extern "system" fn(GetExportTable) -> c_int;

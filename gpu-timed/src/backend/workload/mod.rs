@@ -63,6 +63,11 @@ pub(crate) trait Workload {
     /// and records a new one.
     fn pair_by_hand(&mut self) -> Result<(), Error>;
 
+    /// Queues a render pass of some length ahead of the next call, if the backend can render.
+    fn render(&mut self, _amount: u64) -> bool {
+        false
+    }
+
     /// The stream's graph capture, if the backend has one.
     fn graphs(&mut self) -> Option<&mut dyn Graphs> {
         None

@@ -1,4 +1,5 @@
-//! wgpu's work is a compute pass, timed by its own `timestamp_writes`.
+//! wgpu's work is a compute pass. Only the host's clock can judge its time, because a driver that
+//! stamps our timestamps late does the same to any others.
 //!
 //! A program's calls write their timestamps into the encoder that they are given. The check's calls
 //! name a stream, so the stream here has an encoder and does the same on their behalf.
@@ -40,22 +41,38 @@ pub(super) const FAMILY: Family = Family {
 const SHADER: &str = "
     @group(0) @binding(0) var<storage, read_write> result: u32;
 
-    @compute @workgroup_size(64)
-    fn chain(@builtin(global_invocation_id) id: vec3u) {
-        var x = id.x + id.y;
+    fn chain(seed: u32) -> u32 {
+        var x = seed;
         for (var i = 0u; i < 200u; i++) {
             x = (x ^ (x >> 7u)) * 2654435761u + i;
         }
-        if x == 7u {
+        return x;
+    }
+
+    @compute @workgroup_size(64)
+    fn compute(@builtin(global_invocation_id) id: vec3u) {
+        if chain(id.x + id.y) == 7u {
             result = id.x;
         }
+    }
+
+    @vertex
+    fn cover(@builtin(vertex_index) corner: u32) -> @builtin(position) vec4f {
+        return vec4f(f32(corner & 1u) * 4.0 - 1.0, f32(corner & 2u) * 2.0 - 1.0, 0.0, 1.0);
+    }
+
+    @fragment
+    fn shade(@builtin(position) at: vec4f) -> @location(0) vec4f {
+        return unpack4x8unorm(chain(u32(at.x + at.y)));
     }";
 
+/// The side of the square that is drawn. A layer of it is as much work as 256 workgroups.
+const SIDE: u32 = 128;
+const FORMAT: wgpu::TextureFormat = wgpu::TextureFormat::Rgba8Unorm;
 /// The most workgroups that wgpu allows along one side of a dispatch.
 const MOST_GROUPS: u64 = 65_535;
-/// A pair of queries for each launch, or each call timed by hand, between two waits.
+/// A pair of queries for each call that is timed by hand between two waits.
 const QUERIES: u32 = 2 * PAIRS as u32;
-const QUERY_BYTES: u64 = QUERIES as u64 * wgpu::QUERY_SIZE as u64;
 
 fn cannot<Cause: std::fmt::Display>(action: &str) -> impl Fn(Cause) -> Error {
     move |cause| Error::new(ErrorKind::Driver, format!("cannot {action}: {cause}"))
@@ -96,25 +113,24 @@ fn open(ordinal: u32) -> Result<Box<dyn Workload>, Error> {
     let (device, queue) = at_once(device)?.map_err(cannot("create a device"))?;
     device.attach(&queue);
 
+    let module = &device.create_shader_module(wgpu::ShaderModuleDescriptor {
+        label: None,
+        source: wgpu::ShaderSource::Wgsl(SHADER.into()),
+    });
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,
         layout: None,
-        module: &device.create_shader_module(wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl(SHADER.into()),
-        }),
+        module,
         entry_point: None,
         compilation_options: Default::default(),
         cache: None,
     });
-    let buffer = |usage| {
-        device.create_buffer(&wgpu::BufferDescriptor {
-            label: None,
-            size: QUERY_BYTES,
-            usage,
-            mapped_at_creation: false,
-        })
-    };
+    let result = device.create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size: 4,
+        usage: wgpu::BufferUsages::STORAGE,
+        mapped_at_creation: false,
+    });
     let encoder = device.create_command_encoder(&Default::default());
     Ok(Box::new(Chain {
         commands: Arc::new(Commands {
@@ -126,7 +142,7 @@ fn open(ordinal: u32) -> Result<Box<dyn Workload>, Error> {
             layout: &pipeline.get_bind_group_layout(0),
             entries: &[wgpu::BindGroupEntry {
                 binding: 0,
-                resource: buffer(wgpu::BufferUsages::STORAGE).as_entire_binding(),
+                resource: result.as_entire_binding(),
             }],
         }),
         queries: device.create_query_set(&wgpu::QuerySetDescriptor {
@@ -134,9 +150,8 @@ fn open(ordinal: u32) -> Result<Box<dyn Workload>, Error> {
             ty: wgpu::QueryType::Timestamp,
             count: QUERIES,
         }),
+        canvas: Canvas::new(&device, module),
         used_queries: 0,
-        resolved: buffer(wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC),
-        mapped: buffer(wgpu::BufferUsages::COPY_DST | wgpu::BufferUsages::MAP_READ),
         pipeline,
         device,
         queue,
@@ -219,14 +234,66 @@ impl Spans for Marking {
     }
 }
 
+struct Canvas {
+    pipeline: wgpu::RenderPipeline,
+    target: wgpu::TextureView,
+}
+
+impl Canvas {
+    fn new(device: &wgpu::Device, module: &wgpu::ShaderModule) -> Self {
+        let pipeline = device.create_render_pipeline(&wgpu::RenderPipelineDescriptor {
+            label: None,
+            layout: None,
+            vertex: wgpu::VertexState {
+                module,
+                entry_point: None,
+                compilation_options: Default::default(),
+                buffers: &[],
+            },
+            fragment: Some(wgpu::FragmentState {
+                module,
+                entry_point: None,
+                compilation_options: Default::default(),
+                // Blending keeps a driver from skipping the layers that are covered.
+                targets: &[Some(wgpu::ColorTargetState {
+                    blend: Some(wgpu::BlendState::ALPHA_BLENDING),
+                    ..FORMAT.into()
+                })],
+            }),
+            primitive: Default::default(),
+            depth_stencil: None,
+            multisample: Default::default(),
+            multiview_mask: None,
+            cache: None,
+        });
+        let target = device.create_texture(&wgpu::TextureDescriptor {
+            label: None,
+            size: wgpu::Extent3d {
+                width: SIDE,
+                height: SIDE,
+                depth_or_array_layers: 1,
+            },
+            mip_level_count: 1,
+            sample_count: 1,
+            dimension: wgpu::TextureDimension::D2,
+            format: FORMAT,
+            usage: wgpu::TextureUsages::RENDER_ATTACHMENT,
+            view_formats: &[],
+            #[cfg(feature = "wgpu-31")]
+            texture_binding_view_dimension: None,
+        });
+        let target = target.create_view(&Default::default());
+        Self { pipeline, target }
+    }
+}
+
 struct Chain {
     commands: Arc<Commands>,
     pipeline: wgpu::ComputePipeline,
     result: wgpu::BindGroup,
     queries: wgpu::QuerySet,
+    canvas: Canvas,
     used_queries: u32,
-    resolved: wgpu::Buffer,
-    mapped: wgpu::Buffer,
     queue: wgpu::Queue,
     device: wgpu::Device,
 }
@@ -256,17 +323,9 @@ impl Workload for Chain {
 
     /// Work outside a call starts at once. That inside one waits for the next submit.
     fn launch(&mut self, mut amount: u64) -> Result<(), Error> {
-        let [start, end] = self.next_pair();
         let mut recording = self.commands.recording.lock();
         let is_in_call = recording.1.is_some();
-        let mut pass = (recording.0).begin_compute_pass(&wgpu::ComputePassDescriptor {
-            label: None,
-            timestamp_writes: Some(wgpu::ComputePassTimestampWrites {
-                query_set: &self.queries,
-                beginning_of_pass_write_index: Some(start),
-                end_of_pass_write_index: Some(end),
-            }),
-        });
+        let mut pass = recording.0.begin_compute_pass(&Default::default());
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, &self.result, &[]);
         while amount > 0 {
@@ -283,30 +342,27 @@ impl Workload for Chain {
         Ok(())
     }
 
+    fn render(&mut self, amount: u64) -> bool {
+        let (encoder, _) = &mut *self.commands.recording.lock();
+        let mut pass = encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
+            color_attachments: &[Some(wgpu::RenderPassColorAttachment {
+                view: &self.canvas.target,
+                depth_slice: None,
+                resolve_target: None,
+                ops: Default::default(),
+            })],
+            ..Default::default()
+        });
+        pass.set_pipeline(&self.canvas.pipeline);
+        pass.draw(0..3, 0..amount.div_ceil(256) as u32);
+        true
+    }
+
     fn wait(&mut self) -> Result<Vec<u64>, Error> {
-        let used = std::mem::take(&mut self.used_queries);
-        let mut recording = self.commands.recording.lock();
-        let encoder = &mut recording.0;
-        if used > 0 {
-            encoder.resolve_query_set(&self.queries, 0..used, &self.resolved, 0);
-        }
-        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.mapped, 0, QUERY_BYTES);
-        encoder.map_buffer_on_submit(&self.mapped, wgpu::MapMode::Read, .., drop);
-        drop(recording);
+        self.used_queries = 0;
         self.submit();
         let done = self.device.poll(wgpu::PollType::wait_indefinitely());
-        done.map_err(cannot("wait for the queue"))?;
-
-        let view = self.mapped.get_mapped_range(..);
-        let bytes = view.map_err(cannot("read the timestamps"))?.to_vec();
-        self.mapped.unmap();
-        let period = f64::from(self.queue.get_timestamp_period());
-        let length = |pair: &[[u8; 8]]| {
-            let [start, end] = [pair[0], pair[1]].map(u64::from_le_bytes);
-            (end.saturating_sub(start) as f64 * period) as u64
-        };
-        let (timestamps, _) = bytes.as_chunks();
-        Ok(timestamps[..used as usize].chunks(2).map(length).collect())
+        done.map(|_| Vec::new()).map_err(cannot("wait for the queue"))
     }
 
     fn pair_by_hand(&mut self) -> Result<(), Error> {

@@ -66,6 +66,9 @@ pub(super) fn run(family: &Family, ordinal: u32, mut send: impl FnMut(Line)) {
         line("device clock", accuracy(bench, Truth::Host, LONG, 3));
     }
     line("neighbours", neighbours(bench, short));
+    if bench.device.render(1) {
+        line("after render", after_rendering(bench));
+    }
     line("no call waits", no_call_waits(bench));
     line("floor", figure(Ok(floor(bench))));
     line("cost per call", figure(cost(bench)));
@@ -217,6 +220,27 @@ fn neighbours(bench: &mut Bench, short: Duration) -> Outcome {
         source(truth)
     );
     outcome(verdict, text)
+}
+
+/// A call behind a heavier render pass must have its own work, all of it and no more.
+fn after_rendering(bench: &mut Bench) -> Outcome {
+    let amount = bench.amount(LONG / 5);
+    let mut comparison = Comparison::new(Truth::Rerun, nanos(bench.device.latency()));
+    let verdict = repeat(3, || {
+        bench.warm_up()?;
+        bench.device.render(3 * amount);
+        bench.call(0, amount)?;
+        bench.device.launch(amount)?;
+        bench.device.wait()?;
+        comparison.samples.push(Sample {
+            reported_ns: bench.reported(1)?[0],
+            true_ns: nanos(bench.run_untimed(amount)?.0),
+        });
+        Ok(comparison.verdict())
+    })?;
+    let calmest = comparison.calmest();
+    let (truth, source) = (duration(calmest.true_ns), source(Truth::Rerun));
+    outcome(verdict, format!("{} on {truth} by {source}", calmest.error()))
 }
 
 fn no_call_waits(bench: &mut Bench) -> Outcome {

@@ -31,7 +31,7 @@ impl Process {
             parts.any(|part| part.contains(placeholder))
         };
         let rank = self.rank.unwrap_or(self.pid).to_string();
-        let host = host().replace(std::path::is_separator, "_");
+        let host = crate::base::process::host().replace(std::path::is_separator, "_");
         let mut path = PathBuf::new();
         for part in pattern {
             match part.to_str() {
@@ -50,14 +50,6 @@ impl Process {
         let has_pid = has("{pid}") || has("{rank}") && self.rank.is_none();
         Name { path, has_pid }
     }
-}
-
-pub(super) fn host() -> String {
-    // Miri's `uname` leaves part of its answer unset.
-    if cfg!(miri) {
-        return String::new();
-    }
-    gethostname::gethostname().to_string_lossy().into()
 }
 
 /// `run.json` becomes `run.TAG.json`, which has the same format.

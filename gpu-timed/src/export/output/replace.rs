@@ -98,7 +98,7 @@ impl Write for Limited<'_> {
 
 /// A draft's name tells its host, because a shared file system may not show other hosts' locks.
 fn start_on_this_host() -> String {
-    let host = fnv1a(&name::host());
+    let host = fnv1a(&crate::base::process::host());
     format!("{DRAFT_START}{host:08x}-")
 }
 

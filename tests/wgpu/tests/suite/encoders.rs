@@ -177,7 +177,7 @@ fn a_function_that_goes_on_in_another_encoder_is_not_charged_what_comes_between(
         gpu.frame(|encoder| in_two_parts(encoder, &gpu, true));
         gpu.frame(|encoder| in_two_parts(encoder, &gpu, false));
     });
-    let untimed = [(Reason::Unsupported, 1), (Reason::Unsubmitted, 1)];
+    let untimed = [(Reason::Unsupported, 2)];
     expect(&ended.report(), "in_two_parts", 0, &untimed);
     assert!(super::common::note(&ended.report(), "unsupported").contains("another wgpu encoder"));
 }

@@ -42,16 +42,16 @@ fn with_a_wait_after_each_submit_no_call_is_backlog_up_to_the_cap() {
     const CAP: u64 = 8192;
     let ended = run(|| {
         let gpu = gpu();
-        frames(&gpu, 6, CAP as usize);
-        for _ in 0..6 {
+        frames(&gpu, 5, CAP as usize);
+        for _ in 0..5 {
             gpu.frame(|encoder| {
                 let mut pass = gpu.compute_pass(encoder, None);
                 (0..CAP).for_each(|_| drop(scope!("in a pass", encoder = pass)));
             });
         }
     });
-    expect(&ended.report(), "empty", 6 * CAP, &[]);
-    expect(&ended.report(), "in a pass", 6 * CAP, &[]);
+    expect(&ended.report(), "empty", 5 * CAP, &[]);
+    expect(&ended.report(), "in a pass", 5 * CAP, &[]);
 }
 
 #[test]

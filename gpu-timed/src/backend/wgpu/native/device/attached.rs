@@ -7,7 +7,8 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::marks::Commands;
 use super::spans::Queue;
 use super::{Device, buffer, caught, is_last_handle, is_lost, wgpu};
-use crate::backend::wgpu::{self as any, Refusal, prepare_for_exit};
+use crate::backend::wgpu as any;
+use crate::backend::wgpu::native::{Refusal, prepare_for_exit};
 use crate::backend::{Stream, usable};
 use crate::report::Backend;
 

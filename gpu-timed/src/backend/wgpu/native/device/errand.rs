@@ -6,9 +6,9 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
-use super::{Device, buffer, quietly, wgpu};
+use super::{Device, buffer, wgpu};
 use crate::backend::usable;
-use crate::backend::wgpu::policy::Backlog;
+use crate::backend::wgpu::native::policy::Backlog;
 use crate::base::clock::Tick;
 use crate::base::state::State;
 
@@ -45,25 +45,26 @@ impl Device {
         }
     }
 
-    /// A lost device refuses at once, and is not asked again.
+    /// A lost device refuses at once, and is not asked again. wgpu keeps that error from the program.
     fn listen(self: &Arc<Self>) {
         let new = |device: &_| buffer(device, wgpu::MAP_ALIGNMENT, wgpu::BufferUsages::MAP_READ);
         let Some(bell) = self.errands.bell.get_or_init(|| self.create(new)) else {
             return;
         };
         let device = Arc::downgrade(self);
-        quietly(&self.device, || {
-            bell.map_async(wgpu::MapMode::Read, .., move |result| {
-                if let (Ok(()), Ok(()), Some(device)) = (result, usable(), device.upgrade()) {
-                    device.answer();
-                }
-            });
+        bell.map_async(wgpu::MapMode::Read, .., move |result| {
+            if let (Ok(()), Ok(()), Some(device)) = (result, usable(), device.upgrade()) {
+                device.answer();
+            }
         });
     }
 
     fn answer(self: &Arc<Self>) {
         let bell = self.errands.bell.get().and_then(Option::as_ref);
-        quietly(&self.device, || bell.map(wgpu::Buffer::unmap));
+        // Another thread may have destroyed the device meanwhile.
+        let errors = self.device.push_error_scope(wgpu::ErrorFilter::Validation);
+        bell.inspect(|bell| bell.unmap());
+        drop(errors);
         let last_readback = self.last_readback();
         let mut activity = self.errands.activity.lock();
         let slots = self.slots();

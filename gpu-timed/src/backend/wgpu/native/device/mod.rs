@@ -17,9 +17,9 @@ use std::task::{Context, Poll, Waker};
 
 use super::{RELEASE, belongs_to, hold_identity, is_last_handle, own_handle, poll, wgpu};
 use crate::backend::Fault;
-use crate::backend::wgpu::next_ordinal;
-use crate::backend::wgpu::policy::{Facts, Policy};
-use crate::backend::wgpu::slots::Slots;
+use crate::backend::wgpu::native::next_ordinal;
+use crate::backend::wgpu::native::policy::{Facts, Policy};
+use crate::backend::wgpu::native::slots::Slots;
 use errand::Errands;
 pub(in crate::backend::wgpu) use attached::wait_for_all;
 use parking_lot::{Mutex, MutexGuard};

@@ -7,6 +7,8 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -28,7 +30,7 @@ const NO_TIMESTAMPS: Fault = Fault::Failed(
 pub(super) type RecorderKey = (u8, u64);
 
 /// One use of a slot. It means nothing once the slot has been freed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Lease {
     pub index: usize,
     generation: u32,
@@ -43,12 +45,11 @@ struct Slot {
     began: Option<Tick>,
     /// A moment at which the span's first encoder had not been submitted.
     recorded: Tick,
+    /// It may yet go into another encoder.
     is_open: bool,
     /// The encoders with a timestamp for this slot that have neither run nor been dropped. A span
     /// on the queue has two.
     recorders: u8,
-    /// The call ended in another encoder than it began in.
-    is_split: bool,
     has_run: bool,
     was_dropped: bool,
     /// All that will be written has been, and is still on the device.
@@ -70,6 +71,15 @@ impl Slot {
     }
 }
 
+/// The parts of a [`SpanTime`] that wgpu has.
+#[derive(Clone, Copy)]
+struct Measured {
+    ns: f64,
+    start_ns: i64,
+    held_ns: u64,
+    delay_ns: Option<u64>,
+}
+
 /// The slots that one encoder or pass writes to.
 struct Batch {
     slots: Vec<usize>,
@@ -85,7 +95,9 @@ pub(super) struct Slots {
     /// Unread slots that no readback has claimed.
     waiting: Vec<Lease>,
     /// Each span's slot and outcome, until its lane has read that. A span's start mark is its number here.
-    spans: Slab<(Lease, Reading)>,
+    spans: Slab<(Lease, Option<Result<Measured, Fault>>)>,
+    /// How many of them have their outcome. It is read without the lock that guards all this.
+    ready: Arc<AtomicUsize>,
     unfinished: usize,
     /// How many slots have `is_unread`, and how many `is_on_queue`.
     unread: usize,
@@ -103,6 +115,7 @@ impl Slots {
             batches: FxHashMap::default(),
             waiting: Vec::new(),
             spans: Slab::new(),
+            ready: Arc::default(),
             unfinished: 0,
             unread: 0,
             on_queue: 0,
@@ -112,6 +125,7 @@ impl Slots {
         }
     }
 
+    #[inline]
     fn take_free(&mut self) -> Result<usize, Fault> {
         let (count, more) = (self.slots.len(), self.policy.slots_per_set);
         if self.free.is_empty() && count < self.policy.sets * more {
@@ -121,6 +135,7 @@ impl Slots {
         (self.free.pop_front()).ok_or(Fault::Untimed(Cause::StreamFull))
     }
 
+    #[inline]
     pub fn begin(&mut self, start: Start<'_>, is_on_queue: bool) -> Result<(Handle, Lease), Fault> {
         let index = self.take_free()?;
         let lease = self.lease(index);
@@ -141,15 +156,18 @@ impl Slots {
         self.is_open(lease).then_some(lease)
     }
 
-    pub fn is_open(&self, lease: Lease) -> bool {
+    fn is_open(&self, lease: Lease) -> bool {
         self.is_current(lease) && self.slots[lease.index].is_open
     }
 
     /// The call ends in another encoder than it began in. Between the two the device may wait for
     /// the host or run other work, so the call gets no time.
-    pub fn split(&mut self, lease: Lease) {
-        if self.is_open(lease) {
-            self.slots[lease.index].is_split = true;
+    pub fn split(&mut self, span: Handle, lease: Lease) {
+        let refusal = Fault::Unsupported(Refusal::REPLACED.0);
+        match self.spans.get_mut(span.0.addr()).filter(|it| it.0 == lease) {
+            Some((_, Some(outcome))) => *outcome = Err(refusal),
+            Some(_) => self.finish(lease.index, Err(refusal)),
+            None => {}
         }
     }
 
@@ -174,7 +192,8 @@ impl Slots {
         if slot.generation != lease.generation || !slot.is_open {
             return None;
         }
-        slot.recorders += 1;
+        // The program cannot finish an encoder that a call has borrowed.
+        (slot.recorders, slot.is_open) = (slot.recorders + 1, slot.is_on_queue);
         let entry = self.batches.entry(recorder);
         let is_new = matches!(entry, Entry::Vacant(_));
         let batch = entry.or_insert_with(|| Batch {
@@ -198,11 +217,13 @@ impl Slots {
     }
 
     pub fn cancel(&mut self, span: Handle) {
-        if let Some(Lease { index, .. }) = self.find(span) {
-            self.slots[index].owner = None;
-            self.unfinished -= 1;
+        if let Some(&(lease, outcome)) = self.spans.get(span.0.addr()) {
+            if outcome.is_none() {
+                self.slots[lease.index].owner = None;
+                self.unfinished -= 1;
+            }
             self.end(span);
-            self.spans.remove(span.0.addr());
+            self.remove(span);
         }
     }
 
@@ -231,8 +252,6 @@ impl Slots {
         let has_run = slot.has_run;
         if slot.was_dropped || !has_run {
             self.finish(index, Err(Fault::Untimed(Cause::Unsubmitted)));
-        } else if slot.is_split {
-            self.finish(index, Err(Fault::Unsupported(Refusal::REPLACED.0)));
         }
         // A slot that was written is read even if nobody wants it, to keep `last_read` true.
         if has_run {
@@ -306,11 +325,11 @@ impl Slots {
             let slot = &self.slots[index];
             let is_held = has_holders && slot.owner.is_some() && ns > 0.0;
             let held_ns = is_held.then(|| self.outermost.add(start..start.saturating_add(ns as i64)));
-            let time = SpanTime {
-                delay_ns: (slot.began).map(|began| self.clock.after(began, start) as u64),
-                start_ns: Some(start),
+            let time = Measured {
+                ns,
+                start_ns: start,
                 held_ns: held_ns.filter(|_| slot.is_on_queue).unwrap_or(0),
-                ..SpanTime::new(ns)
+                delay_ns: (slot.began).map(|began| self.clock.after(began, start) as u64),
             };
             self.finish(index, Ok(time));
             self.free(index);
@@ -368,15 +387,34 @@ impl Slots {
     }
 
     /// Gives a span's outcome if it has one, and then forgets the span.
+    #[inline]
     pub fn take_outcome(&mut self, span: Handle) -> Reading {
-        self.spans.get(span.0.addr())?.1.as_ref()?;
-        self.spans.remove(span.0.addr()).1
+        let outcome = self.spans.get(span.0.addr())?.1?;
+        self.remove(span);
+        Some(outcome.map(|time| SpanTime {
+            start_ns: Some(time.start_ns),
+            held_ns: time.held_ns,
+            delay_ns: time.delay_ns,
+            ..SpanTime::new(time.ns)
+        }))
     }
 
-    fn finish(&mut self, index: usize, outcome: Result<SpanTime, Fault>) {
+    pub fn ready(&self) -> Arc<AtomicUsize> {
+        self.ready.clone()
+    }
+
+    #[inline]
+    fn remove(&mut self, span: Handle) {
+        let was_ready = self.spans.remove(span.0.addr()).1.is_some();
+        (self.ready).store(self.ready.load(Relaxed) - usize::from(was_ready), Relaxed);
+    }
+
+    #[inline]
+    fn finish(&mut self, index: usize, outcome: Result<Measured, Fault>) {
         if let Some(span) = self.slots[index].owner.take() {
             self.unfinished -= 1;
             self.spans[span].1 = Some(outcome);
+            self.ready.store(self.ready.load(Relaxed) + 1, Relaxed);
         }
     }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::marks::Commands;
 use super::{Device, UNAVAILABLE, buffer, quietly, wgpu};
 use crate::backend::usable;
-use crate::backend::wgpu::slots::Lease;
+use crate::backend::wgpu::native::slots::Lease;
 use crate::base::clock::{MILLISECOND, Tick};
 
 const SLOT_BYTES: usize = 2 * wgpu::QUERY_SIZE as usize;

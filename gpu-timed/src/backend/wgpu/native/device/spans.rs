@@ -2,12 +2,12 @@
 //! lie inside each other, so they have one key.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::marks::Edge;
-use crate::backend::wgpu::policy::Place;
+use crate::backend::wgpu::native::policy::Place;
 use super::{Device, UNAVAILABLE, unless_it_panics, wgpu};
-use crate::backend::wgpu::{RECORDED, SUBMITTED};
+use crate::backend::wgpu::native::{RECORDED, SUBMITTED};
 use crate::backend::{
     Abilities, DeviceId, DeviceInfo, Effort, Fault, Handle, Marks, Prompt, Reading, Spans, Start,
     StreamKey, Target, Waiting,
@@ -43,7 +43,7 @@ impl Target for Device {
     }
 
     fn open(self: Arc<Self>, _: StreamKey) -> Result<Box<dyn Spans>, Fault> {
-        Ok(Box::new(Timestamps(self)))
+        Ok(Box::new(Timestamps(self.clone(), self.slots().ready())))
     }
 }
 
@@ -68,7 +68,8 @@ impl Target for Queue {
     }
 }
 
-struct Timestamps(Arc<Device>);
+/// With the number of spans that have an outcome.
+struct Timestamps(Arc<Device>, Arc<AtomicUsize>);
 
 /// As a span's end mark: its timestamps are submitted to the queue on their own.
 const ON_THE_QUEUE: Handle = Handle::number(1);
@@ -111,8 +112,10 @@ impl Spans for Timestamps {
     }
 
     fn end(&self, marks: &mut Marks, _: bool) -> Result<(), Fault> {
-        self.submit(marks, Edge::End)?;
-        self.0.slots().end(marks.start);
+        if marks.end == ON_THE_QUEUE {
+            self.submit(marks, Edge::End)?;
+            self.0.slots().end(marks.start);
+        }
         Ok(())
     }
 
@@ -126,6 +129,10 @@ impl Spans for Timestamps {
             *reading = slots.take_outcome(marks.start);
         }
         Ok(())
+    }
+
+    fn may_have_outcomes(&self) -> bool {
+        self.1.load(Ordering::Relaxed) > 0
     }
 
     fn prompt(&self) -> Option<Prompt> {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::{Device, Held, attached, belongs_to, hold_identity, wgpu};
-use crate::backend::wgpu::slots::{Lease, RecorderKey};
-use crate::backend::wgpu::policy::{Method, Place};
-use crate::backend::wgpu::{Begun, Encoder, Hint, Recorder, Refusal};
-use crate::backend::{AsStream, Stream, usable};
+use crate::backend::wgpu::native::slots::{Lease, RecorderKey};
+use crate::backend::wgpu::native::policy::{Method, Place};
+use crate::backend::wgpu::native::Refusal;
+use crate::backend::wgpu::{Begun, Encoder, Hint, Recorder};
+use crate::backend::{AsStream, Handle, Stream, usable};
 
 /// What encoders and passes have in common. wgpu has no trait for it.
 pub(super) trait Commands: Hash {
@@ -142,8 +143,8 @@ pub struct CallState {
     device: Option<(Arc<Device>, Method)>,
     lease: Option<Lease>,
     companion: Option<usize>,
-    /// The recorder that has the call's first timestamp.
-    began_in: Option<RecorderKey>,
+    /// The call's span, and the recorder that has its first timestamp.
+    began_in: Option<(Handle, RecorderKey)>,
     /// The recorder in which the call has opened a debug group.
     grouped: Option<RecorderKey>,
 }
@@ -174,7 +175,7 @@ impl CallState {
         let (mut slots, key) = (device.slots(), recorder.key());
         self.lease = slots.find(span);
         let Some(lease) = self.lease else { return };
-        (self.companion, self.began_in) = (slots.companion(lease, *method), Some(key));
+        (self.companion, self.began_in) = (slots.companion(lease, *method), Some((span, key)));
         let is_new = slots.record(lease, key);
         drop(slots);
         if is_new == Some(true) {
@@ -203,15 +204,12 @@ impl CallState {
         }
         let key = Some(recorder.key());
         if let (Some((device, _)), Some(lease)) = (&self.device, self.lease)
-            && usable().is_ok()
+            && let Some((span, first)) = self.began_in.filter(|_| usable().is_ok())
         {
             // The program may have put another encoder in the place of the first.
-            match key == self.began_in {
-                true if device.slots().is_open(lease) => {
-                    device.stamp(recorder, lease.index, self.companion, Edge::End);
-                }
-                true => {}
-                false => device.slots().split(lease),
+            match key == Some(first) {
+                true => device.stamp(recorder, lease.index, self.companion, Edge::End),
+                false => device.slots().split(span, lease),
             }
         }
         if self.grouped == key {
