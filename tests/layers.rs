@@ -70,7 +70,11 @@ fn a_layer_uses_only_those_below_it() {
             let depth = file.strip_prefix(source()).unwrap().iter().count()
                 - usize::from(file.ends_with("mod.rs"));
             assert!(
-                !text.contains(&"super::".repeat(depth)) || text.contains("mod tests"),
+                // A test module is one level further in.
+                !text
+                    .split("mod tests {")
+                    .enumerate()
+                    .any(|(inner, part)| part.contains(&"super::".repeat(depth + inner))),
                 "{} leaves its layer through `super`",
                 file.display()
             );
@@ -81,8 +85,10 @@ fn a_layer_uses_only_those_below_it() {
 
 #[test]
 fn the_core_never_asks_which_backend_it_has() {
-    let question =
-        Regex::new(r"Backend::(Cuda|Hip|OpenCl|Mock|Wgpu)|backend::(opencl|mock|wgpu)").unwrap();
+    let question = Regex::new(
+        r"Backend::(Cuda|Hip|OpenCl|Mock|Wgpu)|backend::(\{[^;]*)?\b(gpu|cupti|opencl|mock|wgpu)\b",
+    )
+    .unwrap();
     for part in [
         "registry",
         "collect",
@@ -92,8 +98,15 @@ fn the_core_never_asks_which_backend_it_has() {
         "api/op.rs",
         "api/timer.rs",
     ] {
-        for (file, text) in code(&source().join(part)) {
-            assert!(!question.is_match(&text), "{}", file.display());
+        // Only CUDA and HIP have graphs.
+        let files = code(&source().join(part)).into_iter();
+        for (file, text) in files.filter(|(file, _)| !file.ends_with("scope/graph.rs")) {
+            assert_eq!(
+                question.find(&text).map(|it| it.as_str()),
+                None,
+                "{}",
+                file.display()
+            );
         }
     }
 }

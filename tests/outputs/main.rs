@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod ending;
 mod names;
 mod program;
 mod replacing;

@@ -67,7 +67,7 @@ fn settings_alone_claim_nothing_and_other_names_are_free() {
     let _other = folder.start("GPU_TIMED_OUT=other.json", "calls=1");
     let _ranges_only = folder.start("GPU_TIMED=nvtx GPU_TIMED_OUT=run.json", "calls=1");
     assert_eq!(folder.run(OUT, "calls=2"), NO_WARNING);
-    assert_eq!(folder.names(), ["run.json"]);
+    assert_eq!(folder.names(), [".other.json.lock", "run.json"]);
 }
 
 #[test]
@@ -122,22 +122,53 @@ fn a_descriptor_that_the_program_has_reused_is_left_open() {
 }
 
 #[test]
-fn a_restarted_server_takes_its_name_back_and_removes_only_its_own_side_file() {
+fn a_restarted_server_takes_the_name_and_keeps_its_predecessors_report() {
     let folder = Folder::new();
     let old = folder.start(OUT, "interval calls=1");
-    let worker = folder.start(OUT, "calls=2");
-    let workers_file = worker.side_file();
-    worker.finish();
     let new = folder.start(OUT, "interval calls=3");
-    let side = new.side_file();
+    let (side, before) = (new.side_file(), format!("run.before-pid{}.json", new.pid()));
     eventually(|| folder.calls(&side) == Some(3));
 
     old.finish();
-    eventually(|| folder.calls("run.json") == Some(3) && folder.calls(&side).is_none());
-    let warnings = new.finish();
-    warned(&warnings[..1], &[&side]);
-    warned(&warnings[1..], &["run.json", "now replaces it"]);
-    assert_eq!(folder.names(), ["run.json", &workers_file]);
+    eventually(|| folder.calls("run.json") == Some(3) && !folder.path(&side).exists());
+    warned(&new.finish(), &[&side]);
+    assert_eq!(folder.names(), [&before, "run.json"]);
+    assert_eq!(folder.calls(&before), Some(1));
+}
+
+/// Two lanes, in which each worker may end before, after or together with the other lane's.
+#[test]
+fn a_pool_of_workers_keeps_every_report_and_later_runs_replace_each_other() {
+    for seed in 0..12 {
+        let (folder, mut rng) = (Folder::new(), fastrand::Rng::with_seed(seed));
+        let (mut running, mut calls) = (Vec::new(), 1..=8);
+        let steps = if seed % 3 == 0 { "interval" } else { "" };
+        while !calls.is_empty() || !running.is_empty() {
+            let starting = calls.by_ref().take(2 - running.len());
+            running
+                .extend(starting.map(|calls| folder.start(OUT, &format!("calls={calls} {steps}"))));
+            for _ in 0..rng.usize(1..=running.len()) {
+                running.swap_remove(rng.usize(..running.len())).finish();
+            }
+        }
+        let all = || {
+            let mut all = Vec::from_iter(
+                folder
+                    .names()
+                    .iter()
+                    .map(|name| folder.calls(name).unwrap()),
+            );
+            all.sort();
+            all
+        };
+        assert_eq!(all(), [1, 2, 3, 4, 5, 6, 7, 8], "{seed}");
+        // Files that are written within one tick of the system's clock look equally new.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        (9..12).for_each(|calls| _ = folder.run(OUT, &format!("calls={calls}")));
+        // The last worker may have run alone, which makes it a run like these.
+        let kept = Vec::from_iter(all().into_iter().filter(|&calls| calls != 8));
+        assert_eq!(kept, [1, 2, 3, 4, 5, 6, 7, 11], "{seed}");
+    }
 }
 
 #[test]

@@ -104,6 +104,24 @@ impl Program {
         self.hear();
     }
 
+    pub fn send(&self, signal: libc::c_int) {
+        // SAFETY: the process is our own child, which has not been waited for.
+        assert_eq!(unsafe { libc::kill(self.pid() as _, signal) }, 0);
+    }
+
+    /// Waits for it to end by itself, with its input still open. Gives its status and standard error.
+    pub fn wait(mut self) -> (std::process::ExitStatus, String) {
+        let _input = self.child.stdin.take();
+        let (status, mut stderr) = (self.child.wait().unwrap(), String::new());
+        self.child
+            .stderr
+            .take()
+            .unwrap()
+            .read_to_string(&mut stderr)
+            .unwrap();
+        (status, stderr)
+    }
+
     /// Lets it exit, which must succeed, and gives its warnings.
     #[track_caller]
     pub fn finish(mut self) -> Vec<String> {
@@ -194,7 +212,7 @@ fn step(step: &str) {
             let _outer = scope!("outer", label = row / 50);
             drop(scope!("inner", label = row % 50));
         }),
-        _ => panic!("no such step: {step}"),
+        _ => crate::ending::step(step),
     }
 }
 

@@ -1,6 +1,5 @@
 //! When the report appears.
 
-use gpu_timed::report::Reason;
 use gpu_timed::{report, scope};
 
 use crate::common::*;
@@ -48,18 +47,25 @@ fn a_call_that_was_open_during_the_report_brings_another() {
 }
 
 #[test]
-fn exit_inside_a_call_keeps_the_status_and_leaves_the_call_pending() {
+fn exit_inside_a_call_keeps_the_status_and_ends_the_call() {
     let ended = run(&[("GPU_TIMED_OUT", "deep/er/a.json")], || {
         let _main = scope!("main");
-        work(&stream(), 10);
+        let stream = stream();
+        let _train = scope!("train", stream = stream);
+        work(&stream, 10);
+        stream.launch(micros(5));
         std::process::exit(42);
     });
     let report = ended.report("deep/er/a.json");
     assert_eq!(
-        (ended.code, time(&report, "main/work").total_ns),
+        (ended.code, time(&report, "main/train/work").total_ns),
         (Some(42), 10_000)
     );
-    assert_eq!(untimed(row(&report, "main"), Reason::Pending), 1);
+    let train = time(&report, "main/train");
+    assert_eq!(
+        (row(&report, "main").timed, train.total_ns, train.self_ns),
+        (1, 15_000, 5_000)
+    );
 }
 
 #[test]

@@ -161,12 +161,12 @@ fn a_span_that_is_made_once_counts_each_entry_also_if_it_is_dropped_after_the_la
     with_default(tracing_subscriber::registry().with(Layer::new()), || {
         let span = info_span!("norm");
         (0..10).for_each(|_| span.in_scope(|| ()));
-        let report = report();
-        assert_eq!(
-            [row(&report, "linear").timed, row(&report, "norm").timed],
-            [10, 10]
-        );
     });
+    let report = report();
+    assert_eq!(
+        ["linear", "norm"].map(|it| row(&report, it).timed),
+        [10, 10]
+    );
 }
 
 #[test]

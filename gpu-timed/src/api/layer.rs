@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Subscriber};
@@ -12,6 +12,7 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::backend::{AsStream, Stream};
+use crate::base::clock::Tick;
 use crate::runtime;
 use crate::scope::{Guard, Tentative};
 
@@ -23,8 +24,8 @@ thread_local! {
 type Key = (usize, Id);
 
 struct Thread {
-    /// The spans that the thread is in, innermost last, and whether each had been entered before.
-    entered: Vec<(Key, bool, Guard)>,
+    /// The spans that the thread is in, innermost last, each with when it was entered if it is timed.
+    entered: Vec<(Key, Option<Tick>, Guard)>,
     /// The span that the thread has left and done nothing since. If it closes now, that entry only
     /// dropped its future.
     just_left: Option<(Key, Tentative)>,
@@ -35,7 +36,20 @@ struct Thread {
 struct SpanData {
     /// The values of the fields that are labels, by name.
     labels: Vec<(&'static str, Arc<str>)>,
-    was_entered: AtomicBool,
+    /// How many entries have ended, and the host's nanoseconds in the shortest.
+    entries: Mutex<(u64, u64)>,
+}
+
+impl SpanData {
+    /// Gives the entries before this one.
+    fn add_entry(&self, ns: u64) -> (u64, u64) {
+        let mut entries = self.entries.lock();
+        let (count, shortest_ns) = *entries;
+        std::mem::replace(
+            &mut entries,
+            (count + 1, if count == 0 { ns } else { shortest_ns.min(ns) }),
+        )
+    }
 }
 
 /// A `tracing` layer for which each enter-to-exit of a span is a timed call, under whatever span or
@@ -160,16 +174,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         let Some(span) = context.span(id) else { return };
-        let (label, was_entered) =
-            span.extensions()
-                .get()
-                .map_or((None, false), |data: &SpanData| {
-                    let label = data.labels.iter().find(|label| Some(label.0) == self.label);
-                    (
-                        label.map(|label| label.1.clone()),
-                        data.was_entered.swap(true, Ordering::Relaxed),
-                    )
-                });
+        let label = span.extensions().get().and_then(|data: &SpanData| {
+            let label = data.labels.iter().find(|label| Some(label.0) == self.label);
+            label.map(|label| label.1.clone())
+        });
         let call = runtime::enter_span(span.metadata(), |call| {
             if self.stream.is_some() {
                 call.option(self.stream.clone());
@@ -179,17 +187,23 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
                 .filter(|_| call.is_counted())
                 .inspect(|label| call.label(label));
         });
-        with_thread(|thread, _| thread.entered.push((self.key(id), was_entered, call)));
+        let began = call.is_open().then(Tick::now);
+        with_thread(|thread, _| thread.entered.push((self.key(id), began, call)));
     }
 
-    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
+    fn on_exit(&self, id: &Id, context: Context<'_, S>) {
         with_thread(|thread, _| {
             let at = thread
                 .entered
                 .iter()
                 .rposition(|entry| entry.0 == self.key(id))?;
-            let (key, was_entered, call) = thread.entered.remove(at);
-            thread.just_left = Some((key, was_entered.then(|| call.end_tentatively())??));
+            let (key, began, call) = thread.entered.remove(at);
+            let (ns, span) = (began?.elapsed(), context.span(id)?);
+            let (earlier, shortest_ns) = span.extensions().get::<SpanData>()?.add_entry(ns);
+            // With several entries to go by, one that is like the others was a call like them.
+            let is_like_others = earlier > 1 && ns >= shortest_ns / 2;
+            let call = (earlier > 0).then(|| call.end_tentatively())??;
+            thread.just_left = (!(is_like_others && call.is_on_host())).then_some((key, call));
             Some(())
         });
     }

@@ -136,7 +136,7 @@ impl<R: Recorder> Plan<R> {
         }
         let named = call.named_stream();
         if named.is_none_or(|named| named.backend() == Backend::Wgpu) {
-            let callers = call.callers_device();
+            let callers = call.callers_device(Backend::Wgpu);
             call.move_to(recorder.choose(&mut self.state, Hint { named, callers }));
         }
         self.is_on = true;

@@ -1,5 +1,7 @@
 //! How a backend fails.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::base::{Cause, Error, ErrorKind, state};
 
 /// Why a backend did not do what was asked.
@@ -70,4 +72,17 @@ pub(crate) fn usable() -> Result<(), Fault> {
         return Err(Fault::Lost("a forked child cannot use its parent's device"));
     }
     Ok(())
+}
+
+static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
+
+/// Remembers that the program captures graphs, and gives the fault of a call that met a capture.
+#[cold]
+pub(crate) fn see_capture() -> Fault {
+    HAS_CAPTURED.store(true, Ordering::Relaxed);
+    Fault::Capture
+}
+
+pub(crate) fn has_seen_capture() -> bool {
+    HAS_CAPTURED.load(Ordering::Relaxed)
 }

@@ -21,7 +21,7 @@ pub(crate) mod wgpu;
 pub(crate) mod workload;
 
 pub(crate) use devices::DeviceInfo;
-pub(crate) use fault::{Fault, usable};
+pub(crate) use fault::{Fault, has_seen_capture, see_capture, usable};
 pub(crate) use key::{DeviceId, Handle, StreamKey};
 pub(crate) use polled::Measurement;
 pub(crate) use span::{

@@ -8,6 +8,7 @@ pub(crate) mod file_size;
 pub(crate) mod first_hook;
 pub(crate) mod library;
 pub(crate) mod process;
+pub(crate) mod signals;
 pub(crate) mod state;
 pub(crate) mod stderr;
 pub(crate) mod thread;

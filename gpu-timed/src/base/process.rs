@@ -1,10 +1,10 @@
-//! The hooks for exit and fork. No signal handler is installed.
+//! The hooks for exit and fork.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::first_hook;
-use super::state::{self, State};
+use super::state;
 
 /// Enough for a driver to have loaded all its parts, and a bound for programs that keep
 /// making contexts.
@@ -65,8 +65,9 @@ fn install_hooks() {
         {
             // SAFETY: the handler only uses atomics, which is safe in a forked child.
             unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-            stay_loaded();
         }
+        #[cfg(not(web))]
+        stay_loaded();
         hook_exit();
     }
 }
@@ -92,13 +93,25 @@ fn hook_exit() {
 }
 
 extern "C" fn at_exit() {
-    if State::load().has(State::FINAL) {
-        return;
-    }
-    state::exit();
-    if let Some(report) = EXIT_REPORT.get() {
+    if let Some(report) = EXIT_REPORT.get().filter(|_| !state::is_forked()) {
         let _ = std::panic::catch_unwind(report);
     }
+    state::exit();
+}
+
+/// Windows ends all other threads before it runs a library's exit hooks, and starts no new one.
+/// The hooks of a program whose `main` returns run before that.
+pub(crate) fn has_lost_its_threads() -> bool {
+    #[cfg(windows)]
+    {
+        #[link(name = "ntdll")]
+        unsafe extern "system" {
+            safe fn RtlDllShutdownInProgress() -> u8;
+        }
+        RtlDllShutdownInProgress() != 0
+    }
+    #[cfg(not(windows))]
+    false
 }
 
 #[cfg(unix)]
@@ -123,4 +136,14 @@ fn stay_loaded() {
             }
         }
     }
+}
+
+#[cfg(windows)]
+fn stay_loaded() {
+    const PIN_THE_MODULE_AT_THIS_ADDRESS: u32 = 1 | 4;
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, address: *const u16, module: *mut usize) -> i32;
+    }
+    // SAFETY: the address is only looked up, and the pointer is valid for the call.
+    unsafe { GetModuleHandleExW(PIN_THE_MODULE_AT_THIS_ADDRESS, at_exit as *const _, &mut 0) };
 }

@@ -69,12 +69,15 @@ impl State {
         self.0 / Self::CHANGE
     }
 
-    fn change(flags: impl Fn(u32) -> u32) {
+    /// Gives the state before.
+    fn change(flags: impl Fn(u32) -> u32) -> Self {
         let next = |word: u32| {
             let count = (word & !(Self::CHANGE - 1)).wrapping_add(Self::CHANGE);
             Some(count | flags(word & (Self::CHANGE - 1)))
         };
-        let _ = WORD.fetch_update(Ordering::AcqRel, Ordering::Acquire, next);
+        let (Ok(before) | Err(before)) =
+            WORD.fetch_update(Ordering::AcqRel, Ordering::Acquire, next);
+        Self(before)
     }
 }
 
@@ -95,9 +98,10 @@ pub(crate) fn touch() {
     State::change(|old| old);
 }
 
-/// Ends recording for good, because the process is exiting.
-pub(crate) fn exit() {
-    State::change(|old| old & (State::FINAL | State::TRACE) | State::EXITING);
+/// Ends recording for good, because the process is exiting. Says whether this call was the first to.
+pub(crate) fn exit() -> bool {
+    let before = State::change(|old| old & (State::FINAL | State::TRACE) | State::EXITING);
+    !before.has(State::FINAL)
 }
 
 /// Ends recording for good in a forked child. If timing was on, the child's first call says so.

@@ -1,10 +1,33 @@
 //! Writes to standard error without harming the program.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::state::State;
+use super::{process, thread};
+
+/// At exit, a pipe that is full holds the process up for this long, once.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) fn write(bytes: &[u8]) {
+    static IS_FULL: AtomicBool = AtomicBool::new(false);
+    if State::load().only(State::FINAL) == State::EXITING && !process::has_lost_its_threads() {
+        let copy = bytes.to_vec();
+        if IS_FULL.load(Relaxed) {
+            return;
+        }
+        if let Ok(written) = thread::run_for(PATIENCE, move || write_now(&copy)) {
+            return IS_FULL.store(written.is_none(), Relaxed);
+        }
+    }
+    // With standard error closed there is nobody to tell.
+    let _ = write_now(bytes);
+}
 
 /// Does not take standard error's lock, which a logging thread may hold for good.
 #[cfg(unix)]
-pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
+fn write_now(bytes: &[u8]) -> io::Result<()> {
     use std::os::fd::FromRawFd;
 
     let mut stderr = libc::pollfd {
@@ -33,6 +56,6 @@ pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
+fn write_now(bytes: &[u8]) -> io::Result<()> {
     io::stderr().write_all(bytes)
 }

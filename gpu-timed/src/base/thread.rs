@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 /// A number from 1 up that no other thread has had. Unlike `ThreadId`, it can be read while
 /// thread-locals are being destroyed.
@@ -123,8 +124,18 @@ pub(crate) fn spawn<R: Send + 'static>(
     })
 }
 
+/// Runs `work` on a new thread, which is left behind if it takes longer than `patience`.
+pub(crate) fn run_for<R: Send + 'static>(
+    patience: Duration,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> io::Result<Option<R>> {
+    let (sender, result) = std::sync::mpsc::sync_channel(1);
+    spawn(move || _ = sender.send(work()))?;
+    Ok(result.recv_timeout(patience).ok())
+}
+
 #[cfg(unix)]
-fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
+pub(super) fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
     let [mut all, mut before] = [std::mem::MaybeUninit::<libc::sigset_t>::uninit(); 2];
     // SAFETY: each set is filled before it is read.
     unsafe {

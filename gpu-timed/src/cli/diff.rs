@@ -9,7 +9,7 @@ use clap::Args;
 use super::files::{Output, TERMINAL, Target, load};
 use crate::base::{Error, ErrorKind};
 use crate::export;
-use crate::report::{Gate, Report};
+use crate::report::{Gate, Report, Verdict};
 
 const SLOWER: u8 = 1;
 
@@ -33,6 +33,9 @@ pub(super) struct Diff {
     /// Judge each row by its median alone, whatever its number of calls or its tail
     #[arg(long)]
     medians: bool,
+    /// Also fail if a row is unclear
+    #[arg(long)]
+    strict: bool,
     /// Judge only rows whose call path or function contains this text; may be repeated
     #[arg(long, value_name = "TEXT")]
     filter: Vec<String>,
@@ -73,11 +76,17 @@ pub(super) fn run(arguments: &Diff) -> Result<ExitCode, Error> {
     for target in std::iter::once(&target).chain(target.file.map(|_| &TERMINAL)) {
         target.write(|out| export::diff::write(&diff, target.format, target.takes_color(), out))?;
     }
-    Ok(if diff.is_slower() {
-        SLOWER.into()
-    } else {
-        ExitCode::SUCCESS
-    })
+    if !diff.has_judged() {
+        let cause = "no row has enough calls to judge; call each six times, or give several runs";
+        return Err(Error::new(ErrorKind::Mismatch, cause));
+    }
+    Ok(
+        if diff.is_slower() || arguments.strict && diff.has(&[Verdict::Unclear]) {
+            SLOWER.into()
+        } else {
+            ExitCode::SUCCESS
+        },
+    )
 }
 
 /// Refuses files that are not separate runs, since their spread would be mistaken for that of runs.

@@ -10,7 +10,7 @@ use super::files::{Output, Target, load};
 use crate::base::{Error, ErrorKind};
 use crate::export::{self, KernelView, View};
 use crate::report::regroup::Merge;
-use crate::report::{NoteKind, Report, Row, Time};
+use crate::report::{Format, NoteKind, Report, Row, Time};
 
 #[derive(Args)]
 pub(super) struct Show {
@@ -95,7 +95,7 @@ pub(super) fn run(arguments: &Show) -> Result<ExitCode, Error> {
         let text = format!("{} has no kernels. {remedy}", arguments.file.display());
         return Err(Error::new(ErrorKind::Usage, text));
     }
-    arguments.selection.apply(&mut report);
+    arguments.selection.apply(&mut report, target.format);
     let view = arguments.selection.view(match target.file {
         Some(_) => View::default(),
         None => View::for_stream(&io::stdout()),
@@ -105,7 +105,7 @@ pub(super) fn run(arguments: &Show) -> Result<ExitCode, Error> {
 }
 
 impl Selection {
-    pub fn apply(&self, report: &mut Report) {
+    pub fn apply(&self, report: &mut Report, format: Format) {
         if let Some(path) = &self.under {
             report.keep_subtree(path);
         }
@@ -123,7 +123,8 @@ impl Selection {
                     .iter()
                     .any(|name| wanted.iter().any(|text| name.contains(text)))
             };
-            report.filter(&description, matches);
+            // The graph has a bar for each caller, which must have its true time.
+            report.filter(&description, format == Format::Html && !self.flat, matches);
         }
         if let Some(depth) = self.depth {
             report.limit_depth(depth as usize);

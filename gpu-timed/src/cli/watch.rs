@@ -44,7 +44,11 @@ pub(super) fn run(arguments: &Watch) -> Result<ExitCode, Error> {
         let mut news = file.poll()?;
         let is_new = news.is_some();
         if let Some(report) = &mut news {
-            arguments.selection.apply(report);
+            // The heading says that.
+            report
+                .notes
+                .retain(|note| !note.is(crate::report::NoteKind::InProgress));
+            arguments.selection.apply(report, Format::Text);
             tables += 1;
         }
         shown = news.or(shown);

@@ -141,7 +141,10 @@ impl Entry {
         }
         let callees = entry.callees.clone();
         let mut measured = entry.measure(ns, entry.sample.weight, time, registry);
-        let held_ns = time.held_ns.min(ns).saturating_mul(entry.sample.weight.into());
+        let held_ns = time
+            .held_ns
+            .min(ns)
+            .saturating_mul(entry.sample.weight.into());
         if let Some(more_ns @ 1..) = held_ns.checked_sub(measured.callees_ns) {
             callees.inspect(|callees| callees.prepay(more_ns));
             measured.callees_ns = held_ns;

@@ -252,7 +252,9 @@ impl InFlight {
 
 fn missing(resets: u32) -> Missing {
     let missing = lock_unless_stuck(&IN_FLIGHT).map(|all| all.missing);
-    missing.filter(|it| it.resets == resets).unwrap_or(Missing::NONE)
+    missing
+        .filter(|it| it.resets == resets)
+        .unwrap_or(Missing::NONE)
 }
 
 /// Waits for the runs of what has been launched so far. With a zero timeout it only asks.

@@ -113,7 +113,9 @@ impl Queue {
         if self.in_flight >= MAX_IN_FLIGHT || load >= ROOM_FOR_SAMPLES && !is_rare {
             return Err(Cause::StreamFull);
         }
-        let excess = load.checked_sub(THINNING_FROM + self.slack).filter(|_| !is_rare);
+        let excess = load
+            .checked_sub(THINNING_FROM + self.slack)
+            .filter(|_| !is_rare);
         let period = excess.map_or(1, |excess| 2 << (excess / THINNING_STEP));
         let seed = || fastrand::Rng::with_seed(Tick::ZERO.elapsed());
         let is_kept = self.random.get_or_insert_with(seed).u32(..period) == 0;

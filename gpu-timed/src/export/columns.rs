@@ -1,7 +1,8 @@
 //! The columns that the table, Markdown and HTML share.
 
 use super::text::plain;
-use crate::report::tree::{Node, Straggler, Tree, add};
+use crate::report::straggler::Straggler;
+use crate::report::tree::{Node, Tree};
 use crate::report::{Reason, Row, units};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +24,11 @@ pub(super) enum Column {
     HostBound,
     SlowestRank,
     Rate,
+    // Only a comparison has these.
+    Verdict,
+    Old,
+    New,
+    Change,
 }
 
 /// A figure as it is shown, and as it is sorted.
@@ -39,6 +45,9 @@ pub(super) struct Cell {
 pub(super) const ABSENT: &str = "-";
 
 impl Column {
+    pub const COUNT: usize = Self::Change as usize + 1;
+
+    /// Those of a report.
     pub const ALL: [Self; 17] = [
         Self::Clock,
         Self::Calls,
@@ -93,11 +102,18 @@ impl Column {
             Self::HostBound => "by host",
             Self::SlowestRank => "slowest",
             Self::Rate => "rate",
+            Self::Verdict => "verdict",
+            Self::Old => "old",
+            Self::New => "new",
+            Self::Change => "change",
         }
     }
 
     pub fn is_left_aligned(self) -> bool {
-        matches!(self, Self::Clock | Self::SlowestRank | Self::Rate)
+        matches!(
+            self,
+            Self::Clock | Self::SlowestRank | Self::Rate | Self::Verdict
+        )
     }
 
     /// The cell of `row`, one of the rows of `node`.
@@ -125,8 +141,8 @@ impl Column {
                 let share = row.kernel_ns? as f64 / time.total_ns as f64;
                 cell(marked(time.estimated, units::percent(share)), share)
             }
-            // Only a list of kernels has it.
-            Self::Mean => return None,
+            // Only a list of kernels or a comparison has these.
+            Self::Mean | Self::Verdict | Self::Old | Self::New | Self::Change => return None,
             Self::Margin => {
                 let ns = time?.margin_ns?;
                 cell(format!("±{}", units::duration(ns)), ns as f64)
@@ -182,13 +198,6 @@ fn slowest_rank(row: &Row, peers: &[&Row]) -> Option<Straggler> {
     if !std::ptr::eq(*first, row) {
         return None;
     }
-    let mut totals = Default::default();
-    for (&rank, &ns) in peers
-        .iter()
-        .filter(alike)
-        .flat_map(|peer| &peer.rank_totals_ns)
-    {
-        add(&mut totals, rank, ns);
-    }
-    Straggler::among(totals)
+    let peers = Vec::from_iter(peers.iter().filter(alike).copied());
+    Straggler::of_ranks(&peers).filter(|it| it.among > 2)
 }

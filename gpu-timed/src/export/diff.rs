@@ -3,14 +3,24 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use super::columns::ABSENT;
-use super::table::{GAP, Painter, Style, WIDTH};
-use super::text::{padding, plain, shorten_apart};
+use anstyle::AnsiColor;
+
+use super::columns::{ABSENT, Column};
+use super::layout::Layout;
+use super::sheet::{Kind, Line, Sheet};
+use super::table::{BOLD, DIM, PLAIN, Painter, WIDTH};
+use super::text::plain;
 use super::{Format, buffered, json, markdown};
 use crate::base::{Error, ErrorKind};
 use crate::report::{Change, Diff, Verdict, units};
 
-const TITLES: [&str; 5] = ["verdict", "on", "old", "new", "change"];
+const COLUMNS: [Column; 5] = [
+    Column::Verdict,
+    Column::Clock,
+    Column::Old,
+    Column::New,
+    Column::Change,
+];
 /// A comment on GitHub holds 65,536 characters.
 const MARKDOWN_ROWS: usize = 100;
 /// The table has the rest.
@@ -80,46 +90,59 @@ fn as_text(
     changes: &[&Named],
     mut painter: Painter,
 ) -> io::Result<()> {
-    painter.paragraph(Style::Bold, ["", ""], &summary(diff))?;
+    painter.paragraph(BOLD, ["", ""], &summary(diff))?;
     for Named { change, name } in causes {
         let text = format!("Cause: {name}{}", explanation(change, str::to_owned));
-        painter.paragraph(Style::Normal, ["", "  "], &text)?;
+        painter.paragraph(PLAIN, ["", "  "], &text)?;
     }
-    painter.paragraph(Style::Dim, ["", ""], &basis(diff))?;
+    painter.paragraph(DIM, ["", ""], &basis(diff))?;
     if changes.is_empty() {
         return Ok(());
     }
-    let mut lines = vec![(Style::Dim, "function".to_owned(), TITLES.map(String::from))];
-    lines.extend(changes.iter().map(|Named { change, name }| {
-        let style = match change.verdict {
-            Verdict::Slower => Style::Red,
-            Verdict::Faster => Style::Green,
-            _ => Style::Normal,
-        };
-        (style, name.clone(), cells(change))
-    }));
-    let widths: [usize; 5] = std::array::from_fn(|column| {
-        lines
-            .iter()
-            .map(|(_, _, cells)| cells[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    let room = WIDTH.saturating_sub(widths.iter().map(|width| width + GAP.len()).sum());
     painter.line(&[])?;
-    let names = shorten_apart(&Vec::from_iter(lines.iter().map(|line| (&*line.1, room))));
-    lines
-        .iter()
-        .zip(names)
-        .try_for_each(|((style, name, cells), short)| {
-            let pad =
-                |(column, cell): (usize, &String)| match (column, padding(cell, widths[column])) {
-                    (0 | 1, padding) => format!("{cell}{padding}{GAP}"),
-                    (_, padding) => format!("{padding}{cell}{GAP}"),
-                };
-            let cells: String = cells.iter().enumerate().map(pad).collect();
-            painter.line(&[(*style, &(cells + short.as_ref().unwrap_or(name)))])
-        })
+    Layout::fit(&sheet(changes), WIDTH).paint(&mut painter)
+}
+
+fn sheet(changes: &[&Named]) -> Sheet {
+    let line = |Named { change, name }: &&Named| {
+        let mut line = Line::named(Kind::Row, name.clone());
+        line.style = match change.verdict {
+            Verdict::Slower => AnsiColor::Red.on_default(),
+            Verdict::Faster => AnsiColor::Green.on_default(),
+            _ => PLAIN,
+        };
+        let asides = [replacement(change), per_unit(change)];
+        line.aside = Vec::from_iter(asides.into_iter().flatten()).join(", ");
+        (COLUMNS.into_iter().zip(cells(change))).for_each(|(column, text)| line.set(column, text));
+        line
+    };
+    Sheet {
+        title: "function",
+        columns: COLUMNS.into(),
+        lines: changes.iter().map(line).collect(),
+    }
+}
+
+fn replacement(change: &Change) -> Option<String> {
+    let more = |count: usize| match count {
+        ..2 => String::new(),
+        _ => format!("and {} more ", count - 1),
+    };
+    let old = plain(change.replaces.first()?.last()?);
+    let text = format!(
+        "{}in place of {old} {}",
+        more(change.new_rows),
+        more(change.replaces.len())
+    );
+    Some(text.trim_end().into())
+}
+
+fn per_unit(change: &Change) -> Option<String> {
+    Some(match change.per_unit_of.as_deref()? {
+        "items" => "per item".into(),
+        "B" => "per byte".into(),
+        unit => format!("per {unit}"),
+    })
 }
 
 fn as_markdown(
@@ -140,12 +163,8 @@ fn as_markdown(
     }
     writeln!(out, "{}", basis(diff))?;
     if !changes.is_empty() {
-        let titles = TITLES.join(" | ");
-        writeln!(out, "\n| {titles} | function |\n|:--|:--|--:|--:|--:|:--|")?;
-    }
-    for Named { change, name } in changes.iter().take(MARKDOWN_ROWS) {
-        let cells = cells(change).join(" | ");
-        writeln!(out, "| {cells} | {} |", markdown::code(name))?;
+        writeln!(out)?;
+        markdown::table(&sheet(&changes[..changes.len().min(MARKDOWN_ROWS)]), out)?;
     }
     match changes.len().saturating_sub(MARKDOWN_ROWS) {
         0 => Ok(()),
@@ -161,14 +180,12 @@ fn summary(diff: &Diff) -> String {
     let counts: Vec<_> = counts
         .map(|same| format!("{} {}", same.len(), word(same[0].verdict)))
         .collect();
-    let has = |verdict| diff.changes.iter().any(|it| it.verdict == verdict);
-    let judged = [Verdict::Faster, Verdict::Unchanged, Verdict::SlowerButSmall];
     let threshold = (diff.threshold * 1e6).round() / 1e4;
     let outcome = if diff.is_slower() {
         format!("Slower by more than {threshold}%")
-    } else if has(Verdict::Unclear) {
-        format!("No clear regression above {threshold}%")
-    } else if judged.into_iter().any(has) {
+    } else if diff.has(&[Verdict::Unclear]) {
+        format!("Unclear whether slower by more than {threshold}%")
+    } else if diff.has_judged() {
         format!("No regression above {threshold}%")
     } else {
         "No row has enough calls to judge".into()
@@ -196,11 +213,17 @@ fn basis(diff: &Diff) -> String {
             units::percent(sum / f64::max(weight, f64::MIN_POSITIVE))
         ),
     };
-    let advice = match diff.changes.iter().any(|it| it.verdict == Verdict::Unclear) {
+    let advice = match diff.has(&[Verdict::Unclear]) {
         true => " More runs, or a quieter machine, would settle the unclear rows.",
         false => "",
     };
-    format!("{times} {runs}{advice}")
+    let work = match diff.changes.iter().any(|it| it.per_unit_of.is_some()) {
+        true => {
+            " Rows that give their work are judged per unit of it, and both times are for the old amount."
+        }
+        false => "",
+    };
+    format!("{times}{work} {runs}{advice}")
 }
 
 /// The rest of a sentence that begins with the name of a regression's cause.
@@ -218,6 +241,8 @@ fn explanation(change: &Change, quote: fn(&str) -> String) -> String {
     let calls = change.old_calls_per_caller.zip(change.new_calls_per_caller);
     let calls = calls.map(|(old, new)| [old, new].map(count));
     let facts = [
+        replacement(change).map(|text| quote(&text)),
+        per_unit(change).and_then(|unit| Some(format!("{} {unit}", growth(change)?))),
         (calls.filter(|[old, new]| old != new))
             .map(|[old, new]| format!("{old} → {new} calls for each call of its caller")),
         times("mean", change.old_mean_ns, change.new_mean_ns),
@@ -243,29 +268,31 @@ fn word(verdict: Verdict) -> &'static str {
 /// The name of each change. Rows that would read the same are told apart by their place in the source.
 fn names(diff: &Diff) -> Vec<String> {
     let mut counts = BTreeMap::<_, usize>::new();
-    for change in &diff.changes {
+    for change in diff.changes.iter().filter(|it| it.replaces.is_empty()) {
         *counts.entry((&change.path, change.clock())).or_default() += 1;
     }
     let name = |change: &Change| {
         let path = change.path.join(" > ");
-        plain(&match counts[&(&change.path, change.clock())] {
-            1 => path,
-            _ => format!("{path} ({}:{})", change.file, change.line),
+        plain(&match counts.get(&(&change.path, change.clock())) {
+            Some(2..) => format!("{path} ({}:{})", change.file, change.line),
+            _ => path,
         })
     };
     diff.changes.iter().map(name).collect()
 }
 
+fn growth(change: &Change) -> Option<String> {
+    let (old, new) = change.costs().filter(|&(old, _)| old > 0)?;
+    Some(format!("{:+.1}%", (new as f64 / old as f64 - 1.0) * 100.0))
+}
+
 fn cells(change: &Change) -> [String; 5] {
     let time = |ns: Option<u64>| ns.map_or(ABSENT.into(), units::duration);
-    let costs = change.costs().filter(|&(old, _)| old > 0);
-    let percent =
-        costs.map(|(old, new)| format!("{:+.1}%", (new as f64 / old as f64 - 1.0) * 100.0));
     [
         word(change.verdict).trim_start_matches("with ").into(),
         plain(&change.clock().to_string()),
         time(change.old_cost_ns),
         time(change.new_cost_ns),
-        percent.unwrap_or_default(),
+        growth(change).unwrap_or_default(),
     ]
 }

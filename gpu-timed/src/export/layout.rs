@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::columns::Column;
 use super::sheet::{Kind, Line, Sheet};
-use super::table::{GAP, Painter, Style};
+use super::table::{DIM, GAP, Painter};
 use super::text::{padding, shorten_apart};
 
 /// Columns give way until names have this much room, or all that they need.
@@ -82,7 +82,7 @@ impl<'a> Layout<'a> {
             padding(title, self.names),
             self.cells(Column::title)
         );
-        painter.line(&[(Style::Dim, &titles)])?;
+        painter.line(&[(DIM, &titles)])?;
         let room = |line: &Line| {
             let taken = line.indent.width() + line.marks.width();
             self.names.saturating_sub(taken)
@@ -105,8 +105,8 @@ impl<'a> Layout<'a> {
     /// With no short `name`, the whole name goes above the figures.
     fn row(&self, line: &Line, name: Option<String>, painter: &mut Painter) -> io::Result<()> {
         let style = match line.kind {
-            Kind::Filler => Style::Dim,
-            _ => Style::Normal,
+            Kind::Filler => DIM,
+            _ => line.style,
         };
         let figures =
             |level| self.cells(|column| self.stacked(line, column).nth(level).unwrap_or(""));
@@ -124,18 +124,18 @@ impl<'a> Layout<'a> {
             };
             let gap = padding(&format!("{}{name}{aside}", line.indent), self.names);
             painter.line(&[
-                (Style::Dim, &line.indent),
+                (DIM, &line.indent),
                 (style, &name),
-                (Style::Dim, &aside),
+                (DIM, &aside),
                 (style, &(gap + &figures(0))),
             ])?;
         } else {
             let name = format!("{}{}", line.name, line.marks);
             painter.wrapped(self.width, style, [&line.indent, &line.below], &name)?;
-            painter.line(&[(Style::Dim, &below), (style, &figures(0))])?;
+            painter.line(&[(DIM, &below), (style, &figures(0))])?;
         }
         for more in (1..).map(figures).take_while(|it| !it.trim().is_empty()) {
-            painter.line(&[(Style::Dim, &below), (style, &more)])?;
+            painter.line(&[(DIM, &below), (style, &more)])?;
         }
         if !is_beside && !line.aside.is_empty() {
             self.remark(&line.below, &line.aside, painter)?;
@@ -144,7 +144,7 @@ impl<'a> Layout<'a> {
     }
 
     fn remark(&self, indent: &str, text: &str, painter: &mut Painter) -> io::Result<()> {
-        painter.wrapped(self.width, Style::Dim, [indent; 2], text)
+        painter.wrapped(self.width, DIM, [indent; 2], text)
     }
 
     fn cells<'b>(&self, text: impl Fn(Column) -> &'b str) -> String {

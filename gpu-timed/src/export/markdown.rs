@@ -37,7 +37,7 @@ pub(super) fn write(
         .try_for_each(|note| writeln!(out, "\n> **Note:** {}", escape(note)))
 }
 
-fn table(sheet: &Sheet, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn table(sheet: &Sheet, out: &mut dyn Write) -> io::Result<()> {
     let cells = |cell: &dyn Fn(Column) -> String| {
         sheet
             .columns
@@ -74,7 +74,11 @@ fn table(sheet: &Sheet, out: &mut dyn Write) -> io::Result<()> {
         writeln!(
             out,
             "| {name}{aside} |{}",
-            cells(&|column| escape(line.cell(column)))
+            // GitHub notifies an `@name` even if it is escaped.
+            cells(&|column| match line.cell(column) {
+                clock if column == Column::Clock && clock.contains('@') => code(clock),
+                cell => escape(cell),
+            })
         )?;
     }
     Ok(())

@@ -27,7 +27,7 @@ use std::os::fd::AsFd as Handle;
 #[cfg(windows)]
 use std::os::windows::io::AsHandle as Handle;
 
-use crate::base::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind, stderr};
 use crate::report::tree::Tree;
 use crate::report::{Format, Report, Row};
 pub(crate) use output::{check_output, is_trace, save};
@@ -180,19 +180,14 @@ pub(crate) fn print_table(report: &Report) {
     let view = View::for_stream(&io::stderr());
     let mut table = b"\n".to_vec();
     if write(report, Format::Text, view, &mut table).is_ok() {
-        print(&table);
+        // One write, so that ranks which share a terminal do not mix their lines.
+        stderr::write(&table);
     }
 }
 
 /// Prints one line to standard error.
 pub(crate) fn warn(text: &str) {
-    print(format!("gpu-timed: {}\n", text::plain(text)).as_bytes());
-}
-
-/// One write, so that ranks which share a terminal do not mix their lines.
-fn print(bytes: &[u8]) {
-    // With standard error closed there is nobody to tell.
-    let _ = crate::base::stderr::write(bytes);
+    stderr::write(format!("gpu-timed: {}\n", text::plain(text)).as_bytes());
 }
 
 pub(crate) fn takes_color(stream: &impl IsTerminal) -> bool {

@@ -31,10 +31,7 @@ const ROW_METRICS: [RowMetric; 13] = [
         "calls_total",
         "counter",
         "Finished calls, timed or not.",
-        |row| {
-            let pending = row.untimed.get(&Reason::Pending).copied().unwrap_or(0);
-            Some(row.calls.saturating_sub(pending) as f64)
-        },
+        |row| Some(finished_calls(row) as f64),
     ),
     (
         "host_seconds_total",
@@ -129,6 +126,19 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     metrics.begin("timer_cost_seconds_total", "counter", help)?;
     metrics.sample("", [&process, ""], seconds(report.timer_cost_ns))?;
 
+    let functions = by_function(report, &process);
+    let help = "Finished calls of a function from any caller. It is 0 before the first.";
+    metrics.begin("function_calls_total", "counter", help)?;
+    for (labels, [calls, ..]) in &functions {
+        metrics.sample("", [labels, ""], *calls as f64)?;
+    }
+    let help = "Time of those calls, on devices or on the host's clock. It is 0 before the first.";
+    metrics.begin("function_seconds_total", "counter", help)?;
+    for (labels, [_, device_ns, host_ns]) in &functions {
+        metrics.sample("", [labels, &label("clock", "device")], seconds(*device_ns))?;
+        metrics.sample("", [labels, &label("clock", "host")], seconds(*host_ns))?;
+    }
+
     let help = "Time per call, on the clock that the backend label names.";
     metrics.begin("call_seconds", "summary", help)?;
     for (row, labels) in &rows {
@@ -202,6 +212,47 @@ fn labelled<'a>(report: &'a Report, process: &str) -> Vec<(&'a Row, String)> {
         (row, labels)
     });
     rows.collect()
+}
+
+/// Each function's labels, with its calls and its nanoseconds on devices and on the host's clock.
+///
+/// `increase()` misses what a counter has when it first appears. A row's labels are not known before
+/// its first call, but these are.
+fn by_function(report: &Report, process: &str) -> BTreeMap<String, [u64; 3]> {
+    let labels = |function: &str, name: &Option<String>| {
+        let name = label("name", name.as_deref().unwrap_or_default());
+        format!("{process}{}{name}", label("function", function))
+    };
+    let annotated = report.annotated.iter();
+    let mut sums =
+        BTreeMap::from_iter(annotated.map(|(function, name)| (labels(function, name), [0u64; 3])));
+    for row in &report.rows {
+        let sum = sums.entry(labels(&row.function, &row.name)).or_default();
+        let mut steps = row
+            .path
+            .iter()
+            .map(|name| name.split(" [").next())
+            .zip(&row.sites);
+        let is_recursion = steps
+            .next_back()
+            .is_some_and(|own| steps.any(|caller| caller == own));
+        let ns = row
+            .running_or_totals()
+            .filter(|_| !is_recursion)
+            .map_or(0, |it| it.time_ns);
+        for (at, amount) in [
+            (0, finished_calls(row)),
+            (1 + usize::from(row.clock().is_host()), ns),
+        ] {
+            sum[at] = sum[at].saturating_add(amount);
+        }
+    }
+    sums
+}
+
+fn finished_calls(row: &Row) -> u64 {
+    let pending = row.untimed.get(&Reason::Pending).copied().unwrap_or(0);
+    row.calls.saturating_sub(pending)
 }
 
 /// With its leading comma.

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
+use anstyle::Style;
+
 use super::columns::{Column, marked};
 use super::kernels::{Kernels, TOP};
 use super::text::plain;
 use super::{KernelView, View};
+use crate::report::straggler::LEAST_EXCESS;
 use crate::report::tree::{Node, ROOT, Tree, add};
 use crate::report::{ClockId, Kernel, Reason, Report, Row, units};
 
@@ -37,7 +40,8 @@ pub(super) struct Line {
     pub marks: String,
     /// Which of the row's labels is the slowest, in a few words to go after the name.
     pub aside: String,
-    cells: [String; Column::ALL.len()],
+    pub style: Style,
+    cells: [String; Column::COUNT],
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -215,12 +219,10 @@ impl Builder<'_> {
             line.below = below.into();
             line.marks = marks(row);
             line.aside = slowest_label(row).unwrap_or_default();
-            line.cells = Column::ALL.map(|column| {
-                column
-                    .cell(self.tree, node, row)
-                    .map(|cell| cell.text)
-                    .unwrap_or_default()
-            });
+            for column in Column::ALL {
+                let cell = column.cell(self.tree, node, row);
+                line.set(column, cell.map(|it| it.text).unwrap_or_default());
+            }
             self.lines.push(std::mem::take(&mut line));
             self.remark(below, device_gap(rows));
             self.remark(below, untimed(rows.iter().copied()));
@@ -291,7 +293,7 @@ impl Builder<'_> {
 
 /// Whether two rows of a call path are the same calls, seen on two devices. Rows that sum other
 /// labels are not: a model may have half its layers on each device.
-fn are_one_call(a: &Row, b: &Row) -> bool {
+pub(super) fn are_one_call(a: &Row, b: &Row) -> bool {
     let on_a_device = |row: &Row| !row.clock().is_host() && row.time.is_some();
     a.origin.paths == b.origin.paths
         && (a.stream_source, a.calls) == (b.stream_source, b.calls)
@@ -319,18 +321,41 @@ fn slowest_label(row: &Row) -> Option<String> {
     Some(format!("slowest [{}] {excess}", plain(&slowest.label)))
 }
 
-fn device_gap(rows: &[&Row]) -> Option<String> {
-    let [slowest, .., fastest] = rows else {
-        return None;
+/// How the devices of one call compare, without their first calls. The first of `rows` is shown.
+pub(super) fn device_gap(rows: &[&Row]) -> Option<String> {
+    let later_ns = |row: &&&Row| row.later_calls_ns().or(row.total_ns());
+    let slowest = rows
+        .iter()
+        .rev()
+        .max_by_key(later_ns)
+        .filter(|_| rows.len() > 1)?;
+    let fastest = rows.iter().min_by_key(later_ns)?;
+    let (longest, count) = (later_ns(&slowest)?, rows.len());
+    let gap = longest - later_ns(&fastest)?;
+    let share = gap as f64 / longest.max(1) as f64;
+    if share < LEAST_EXCESS {
+        return Some(format!("on {count} devices, which took about as long"));
+    }
+    let [most, least] = if count > 2 {
+        ["slowest", "fastest"]
+    } else {
+        ["slower", "faster"]
     };
-    let gap = slowest.total_ns()? - fastest.total_ns()?;
-    let estimated = slowest.is_estimated() || fastest.is_estimated();
+    let which = match std::ptr::eq(*slowest, rows[0]) {
+        true => String::new(),
+        false => format!(
+            "after the first call, {} is the ",
+            plain(&slowest.clock().to_string())
+        ),
+    };
     Some(format!(
-        "slowest of {} devices; the fastest, {}, took {} ({}) less",
-        rows.len(),
+        "{which}{most} of {count} devices; the {least}, {}, took {} ({}) less",
         plain(&fastest.clock().to_string()),
-        marked(estimated, units::duration(gap)),
-        units::percent(gap as f64 / slowest.total_ns()?.max(1) as f64),
+        marked(
+            slowest.is_estimated() || fastest.is_estimated(),
+            units::duration(gap)
+        ),
+        units::percent(share),
     ))
 }
 

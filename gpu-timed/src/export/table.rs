@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use anstyle::{AnsiColor, Style};
+
 use super::View;
 use super::caption;
 use super::layout::Layout;
@@ -16,16 +18,9 @@ pub(super) const WIDTH: usize = 110;
 const LEAST_WIDTH: usize = 60;
 pub(super) const GAP: &str = "  ";
 
-/// The parameter of an ANSI colour code.
-#[derive(Clone, Copy)]
-pub(super) enum Style {
-    Normal = 0,
-    Bold = 1,
-    Dim = 2,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-}
+pub(super) const PLAIN: Style = Style::new();
+pub(super) const BOLD: Style = PLAIN.bold();
+pub(super) const DIM: Style = PLAIN.dimmed();
 
 /// Writes whole lines, in colour or not.
 pub(super) struct Painter<'a> {
@@ -41,12 +36,12 @@ impl Painter<'_> {
             } else {
                 text
             };
-            match style as u8 {
-                code @ 1.. if self.color && !text.is_empty() => {
-                    write!(self.out, "\x1b[{code}m{text}\x1b[0m")?;
-                }
-                _ => self.out.write_all(text.as_bytes())?,
-            }
+            let style = if self.color && !text.is_empty() {
+                style
+            } else {
+                PLAIN
+            };
+            write!(self.out, "{style}{text}{style:#}")?;
         }
         writeln!(self.out)
     }
@@ -88,12 +83,12 @@ pub(super) fn write(
     };
     let width = view.width.unwrap_or(WIDTH).max(LEAST_WIDTH);
     let heading = format!("gpu-timed{GAP}{}", caption::heading(report).join(GAP));
-    painter.wrapped(width, Style::Bold, ["", "           "], &heading)?;
+    painter.wrapped(width, BOLD, ["", "           "], &heading)?;
     painter.line(&[])?;
 
     let (sheets, mut left_out) = (Sheet::all(report, tree, view), Vec::new());
     if sheets.is_empty() {
-        painter.line(&[(Style::Normal, caption::no_rows(report))])?;
+        painter.line(&[(PLAIN, caption::no_rows(report))])?;
     }
     for (position, sheet) in sheets.iter().enumerate() {
         if position > 0 {
@@ -116,9 +111,9 @@ pub(super) fn write(
         ));
     }
     let foot = [
-        (Style::Normal, "", totals),
-        (Style::Dim, "", legend),
-        (Style::Yellow, "! ", notes),
+        (PLAIN, "", totals),
+        (DIM, "", legend),
+        (AnsiColor::Yellow.on_default(), "! ", notes),
     ];
     if foot.iter().any(|(_, _, texts)| !texts.is_empty()) {
         painter.line(&[])?;

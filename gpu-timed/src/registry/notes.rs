@@ -11,7 +11,7 @@ use crate::base::caps::*;
 use crate::base::clock::MILLISECOND;
 use crate::base::state::lock_unless_stuck;
 use crate::report::units::{count, counted, duration, percent};
-use crate::report::{Note, NoteKind, Report, Row, StreamSource, first_call};
+use crate::report::{Note, NoteKind, Reason, Report, Row, StreamSource, first_call};
 
 const NAMES_PER_NOTE: usize = 4;
 const HOST_BOUND_SHARE: f64 = 0.5;
@@ -75,10 +75,12 @@ impl Notes<'_> {
         let stuck =
             (circumstances.unfinished.iter()).filter_map(|row| rows.get((*row)?.index())?.as_ref());
         let stuck: Vec<_> = stuck.map(|summary| summary.row.path.join(" > ")).collect();
+        // With none pending, the stream is stuck in work from before a reset.
+        let is_pending = |it: &&Summary| it.row.untimed.contains_key(&Reason::Pending);
         let what = if !stuck.is_empty() {
             let stuck = names(stuck.iter().map(String::as_str));
             format!("{stuck}: began on the device and had not finished after {timeout}.")
-        } else if !circumstances.unfinished.is_empty() {
+        } else if !circumstances.unfinished.is_empty() && self.rows.iter().any(is_pending) {
             format!(
                 "After {timeout} the device had not reached the pending calls: work before them is unfinished."
             )

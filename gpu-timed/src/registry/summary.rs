@@ -63,6 +63,7 @@ impl Registry {
             summary(&tree_rows[index])
         });
 
+        drop(identities);
         let driver_ns: u64 = logs()
             .map(|log| {
                 Tick::ticks_to_ns(log.driver_ticks.get() as u64) + log.driver_ns.get() as u64
@@ -79,19 +80,19 @@ impl Registry {
             wall_ns: self.began.get().map_or(0, |began| began.elapsed()),
             timer_cost_ns: driver_ns + own_ns as u64,
             devices: devices_of(&rows, &devices),
+            annotated: site::annotated(circumstances.filter),
             never_called: site::never_called(circumstances.filter),
             ..Report::default()
         };
         report.notes = notes::write(self, &rows, &report, circumstances, kernels.has_met_cap);
-        report.rows = rows
-            .into_iter()
-            .flatten()
-            .map(|summary| summary.row)
-            .collect();
-        report.rows.sort_by(|a, b| {
+        #[expect(clippy::filter_map_identity, reason = "unlike `flatten`, it reuses the memory")]
+        let rows = rows.into_iter().filter_map(|it| it);
+        report.rows = rows.map(|summary| summary.row).collect();
+        report.rows.shrink_to_fit();
+        report.rows.sort_unstable_by(|a, b| {
             let [a_steps, b_steps] = [a, b].map(|row| row.path.iter().zip(&row.sites));
             (a_steps.cmp(b_steps))
-                .then((a.clock(), a.stream_source).cmp(&(b.clock(), b.stream_source)))
+                .then((a.clock(), a.stream_source, a.is_async).cmp(&(b.clock(), b.stream_source, b.is_async)))
         });
         report
     }
@@ -116,6 +117,10 @@ impl Registry {
             path: steps.iter().map(|step| step.name.clone()).collect(),
             sites: steps.iter().map(|step| step.fingerprint).collect(),
             function: identities.get(path).function.clone(),
+            name: site
+                .name
+                .filter(|_| !site.is_named_by_label())
+                .map(String::from),
             file: site.file.into(),
             line: site.line,
             label: (path.label().filter(|_| !site.is_named_by_label())).map(String::from),

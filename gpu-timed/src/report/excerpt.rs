@@ -1,6 +1,6 @@
 //! Smaller reports cut from a complete one, for `gpu-timed show`.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::regroup::Merge;
 use super::tree::{Node, ROOT, Tree};
@@ -8,9 +8,32 @@ use super::{Kernel, Note, NoteKind, Report, Row, units};
 
 impl Report {
     /// Keeps the rows that `keep` accepts. Shares stay those of the complete report.
-    pub(crate) fn filter(&mut self, description: &str, keep: impl Fn(&Row) -> bool) {
-        let text = format!("Only the rows that match {description} are here.");
-        self.become_excerpt(text, |tree| rows_where(tree, keep));
+    pub(crate) fn filter(
+        &mut self,
+        description: &str,
+        with_callers: bool,
+        keep: impl Fn(&Row) -> bool,
+    ) {
+        let callers = if with_callers {
+            " and their callers"
+        } else {
+            ""
+        };
+        let text = format!("Only the rows that match {description}{callers} are here.");
+        self.become_excerpt(text, |tree| {
+            let has_match =
+                |&id: &usize| with_callers && tree.nodes[id].rows.iter().any(|row| keep(row));
+            let callers = (0..tree.nodes.len())
+                .filter(has_match)
+                .flat_map(|id| tree.callers(id));
+            let callers = callers
+                .flat_map(|id| &tree.nodes[id].rows)
+                .map(|&row| std::ptr::from_ref(row));
+            let callers = FxHashSet::from_iter(callers);
+            rows_where(tree, |row| {
+                keep(row) || callers.contains(&std::ptr::from_ref(row))
+            })
+        });
     }
 
     /// Keeps the outermost `depth` levels. A row's time still holds its callees', and the last
@@ -47,7 +70,18 @@ impl Report {
         };
         self.become_excerpt(text, |tree| tree.subtrees(tops, Merge::Nothing));
         self.excerpt_of.clear();
-        self.excerpt_of = Tree::new(self).wholes.into_iter().collect();
+        // Callees on other streams can add up to more than the calls themselves.
+        let tree = Tree::new(self);
+        let tops = || tree.nodes[ROOT].children.iter().map(|&id| &tree.nodes[id]);
+        let whole = |&clock| {
+            (
+                clock,
+                tops()
+                    .filter_map(|top| top.total_ns(clock))
+                    .fold(0, u64::saturating_add),
+            )
+        };
+        self.excerpt_of = tree.wholes.keys().map(whole).collect();
     }
 
     /// Leaves one row for each function and clock, whatever called it.

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use encoding_rs::UTF_8;
 use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ use crate::base::{Error, ErrorKind};
 const MAX_MIB: u64 = 256;
 const HEAD_BYTES: usize = 4096;
 const MAX_PATH_DEPTH: usize = 128;
+/// A view takes memory for each caller that has no row, and a file can name one in three bytes.
+const MAX_CALLERS_WITHOUT_ROWS: usize = 65_536;
 
 /// The value of the file's `format` field.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -50,7 +53,7 @@ impl Report {
     /// # Errors
     ///
     /// If `input` fails, is not a whole and consistent version 1 report, has a call path of more
-    /// than 128 names, or is over 256 MiB and does not begin with its `format` field.
+    /// than 128 names or over 65,536 callers without a row, or is over 256 MiB and does not begin with its `format` field.
     pub fn read(input: impl Read) -> Result<Self, Error> {
         let text = &read_text(input)?;
         let mut report: Self =
@@ -65,6 +68,7 @@ impl Report {
             return Err(refusal("its ranks are repeated or out of order".into()));
         }
         derive_sites(&mut report.rows);
+        check_callers(&report.rows)?;
         Ok(report)
     }
 }
@@ -76,9 +80,11 @@ pub(crate) fn read_text(mut input: impl Read) -> Result<String, Error> {
     let mut limited = input.by_ref().take((MAX_MIB << 20) + 1);
     limited.read_to_end(&mut bytes).map_err(io_error)?;
     if limited.limit() == 0 {
-        // Without its zero bytes, ASCII in UTF-16 is the same as in UTF-8.
-        let head = String::from_utf8_lossy(&bytes[..HEAD_BYTES]).replace('\0', "");
-        if !head.contains(r#""gpu-timed""#) {
+        if !UTF_8
+            .decode(&bytes[..HEAD_BYTES])
+            .0
+            .contains(r#""gpu-timed""#)
+        {
             return Err(refusal(format!(
                 "it does not begin as gpu-timed's files do, and is larger than the limit of \
                  {MAX_MIB} MiB for any other"
@@ -86,28 +92,13 @@ pub(crate) fn read_text(mut input: impl Read) -> Result<String, Error> {
         }
         input.read_to_end(&mut bytes).map_err(io_error)?;
     }
-    let mut text = decode(bytes)?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(text)
-}
-
-/// Windows PowerShell's `>` writes UTF-16.
-fn decode(bytes: Vec<u8>) -> Result<String, Error> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().copied().map(unit);
-        char::decode_utf16(units).map(Result::ok).collect()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => match String::from_utf8(bytes) {
-            Err(cause) if cause.utf8_error().error_len().is_none() => {
-                return Err(refusal("it is cut off inside a character".into()));
-            }
-            text => text.ok(),
-        },
-    };
-    text.ok_or_else(|| refusal("it is not UTF-8 text; save it as UTF-8".into()))
+    // It goes by a byte order mark, which Windows PowerShell's `>` writes with its UTF-16.
+    let (text, _, has_errors) = UTF_8.decode(&bytes);
+    // One that is cut off inside a character fails to parse, and gets that message.
+    match has_errors && text.trim_end_matches('\u{fffd}').contains('\u{fffd}') {
+        true => Err(refusal("it is not UTF-8 text; save it as UTF-8".into())),
+        false => Ok(text.into_owned()),
+    }
 }
 
 fn refusal(cause: String) -> Error {
@@ -177,6 +168,23 @@ fn check(row: &Row) -> Result<(), String> {
         return Ok(());
     };
     Err(fault.into())
+}
+
+fn check_callers(rows: &[Row]) -> Result<(), Error> {
+    let mut paths = FxHashMap::default();
+    for row in rows {
+        row.path.iter().zip(&row.sites).fold(0, |caller, step| {
+            let next = paths.len() + 1;
+            *paths.entry((caller, step)).or_insert(next)
+        });
+        if paths.len() > rows.len() + MAX_CALLERS_WITHOUT_ROWS {
+            let limit = super::units::count(MAX_CALLERS_WITHOUT_ROWS as u64);
+            return Err(refusal(format!(
+                "it names more callers without a row than the limit of {limit}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Numbers the functions of each call path in a file without `sites`. A row's caller is the

@@ -2,33 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A function with up to this many labels under one caller keeps a row for each.
+/// A series of up to this many labels under one caller keeps a row for each.
 const HANDFUL: usize = 5;
-/// Enough for the seven projections of a transformer's layer.
-const MOST_SERIES: usize = 8;
 
-/// What stands in the brackets of the row that sums each of `labels`, or `None` if they are few.
+/// What stands in the brackets of the row that sums each of `labels`. A label that is missing keeps
+/// a row of its own.
 ///
-/// Labels that fall into a few numbered series, such as `prefill 7` and `decode 7`, get a row for
-/// each series, because the words then say what the reader wants to compare.
-pub(super) fn summaries<'a>(labels: &BTreeSet<&'a str>) -> Option<BTreeMap<&'a str, String>> {
-    if labels.len() <= HANDFUL {
-        return None;
+/// Only a numbered series is summed, such as `decode 0` to `decode 31`. Labels that differ in their
+/// words name different things.
+pub(super) fn summaries<'a>(labels: &BTreeSet<&'a str>) -> BTreeMap<&'a str, String> {
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for &label in labels.iter().filter(|_| labels.len() > HANDFUL) {
+        all.entry(series(label)).or_default().push(label);
     }
-    let mut summaries: BTreeMap<_, _> = labels.iter().map(|&it| (it, series(it))).collect();
-    let mut sizes = BTreeMap::<_, usize>::new();
-    for series in summaries.values() {
-        *sizes.entry(series).or_default() += 1;
-    }
-    if !(2..=MOST_SERIES).contains(&sizes.len()) || sizes.values().any(|&size| size <= HANDFUL) {
-        let all = super::units::counted(labels.len() as u64, "label");
-        summaries.values_mut().for_each(|it| it.clone_from(&all));
-    }
-    Some(summaries)
+    all.retain(|_, members| members.len() > HANDFUL);
+    let is_only = all.len() == 1;
+    let summaries = all.into_iter().flat_map(|(series, members)| {
+        let summary = match is_only && (members.len() == labels.len() || series == "*") {
+            true => super::units::counted(members.len() as u64, "label"),
+            false => series,
+        };
+        members.into_iter().map(move |it| (it, summary.clone()))
+    });
+    summaries.collect()
 }
 
 /// `layers.*.mlp` for `layers.12.mlp`.
 fn series(label: &str) -> String {
+    if label.parse::<f64>().is_ok_and(f64::is_finite) {
+        return "*".into();
+    }
     let masked = |(is_number, run)| if is_number { "*" } else { run };
     runs(label).map(masked).collect()
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::sum::RowSum;
-use super::tree::{Straggler, Tree};
-use super::{ClockId, Device, Note, NoteKind, Rank, Report, StreamSource, units};
+use super::tree::Tree;
+use super::{Annotation, ClockId, Device, Note, NoteKind, Rank, Report, StreamSource, units};
 use crate::base::{Error, ErrorKind};
 
 /// Notes hold figures, so a thousand ranks have a thousand versions of each.
@@ -17,7 +17,8 @@ impl Report {
     /// each row keeps every rank's total, and a `slowest_rank` note names the straggler.
     ///
     /// A report with no rank goes by its process id. Processes that share a rank, such as a
-    /// program's workers, are added up as that rank. Merged reports can be merged again.
+    /// program's workers, are added up as that rank. A `separate_runs` note says if some reports
+    /// ended before the others began. Merged reports can be merged again.
     ///
     /// ```
     /// use gpu_timed::Report;
@@ -48,7 +49,8 @@ type RowKey = (Vec<(String, u32)>, String, ClockId, StreamSource);
 /// Takes one report at a time, so that a large job never has to be in memory at once.
 #[derive(Default)]
 pub(crate) struct Merger {
-    ranks: BTreeMap<u32, Rank>,
+    /// Each with its hosts.
+    ranks: BTreeMap<u32, (Rank, BTreeSet<String>)>,
     /// The input that each process came from, by its rank and its `Report::instance`.
     sources: BTreeMap<(u32, u64), String>,
     programs: BTreeSet<String>,
@@ -59,6 +61,10 @@ pub(crate) struct Merger {
     notes: BTreeMap<Note, BTreeSet<u32>>,
     never_called: Option<Vec<String>>,
     lacks_histograms: bool,
+    annotated: BTreeSet<Annotation>,
+    /// When each process began and ended, in milliseconds since 1970, with its rank.
+    lives: Vec<(u64, u64, u32)>,
+    ended: Option<bool>,
 }
 
 #[derive(Default)]
@@ -81,6 +87,18 @@ impl Merger {
             return Err(refusal("it is a filtered or flattened report".into()));
         }
         let own = report.ranks.is_empty().then(|| become_rank(&mut report));
+        self.ended = if self.ranks.is_empty() {
+            report.ended
+        } else {
+            self.ended.min(report.ended)
+        };
+        self.annotated.extend(report.annotated);
+        if let Some(rank) = own.filter(|_| report.unix_ms > 0) {
+            let began = report
+                .unix_ms
+                .saturating_sub(report.wall_ns.div_ceil(1_000_000));
+            self.lives.push((began, report.unix_ms, rank));
+        }
         for rank in report.ranks {
             let number = rank.rank;
             let is_by_pid = own.is_some() && report.rank.is_none();
@@ -145,13 +163,13 @@ impl Merger {
         if rank.instances.is_empty() {
             rank.instances.push(0);
         }
-        let clash =
-            self.sources
-                .range((number, 0)..=(number, u64::MAX))
-                .find(|&(&(_, known), _)| {
-                    known == 0 || rank.instances.iter().any(|&new| new == 0 || new == known)
-                });
-        if let Some((&key @ (_, known), _)) = clash {
+        let clashes = |&new: &u64| {
+            // Zero sorts first, so the rank's first process says whether any is unknown.
+            let first = self.sources.range((number, 0)..=(number, u64::MAX)).next();
+            let same = self.sources.get_key_value(&(number, new));
+            same.or(first.filter(|&(&(_, known), _)| known == 0 || new == 0))
+        };
+        if let Some((&key @ (_, known), _)) = rank.instances.iter().find_map(clashes) {
             let is_certain = known != 0 && rank.instances.contains(&known);
             return Err((&self.sources[&key], is_certain));
         }
@@ -161,25 +179,24 @@ impl Merger {
             .map(|&it| ((number, it), source.into()));
         self.sources.extend(sources);
 
-        if let Some(other) = self.ranks.remove(&number) {
-            let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
-            rank.host = join(
-                alternatives(&rank.host)
-                    .chain(alternatives(&other.host))
-                    .collect(),
-            );
-            rank.wall_ns = rank.wall_ns.max(other.wall_ns);
-            rank.device_ns = sum(rank.device_ns, other.device_ns);
-            rank.host_ns = sum(rank.host_ns, other.host_ns);
-            rank.instances.extend(other.instances);
-            rank.instances.sort();
-        }
-        self.ranks.insert(number, rank);
+        let (all, hosts) = self.ranks.entry(number).or_default();
+        let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
+        hosts.extend(alternatives(&rank.host));
+        (all.rank, all.wall_ns) = (number, all.wall_ns.max(rank.wall_ns));
+        all.device_ns = sum(all.device_ns, rank.device_ns);
+        all.host_ns = sum(all.host_ns, rank.host_ns);
+        all.instances.append(&mut rank.instances);
         Ok(())
     }
 
     pub fn finish(self) -> Result<Report, Error> {
-        let ranks: Vec<_> = self.ranks.into_values().collect();
+        let ranks = Vec::from_iter(self.ranks.into_values().map(|(mut rank, hosts)| {
+            rank.instances.sort_unstable();
+            Rank {
+                host: join(hosts),
+                ..rank
+            }
+        }));
         let wall_ns = ranks.iter().map(|rank| rank.wall_ns).max();
         let wall_ns = wall_ns.ok_or(Error::new(ErrorKind::Usage, "there is no report to merge"))?;
         let mut rows: Vec<_> = self.rows.into_iter().collect();
@@ -191,14 +208,16 @@ impl Merger {
             driver: Some(join(sum.drivers)).filter(|drivers| !drivers.is_empty()),
             floor_ns: sum.floor_ns,
         };
-        let mut notes = Vec::from_iter(slowest_rank(&ranks));
+        let mut notes = Vec::from_iter(separate_runs(self.lives));
         notes.extend(shared_ranks(&ranks));
         if self.lacks_histograms {
             let text = "Some files have no histograms, so the merged percentiles are approximate.";
             notes.push(Note::new(NoteKind::NoHistogram, text));
         }
         notes.extend(attributed(self.notes, ranks.len()));
-        Ok(Report {
+        let mut report = Report {
+            ended: self.ended,
+            annotated: self.annotated.into_iter().collect(),
             program: join(self.programs),
             host: Some(ranks[0].host.clone())
                 .filter(|host| ranks.iter().all(|rank| rank.host == *host))
@@ -211,7 +230,9 @@ impl Merger {
             never_called: self.never_called.into_iter().flatten().collect(),
             ranks,
             ..Report::default()
-        })
+        };
+        report.notes.splice(..0, slowest_rank(&report));
+        Ok(report)
     }
 }
 
@@ -238,6 +259,8 @@ fn become_rank(report: &mut Report) -> u32 {
         row.rank_totals_ns.clear();
         let total = row.total_ns().map(|ns| (rank, ns));
         row.rank_totals_ns.extend(total);
+        let first = row.total_ns().zip(row.later_calls_ns());
+        row.rank_first_ns = BTreeMap::from_iter(first.map(|(all, later)| (rank, all - later)));
     }
     rank
 }
@@ -256,19 +279,19 @@ fn alternatives(joined: &str) -> impl Iterator<Item = String> {
         .map(String::from)
 }
 
-fn slowest_rank(ranks: &[Rank]) -> Option<Note> {
-    let among = |total: fn(&Rank) -> Option<u64>| {
-        Straggler::among(
-            ranks
-                .iter()
-                .filter_map(|rank| Some((rank.rank, total(rank)?))),
-        )
+fn slowest_rank(report: &Report) -> Option<Note> {
+    let (slowest, rows) = Tree::new(report).slowest_rank()?;
+    let host = &report
+        .ranks
+        .iter()
+        .find(|rank| rank.rank == slowest.rank)?
+        .host;
+    let [word, other] = match slowest.among {
+        2 => ["slower", "other"],
+        _ => ["slowest", "median"],
     };
-    let on_device = among(|rank| rank.device_ns).map(|slowest| (slowest, "device"));
-    let (slowest, clock) = on_device.or_else(|| Some((among(|rank| rank.host_ns)?, "host")))?;
-    let host = &ranks.iter().find(|rank| rank.rank == slowest.rank)?.host;
     let text = format!(
-        "The slowest is rank {}{}: {} of {clock} time, {} ({}) above the median rank.",
+        "The {word} is rank {}{}: {} of {} time in `{}`, {} ({}) above the {other} rank.{}",
         slowest.rank,
         if host.is_empty() {
             String::new()
@@ -276,10 +299,42 @@ fn slowest_rank(ranks: &[Rank]) -> Option<Note> {
             format!(" on {host}")
         },
         units::duration(slowest.ns),
+        if rows[0].clock().is_host() {
+            "host"
+        } else {
+            "device"
+        },
+        rows[0].path.join(" > "),
         units::duration(slowest.ns - slowest.median_ns),
         units::percent(slowest.excess()),
+        if rows[0].rank_first_ns.is_empty() {
+            ""
+        } else {
+            " First calls are left out."
+        },
     );
     Some(Note::new(NoteKind::SlowestRank, text))
+}
+
+/// A file that an earlier run left behind ended before the others began.
+fn separate_runs(mut lives: Vec<(u64, u64, u32)>) -> Option<Note> {
+    lives.sort_unstable();
+    let ends = lives.iter().scan((0, 0), |last, &(_, end, rank)| {
+        *last = (*last).max((end, rank));
+        Some(*last)
+    });
+    let gaps = ends.zip(lives.iter().skip(1)).enumerate();
+    let gaps =
+        gaps.filter_map(|(at, ((end, rank), next))| Some((next.0.checked_sub(end)?, at + 1, rank)));
+    let (gap_ms, earlier, rank) = gaps.max().filter(|it| it.0 > 0)?;
+    let text = format!(
+        "{} of the {} reports, such as that of rank or process {rank}, ended {} before the others began. Check \
+         that no file is left from an earlier run.",
+        earlier,
+        lives.len(),
+        units::duration(gap_ms.saturating_mul(1_000_000)),
+    );
+    Some(Note::new(NoteKind::SeparateRuns, text))
 }
 
 /// A file that an earlier run left behind also looks like a worker's, so the reader must be told.

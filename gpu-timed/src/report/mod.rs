@@ -18,6 +18,7 @@ mod pairing;
 pub(crate) mod regroup;
 mod running;
 mod since;
+pub(crate) mod straggler;
 pub(crate) mod sum;
 mod time;
 pub(crate) mod timeline;
@@ -76,6 +77,9 @@ pub struct Report {
     /// When the report was made, in milliseconds since 1970. Zero if the file does not say.
     #[serde(default)]
     pub(crate) unix_ms: u64,
+    /// Whether the run had ended, by exit or by a signal. `None` if the file does not say.
+    #[serde(default)]
+    pub ended: Option<bool>,
     /// Time since the first timed call or the last reset.
     #[serde(default)]
     pub wall_ns: u64,
@@ -93,6 +97,9 @@ pub struct Report {
     /// The annotated functions that were never called.
     #[serde(default)]
     pub never_called: Vec<String>,
+    /// Every annotation in the program that the filter keeps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) annotated: Vec<Annotation>,
     /// The processes that a merged report was made from, by rank. Empty for a single process.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<Rank>,
@@ -100,6 +107,9 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) excerpt_of: Vec<(ClockId, u64)>,
 }
+
+/// A function's full path, and the name that its annotation gives it, if any.
+pub(crate) type Annotation = (String, Option<String>);
 
 /// One process of a merged report.
 ///
@@ -178,6 +188,9 @@ pub struct Row {
     pub(crate) sites: Vec<u32>,
     /// The function's full Rust path.
     pub function: String,
+    /// The name that the annotation gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) name: Option<String>,
     /// The source file of the annotation.
     #[serde(default)]
     pub file: String,
@@ -244,6 +257,9 @@ pub struct Row {
     /// In a merged report, `time.total_ns` of each rank that has a time in this row.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rank_totals_ns: BTreeMap<u32, u64>,
+    /// The first calls within those totals, for each rank that made later calls too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) rank_first_ns: BTreeMap<u32, u64>,
     /// What a view summed to make this row.
     #[serde(skip)]
     pub(crate) origin: regroup::Origin,

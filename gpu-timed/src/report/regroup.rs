@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+use super::straggler::Straggler;
 use super::sum::RowSum;
-use super::tree::{Node, ROOT, Straggler, Tree};
+use super::tree::{Node, ROOT, Tree};
 use super::{Row, labels};
 
 /// What a view knows about a row that it made. No file holds it.
@@ -14,6 +15,7 @@ pub(crate) struct Origin {
     /// A number for each call path of the complete report that is in the row, in ascending order.
     pub paths: Vec<usize>,
     pub slowest_label: Option<SlowestLabel>,
+    pub sums_labels: bool,
 }
 
 /// Of the labels in one row, that with the longest mean call. First calls do not count, or the
@@ -32,7 +34,7 @@ pub(crate) struct SlowestLabel {
 pub(crate) enum Merge {
     #[cfg(feature = "html")]
     Nothing,
-    /// Those of which one caller has more than a handful.
+    /// Each long numbered series.
     Many,
     #[cfg(feature = "html")]
     All,
@@ -113,14 +115,17 @@ impl<'a> Groups<'a> {
         }
         let summaries: FxHashMap<_, _> = labels
             .into_iter()
-            .filter_map(|(function, labels)| Some((function, labels::summaries(&labels)?)))
+            .map(|(function, labels)| (function, labels::summaries(&labels)))
             .collect();
         let merged_name = |node: &Node| {
             let (function @ (name, _), label) = (node.function(), node.label?);
             match merge {
                 #[cfg(feature = "html")]
                 Merge::Nothing => None,
-                Merge::Many => Some(format!("{name} [{}]", summaries.get(&function)?[label])),
+                Merge::Many => Some(format!(
+                    "{name} [{}]",
+                    summaries.get(&function)?.get(label)?
+                )),
                 #[cfg(feature = "html")]
                 Merge::All => Some(name.to_owned()),
             }
@@ -205,7 +210,7 @@ impl<'a> Groups<'a> {
         let paths = parts.iter().flat_map(|&(id, row)| row.original_paths(id));
         sum.origin.paths = Vec::from_iter(BTreeSet::from_iter(paths));
         if group.merges_labels {
-            sum.label = None;
+            (sum.label, sum.origin.sums_labels) = (None, true);
             sum.origin.slowest_label = slowest_label(outer.iter().map(|&&(_, row)| row));
         }
         sum
@@ -223,18 +228,23 @@ impl Row {
 }
 
 fn slowest_label<'a>(rows: impl Iterator<Item = &'a Row>) -> Option<SlowestLabel> {
-    let mut sums = BTreeMap::<_, [f64; 2]>::new();
-    for row in rows {
-        if let Some((label, time)) = row.label.as_deref().zip(row.time.as_ref()) {
-            let [ns, calls] = sums.entry(label).or_default();
-            *ns += time.mean_ns as f64 * row.calls as f64;
-            *calls += row.calls as f64;
-        }
+    let mut sums = BTreeMap::new();
+    for (label, row) in rows.filter_map(|row| Some((row.label.as_deref()?, row))) {
+        sums.entry(label)
+            .or_insert_with(|| RowSum::new(row))
+            .add(row);
     }
-    let mut sums = Vec::from_iter(sums);
+    // A label's only call is its first.
+    let mean = |(label, sum): (_, RowSum)| {
+        Some(sum.finish())
+            .filter(|it| it.timed > 1)?
+            .time
+            .map(|it| (label, it.mean_ns))
+    };
+    let mut sums = Vec::from_iter(sums.into_iter().filter_map(mean));
     sums.sort_by_cached_key(|&(label, _)| labels::natural(label));
-    let means = sums.iter().map(|(_, [ns, calls])| (ns / calls) as u64);
-    let slowest = Straggler::among((0..).zip(means))?;
+    let slowest =
+        Straggler::among((0..).zip(sums.iter().map(|it| it.1))).filter(|it| it.among > 2)?;
     Some(SlowestLabel {
         label: sums[slowest.rank as usize].0.into(),
         among: sums.len(),

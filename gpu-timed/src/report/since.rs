@@ -71,6 +71,8 @@ impl Report {
             rows,
             notes: notes.chain(self.notes.iter().cloned()).collect(),
             never_called: self.never_called.clone(),
+            annotated: self.annotated.clone(),
+            ended: self.ended,
             ranks: Vec::new(),
             excerpt_of: Vec::new(),
             ..*self

@@ -25,6 +25,7 @@ impl RowSum {
             path: like.path.clone(),
             sites: like.sites.clone(),
             function: like.function.clone(),
+            name: like.name.clone(),
             file: like.file.clone(),
             line: like.line,
             backend: like.backend,
@@ -72,6 +73,9 @@ impl RowSum {
         }
         for (&rank, &ns) in &other.rank_totals_ns {
             add(&mut row.rank_totals_ns, rank, ns);
+        }
+        for (&rank, &ns) in &other.rank_first_ns {
+            add(&mut row.rank_first_ns, rank, ns);
         }
         for (sum, time) in [(&mut self.time, &other.time), (&mut self.host, &other.host)] {
             if let Some(time) = time {

@@ -56,6 +56,16 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Its own total on `clock`, or that of its callees if it has none.
+    #[cfg(feature = "html")]
+    pub fn total_ns(&self, clock: ClockId) -> Option<u64> {
+        let own = self.rows.iter().filter(|row| row.clock() == clock);
+        let own = own
+            .filter_map(|row| row.total_ns())
+            .reduce(u64::saturating_add);
+        own.or(self.extent.get(&clock).copied())
+    }
+
     /// What siblings are ordered by. A call that only launches kernels is short on the host's clock.
     fn length(&self) -> Option<u64> {
         let own = self.rows.first().and_then(|row| row.total_ns());
@@ -224,6 +234,14 @@ impl<'a> Tree<'a> {
 }
 
 impl Row {
+    /// The total without first calls, unless there is nothing else.
+    pub(crate) fn later_calls_ns(&self) -> Option<u64> {
+        let time = self.time.as_ref()?;
+        time.total_ns
+            .checked_sub(time.first_calls_ns())
+            .filter(|&ns| ns > 0)
+    }
+
     pub(crate) fn is_estimated(&self) -> bool {
         self.time.as_ref().is_some_and(|time| time.estimated)
     }
@@ -233,33 +251,4 @@ impl Row {
 pub(crate) fn add<K: Ord>(sums: &mut BTreeMap<K, u64>, key: K, amount: u64) {
     let sum = sums.entry(key).or_default();
     *sum = sum.saturating_add(amount);
-}
-
-/// How far the slowest of several ranks is from the others.
-pub(crate) struct Straggler {
-    pub rank: u32,
-    pub ns: u64,
-    pub median_ns: u64,
-}
-
-impl Straggler {
-    /// `None` for fewer than two ranks.
-    pub fn among(totals: impl IntoIterator<Item = (u32, u64)>) -> Option<Self> {
-        let mut totals: Vec<_> = totals.into_iter().collect();
-        totals.sort_by_key(|&(rank, ns)| (ns, Reverse(rank)));
-        let &(rank, ns) = totals.last().filter(|_| totals.len() > 1)?;
-        let median_ns = totals[(totals.len() - 1) / 2]
-            .1
-            .midpoint(totals[totals.len() / 2].1);
-        Some(Self {
-            rank,
-            ns,
-            median_ns,
-        })
-    }
-
-    /// The distance from the median, as a share of it.
-    pub fn excess(&self) -> f64 {
-        (self.ns - self.median_ns) as f64 / self.median_ns.max(1) as f64
-    }
 }

@@ -51,7 +51,7 @@ const FORKED: &str = "this process was forked after its parent's first timed cal
 /// Runs once, at the first timed call. Until then the program may fork, so nothing before this
 /// starts a thread or takes anything that belongs to one process.
 fn first_call() {
-    process::on_exit(exit::read_early, exit::report);
+    process::on_exit(exit::read_early, exit::on_exit);
     super::config::begin();
     interval::start();
 }

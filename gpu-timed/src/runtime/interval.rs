@@ -1,5 +1,5 @@
-//! The thread that rewrites the output files. It exists only once an interval has been set and a
-//! timed call has been made.
+//! The thread that rewrites the output files. It exists only once a file has been named and a timed
+//! call has been made.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use super::{PUBLISHED, config};
 use crate::base::state::State;
 use crate::base::thread;
+use crate::report::{Note, NoteKind};
 use crate::{export, scope};
 
 static INTERVAL: Mutex<Option<Duration>> = Mutex::new(None);
@@ -34,7 +35,7 @@ fn spawn_if_needed() {
     if MAY_RUN.load(Ordering::SeqCst) && INTERVAL.lock().is_some() {
         SPAWN.call_once(|| {
             if let Err(error) = thread::spawn(|| scope::muted(run)) {
-                export::warn(&format!("GPU_TIMED_INTERVAL is ignored: {error}"));
+                export::warn(&format!("the files are written only at exit: {error}"));
             }
         });
     }
@@ -48,15 +49,21 @@ fn run() {
         if State::load().has(State::FINAL) {
             return;
         }
-        let (settings, (_no_reset, registry)) = (config::settings(), super::registry_to_read());
-        let report = super::look(&registry, &settings);
+        let (mut settings, (_no_reset, registry)) = (config::settings(), super::registry_to_read());
+        let mut report = super::look(&registry, &settings);
         if report.rows.is_empty() && !State::load().has(State::TIMING) {
             continue;
         }
-        export::output::take_back_names();
+        let text = "The run had not ended when this was written.";
+        report.notes.push(Note::new(NoteKind::InProgress, text));
+        match settings.interval {
+            Some(_) => export::output::take_back_names(),
+            // A timeline takes long to write.
+            None => settings.out.retain(|path| !export::is_trace(path)),
+        }
         // A full disk gets one warning, and another only after it has recovered.
         let failed_before = std::mem::take(&mut failing);
-        super::save(&registry, &report, &settings, |path, error| {
+        super::save(&registry, &report, &settings.out, |path, error| {
             if !failed_before.iter().any(|failed| failed == path) {
                 export::warn(&error.to_string());
             }

@@ -6,7 +6,7 @@ mod exit;
 mod interval;
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::UNIX_EPOCH;
 
@@ -33,7 +33,7 @@ static READING: RwLock<()> = RwLock::new(());
 #[derive(PartialEq)]
 struct Progress(u32, u64, u64);
 
-/// Waits for the calls in flight, prints the table to standard error and writes the output files.
+/// Waits for the calls in flight, writes the output files and prints the table to standard error.
 ///
 /// The wait ends at the timeout; calls that are unfinished then count as `pending`. Totals run on
 /// afterwards, and the report at exit appears only if something was recorded since.
@@ -61,7 +61,13 @@ pub fn report() -> Report {
         }
         let (report, progress) = read(&registry, &settings, &unfinished);
         if settings.mode == Mode::On || !report.rows.is_empty() {
-            publish(&registry, &report, &settings);
+            // The files first, since standard error may be a pipe that is full.
+            save(&registry, &report, &settings.out, |_, error| {
+                export::warn(&error.to_string())
+            });
+            if !settings.quiet {
+                export::print_table(&report);
+            }
         }
         *published = Some(progress);
         report
@@ -175,7 +181,7 @@ fn read(
     report
         .notes
         .extend(collect::launches::note(registry.resets));
-    report.rank = settings.rank;
+    (report.rank, report.ended) = (settings.rank, Some(false));
     let program = std::env::current_exe().unwrap_or_default();
     report.program = program
         .file_name()
@@ -207,27 +213,18 @@ fn instance() -> u64 {
     SEED.hash_one(std::process::id()) >> 12 | 1
 }
 
-fn publish(registry: &Registry, report: &Report, settings: &Settings) {
-    if !settings.quiet {
-        export::print_table(report);
-    }
-    save(registry, report, settings, |_, error| {
-        export::warn(&error.to_string())
-    });
-}
-
 fn save(
     registry: &Registry,
     report: &Report,
-    settings: &Settings,
+    paths: &[PathBuf],
     mut failed: impl FnMut(&Path, Error),
 ) {
-    let wants_timeline = settings.out.iter().any(|path| export::is_trace(path));
+    let wants_timeline = paths.iter().any(|path| export::is_trace(path));
     let timeline = wants_timeline
         .then(|| registry.make_timeline())
         .flatten()
         .unwrap_or_default();
-    for path in &settings.out {
+    for path in paths {
         if let Err(error) = export::save(path, report, &timeline) {
             failed(path, error);
         }

@@ -94,6 +94,23 @@ pub(super) fn close(local: &mut Local, ending: &Ending<'_>) {
     local.remove_current(serial);
 }
 
+/// Ends the calls of a thread that exits the process, on another thread. One stays pending if only
+/// its own thread could mark its end, or if that would run the program's code.
+pub(super) fn close_all(local: &mut Local, at: Tick) {
+    let state = local.state();
+    while let Some(frame) = local.frames.last_mut() {
+        let (serial, is_on_any_thread) = (frame.serial, frame.stream.thread.is_none());
+        let can_mark = |it: &mut Marked| {
+            let is_plain = it.abilities.is_queue && !it.abilities.is_programs_own;
+            is_plain && is_on_any_thread && it.node.is_none()
+        };
+        match frame.marked().is_none_or(can_mark) {
+            true => close(local, &Ending::new(serial, at, state)),
+            false => _ = local.frames.pop(),
+        }
+    }
+}
+
 /// Counts the calls that were opened after `serial` and are still open as invalid.
 #[inline]
 pub(super) fn close_above(local: &mut Local, serial: u64) {

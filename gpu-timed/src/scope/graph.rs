@@ -66,7 +66,7 @@ impl Graph {
             }
         }
 
-        backend::gpu::see_capture();
+        backend::see_capture();
         let _restore = Restore(thread::with(|local| {
             // Otherwise a program that keeps capturing would pile up the events of its old graphs.
             if !State::load().has(State::FINAL) {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::current::key_of;
 use super::{Call, admit};
-use crate::backend::{Stream, StreamKey, gpu};
+use crate::backend::{Stream, StreamKey, has_seen_capture};
 use crate::base::thread::thread_number;
 use crate::registry::PathId;
 use crate::report::{Note, NoteKind, StreamSource};
@@ -40,9 +40,7 @@ fn unless_given_up(call: &mut Call<'_>) -> StreamKey {
         caller.map_or(PathId::ROOT, |it| it.path),
         &key,
     ));
-    if gpu::has_seen_capture()
-        || row.is_some_and(|row| call.local.log.registry.is_guess_refuted(row))
-    {
+    if has_seen_capture() || row.is_some_and(|row| call.local.log.registry.is_guess_refuted(row)) {
         call.stream = None;
         return StreamKey::HOST;
     }

@@ -130,10 +130,10 @@ impl Call<'_> {
             .then(|| self.stream.as_ref().unwrap_or(&HOST))
     }
 
-    /// The device of the nearest caller that is on wgpu.
-    pub(crate) fn callers_device(&self) -> Option<u32> {
+    /// The device of the nearest caller that is on `backend`.
+    pub(crate) fn callers_device(&self, backend: crate::report::Backend) -> Option<u32> {
         let devices = super::frame::enclosing(&self.local.frames).map(|frame| frame.stream.device);
-        let mut devices = devices.filter(|it| it.backend() == crate::report::Backend::Wgpu);
+        let mut devices = devices.filter(|it| it.backend() == backend);
         devices.next()?.ordinal()
     }
 

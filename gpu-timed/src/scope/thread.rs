@@ -14,6 +14,7 @@ use super::graph::Graph;
 use super::sampling::Sampling;
 use super::stack::Stack;
 use crate::backend::Stream;
+use crate::base::clock::Tick;
 use crate::base::process::Unforkable;
 use crate::base::state::State;
 use crate::base::thread::{Errno, at_thread_exit, keeping_errno, thread_number};
@@ -126,6 +127,16 @@ pub(crate) fn muted<R>(work: impl FnOnce() -> R) -> R {
 /// Whether this thread is inside the crate's own code, as it can be when a signal handler runs.
 pub(crate) fn is_busy() -> bool {
     LOCAL.with(|local| local.try_borrow_mut().is_err())
+}
+
+/// Takes away this thread's state if it has open calls. The result ends them, on any thread.
+pub(crate) fn take_open_calls() -> Option<impl FnOnce() + Send> {
+    let mut local = borrow()?.take_if(|local| !local.frames.is_empty())?;
+    LAST_SERIAL.set(local.serial);
+    local.thread_name.is_nearly_gone = true;
+    local.thread_name.slice(0, 0);
+    let at = Tick::now();
+    Some(move || muted(|| super::close::close_all(&mut local, at)))
 }
 
 fn thread_ends() {

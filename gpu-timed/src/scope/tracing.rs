@@ -34,6 +34,10 @@ enum Kind {
 }
 
 impl Guard {
+    pub(crate) fn is_open(&self) -> bool {
+        self.opened.is_some()
+    }
+
     /// Gives the call another label, unless it has had a timed callee, which is listed under the old one.
     pub(crate) fn relabel(&self, label: &dyn Display) {
         let Some(serial) = self
@@ -117,6 +121,11 @@ impl Guard {
 }
 
 impl Tentative {
+    /// Then no device can say whether it did any work.
+    pub fn is_on_host(&self) -> bool {
+        !matches!(self.call, Kind::Device(..))
+    }
+
     /// Takes the call back, if the thread has begun no other since.
     pub fn withdraw(self) {
         thread::with(|local| {

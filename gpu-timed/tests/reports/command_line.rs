@@ -124,7 +124,10 @@ fn show_all_unfolds_small_rows_and_devices() {
 
     let on = |device| row("reduce", &[MS]).with(json!({ "device": device }));
     folder.put("b.json", file([on(0), on(1), on(2)]));
-    assert_has(&shown("show b.json"), "slowest of 3 devices");
+    assert_has(
+        &shown("show b.json"),
+        "on 3 devices, which took about as long",
+    );
     assert_has(&line(&shown("show b.json --all"), "cuda:2"), "1.00 ms");
 }
 

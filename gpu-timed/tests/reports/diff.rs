@@ -40,9 +40,11 @@ fn under_a_microsecond_is_no_change() {
 
 #[test]
 fn five_calls_after_the_first_are_needed_on_both_sides() {
+    let with_large = |calls: &[u64]| file([row("step", calls), row("large", &[999 * MS; 9])]);
+    let verdict = |old, new| diff(&with_large(old), &with_large(new)).changes[0].verdict;
     assert_eq!(verdict(&[MS; 5], &[9 * MS; 99]), Verdict::TooFewCalls);
     assert_eq!(verdict(&[MS; 99], &[9 * MS; 5]), Verdict::TooFewCalls);
-    assert_eq!(verdict(&[MS; 6], &[9 * MS; 6]), Verdict::Slower);
+    assert_eq!(verdict(&[MS; 6], &[9 * MS; 6]), Verdict::SlowerButSmall);
 }
 
 #[test]
@@ -74,25 +76,21 @@ fn noise_is_passed_over_and_a_real_change_is_seen_through_it() {
 }
 
 #[test]
-fn rows_match_by_path_function_and_device_and_never_by_line() {
-    let step = row("step", &[MS; 9]);
+fn rows_match_by_path_and_device_wherever_the_function_moves() {
+    let (other, step) = (row("other", &[9 * MS; 9]), row("step", &[MS; 9]));
     let verdicts = |changes| {
-        let new = file([row("other", &[MS; 9]), step.clone().with(changes)]);
-        let diff = diff(&file([row("other", &[MS; 9]), step.clone()]), &new);
+        let new = file([other.clone(), step.clone().with(changes)]);
+        let diff = diff(&file([other.clone(), step.clone()]), &new);
         Vec::from_iter(diff.changes.iter().map(|change| change.verdict))
     };
     let moved = json!({ "line": 99, "file": "b.rs", "sites": [5], "stream_source": "option" });
     assert_eq!(verdicts(moved), [Verdict::Unchanged; 2]);
-    for other in [
-        json!({ "path": ["main", "step"] }),
-        json!({ "function": "lib::step" }),
-        json!({ "device": 1 }),
-    ] {
-        assert_eq!(
-            verdicts(other),
-            [Verdict::New, Verdict::Vanished, Verdict::Unchanged]
-        );
-    }
+    let slower = json!({ "function": "lib::step", "time": crate::build::time(&[2 * MS; 9]) });
+    assert_eq!(verdicts(slower), [Verdict::Slower, Verdict::Unchanged]);
+    assert_eq!(
+        verdicts(json!({ "device": 1 })),
+        [Verdict::New, Verdict::Vanished, Verdict::Unchanged]
+    );
 }
 
 #[test]
@@ -102,7 +100,10 @@ fn a_runner_that_lost_or_changed_its_gpu_cannot_pass() {
     let old = file([main.clone(), step.clone(), second.clone()]);
     let other_model = json!({ "devices": [{ "backend": "cuda", "device": 0, "name": "Model B" }] });
     let failed = row("step", &[]).with(json!({ "calls": 9, "untimed": { "error": 9 } }));
-    let renamed = |row: &Value| row.clone().with(json!({ "path": ["renamed"] }));
+    let renamed = |row: &Value| {
+        row.clone()
+            .with(json!({ "path": ["renamed"], "function": "renamed" }))
+    };
     let cases = [
         (
             old.clone().with(other_model),
@@ -163,28 +164,28 @@ fn the_text_lists_all_but_the_unchanged_rows() {
         ("a > b", 25, 9),
         ("c", 9, 9),
         ("d", 9, 2),
-        ("fresh", 8, 9),
+        ("fresh", 7, 9),
     ]);
     let diff = diff(&old, &new);
     assert_eq!(
         written(&diff, Format::Text),
         "\
-Slower by more than 5%: 1 slower, 1 faster, 1 new, 1 vanished, 1 with too few calls, 1 unchanged
+Slower by more than 5%: 1 slower, 1 faster, 1 new, 1 vanished, 1 with too few calls, 2 unchanged
 Cause: a on cuda:0 (mean 100 µs → 120 µs, median 100 µs → 120 µs).
 Times are for each call of the row's caller. With one run on each side, the spread between runs is unknown.
 
-verdict        on          old      new   change  function
-slower         cuda:0   100 µs   120 µs   +20.0%  a
-faster         cuda:0  50.0 µs  25.0 µs   -50.0%  a > b
-new            cuda:0        -  8.00 µs           fresh
-vanished       cuda:0  7.00 µs        -           gone
-too few calls  cuda:0  1.00 µs  9.00 µs  +800.0%  d
+       verdict        on          old      new   change
+a      slower         cuda:0   100 µs   120 µs   +20.0%
+a > b  faster         cuda:0  50.0 µs  25.0 µs   -50.0%
+fresh  new            cuda:0        -  7.00 µs
+gone   vanished       cuda:0  7.00 µs        -
+d      too few calls  cuda:0  1.00 µs  9.00 µs  +800.0%
 "
     );
     let table = markdown::parse(&written(&diff, Format::Markdown)).table;
     assert_eq!(
         table[1],
-        ["slower", "cuda:0", "100 µs", "120 µs", "+20.0%", "a"]
+        ["a", "slower", "cuda:0", "100 µs", "120 µs", "+20.0%"]
     );
     let data: Value = serde_json::from_str(&written(&diff, Format::Json)).unwrap();
     assert_eq!(data["changes"][4]["verdict"], "too_few_calls");
@@ -198,9 +199,9 @@ fn names_stay_text() {
         let mut new = named(name);
         new["rows"][0]["time"] = crate::build::time(&[2 * MS; 9]);
         let diff = diff(&named(name), &new);
-        assert!(written(&diff, Format::Text).ends_with(&format!("  {shown}\n")));
+        assert_has(&written(&diff, Format::Text), &format!("\n{shown}  slower"));
         assert_eq!(
-            markdown::parse(&written(&diff, Format::Markdown)).table[1][5],
+            markdown::parse(&written(&diff, Format::Markdown)).table[1][0],
             shown
         );
     }

@@ -321,3 +321,13 @@ fn a_writer_that_fails_gives_an_error() {
         assert_eq!(error.kind(), ErrorKind::Io, "{format:?}");
     }
 }
+
+#[test]
+fn a_small_file_cannot_name_millions_of_callers() {
+    let deep = |top: u32| row(&format!("{top}{}", " > x".repeat(127)), &[]);
+    let refusal = Report::read(file((0..600).map(deep)).to_string().as_bytes()).unwrap_err();
+    assert_has(
+        &refusal.to_string(),
+        "more callers without a row than the limit of 65,536",
+    );
+}

@@ -42,7 +42,11 @@ fn a_change_is_judged_against_the_spread_between_runs() {
     let steady = compare(9, &[99, 100, 101], &[109, 110, 111]);
     assert_outcome(&steady, 1, "3 old and 3 new runs, which vary by about 1.0%");
     let noisy = compare(9, &[80, 100, 125], &[88, 110, 137]);
-    assert_outcome(&noisy, 0, "No clear regression above 5%: 1 unclear");
+    assert_outcome(
+        &noisy,
+        0,
+        "Unclear whether slower by more than 5%: 1 unclear",
+    );
     assert_outcome(
         &compare(9, &[100], &[110]),
         1,
@@ -75,7 +79,7 @@ fn a_first_call_is_not_compared_with_later_ones() {
     );
     let new = save(&folder, "new", vec![file([row("step", &[90 * MS])]); 3]);
     let outcome = run(&mut folder.gpu_timed(&format!("diff --old {old} --new {new}")));
-    assert_outcome(&outcome, 0, "1 with too few calls");
+    assert_outcome(&outcome, 2, "1 with too few calls");
 }
 
 #[test]

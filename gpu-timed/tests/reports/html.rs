@@ -120,9 +120,9 @@ fn each_row_has_a_histogram_and_the_ranks_stand_side_by_side() {
         };"##,
     );
     let expected = json!({
-        "small": 3, "calls": [100, 33], "ranks": [81, 81, 100], "notes": 1,
-        "labels": ["rank 0: 131 ms", "rank 1: 131 ms", "rank 2: 162 ms"],
-        "slowest": ["rank 2: 162 ms (node)", "rank 2: 162 ms (node)"],
+        "small": 1, "calls": [100, 33], "ranks": [81, 81, 100], "notes": 1,
+        "labels": ["rank 0: 130 ms", "rank 1: 130 ms", "rank 2: 160 ms"],
+        "slowest": ["rank 2: 160 ms (node)", "rank 2: 160 ms (node)"],
     });
     assert_eq!(answer, expected);
 }
@@ -171,7 +171,7 @@ fn reports_of_any_shape_and_size_are_drawn() {
 
     let large = file((0..1200).map(|n| row(&format!("op{n}"), &[n, n])));
     let more = r#"return [0, 1, 2].map((step) => (step && click("td button", "Show more"), all(".name").length));"#;
-    assert_eq!(ask(&page(&large), &[], more), json!([60, 300, 1200]));
+    assert_eq!(ask(&page(&large), &[], more), json!([60, 260, 460]));
 }
 
 #[test]

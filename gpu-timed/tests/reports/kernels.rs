@@ -158,7 +158,8 @@ fn diff_names_the_kernel_that_got_slower_even_if_no_total_shows_it() {
         "Cause: step > mlp > kernel Kernel<128> on cuda:0 (mean 3.00 ms → 4.00 ms",
     );
 
-    let without = file([row("step", &[10 * MS; 10])]).read();
+    let mut without = model(3).read();
+    without.rows.iter_mut().for_each(|row| row.kernels.clear());
     assert!(
         without
             .diff(&model(4).read(), 0.05)

@@ -1,5 +1,6 @@
 //! Reports in every format, and the command line that shows, merges and compares them.
 
+mod agreement;
 mod browser;
 mod build;
 mod command;
@@ -21,5 +22,6 @@ mod servers;
 mod since;
 mod table;
 mod timeline;
+mod unjudged;
 mod views;
 mod watch;

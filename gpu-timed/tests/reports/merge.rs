@@ -129,7 +129,7 @@ fn the_slowest_rank_is_named_whichever_device_it_used() {
     assert_eq!(
         notes(&report, "slowest_rank"),
         [
-            "The slowest is rank 2 on node2: 150 ms of device time, 50.0 ms (50%) above the median rank."
+            "The slowest is rank 2 on node2: 135 ms of device time in `step`, 45.0 ms (50%) above the median rank. First calls are left out."
         ]
     );
     assert_has(&written(&report, Format::Text), "#2 +50%");
@@ -257,4 +257,20 @@ fn workers_that_share_a_rank_or_a_process_id_are_added_up_but_each_only_once() {
         assert!(Report::merge([of_old_release.clone(), worker(1)]).is_err());
         assert!(Report::merge([worker(1), of_old_release]).is_err());
     }
+}
+
+#[test]
+fn a_report_that_ended_before_the_others_began_is_pointed_out() {
+    let at = |pid: u32, ended_s: u64| {
+        file([row("step", &[MS])])
+            .with(json!({ "pid": pid, "unix_ms": ended_s * 1000 }))
+            .read()
+    };
+    let together = Report::merge([at(1, 100), at(2, 103), at(3, 106)]).unwrap();
+    assert!(notes(&together, "separate_runs").is_empty());
+    let with_old = Report::merge([at(1, 100), at(7, 40), at(2, 103)]).unwrap();
+    assert_has(
+        &notes(&with_old, "separate_runs")[0],
+        "1 of the 3 reports, such as that of rank or process 7, ended 55.9 s before",
+    );
 }

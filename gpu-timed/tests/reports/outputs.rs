@@ -111,7 +111,7 @@ fn diff_tells_two_real_runs_apart() {
     let slower = crate::command::run(&mut folder.gpu_timed("diff 10.json 11.json"));
     assert_eq!(slower.code, Some(1));
     assert_has(
-        &line(&slower.stdout, "  step"),
+        &line(&slower.stdout, "step  "),
         "slower mock:0 10.0 ms 11.0 ms +10.0%",
     );
 }
@@ -141,7 +141,7 @@ fn the_slow_one_of_four_mpi_ranks_is_named() {
     assert_has(&job.notes[0].text, "The slowest is rank 2");
     assert_has(
         &job.notes[0].text,
-        "150 ms of device time, 50.0 ms (50%) above",
+        "135 ms of device time in `step`, 45.0 ms (50%) above",
     );
     let step = find(&job, "step");
     assert_eq!(step.calls, 40);

@@ -228,9 +228,9 @@ fn a_clock_or_a_reason_may_have_any_name() {
     let answer = ask(
         &page(&file(["<b>\t", "__proto__"].map(on))),
         &[],
-        r##"return [texts("#clocks button"), texts(".remark")[0], texts("#flame button")[1]];"##,
+        r##"return [texts("#clocks button"), texts(".remark")[1], texts("#flame button")[1]];"##,
     );
     assert_eq!(answer[0], json!([r"<b>\t", "__proto__"]));
-    assert_eq!(answer[1], r"not timed: 1 <i>\n, 2 __proto__");
+    assert_eq!(answer[1], r"not timed: 2 <i>\n, 4 __proto__");
     assert_has(answer[2].as_str().unwrap(), "step · 1.00 ms");
 }

@@ -49,7 +49,9 @@ fn times_are_in_seconds_and_sum_over_count_is_the_mean() {
 fn a_time_that_was_not_measured_has_no_series() {
     let failed = row("step", &[]).with(json!({ "calls": 2, "untimed": { "error": 2 } }));
     let samples = samples(&file([failed]).read());
-    let of_row = samples.iter().filter(|(series, _)| series.contains("step"));
+    let of_row = samples
+        .iter()
+        .filter(|(series, _)| series.contains(r#"path="step""#));
     let names = of_row.map(|(series, _)| series.split('{').next().unwrap());
     assert_eq!(
         Vec::from_iter(names),
@@ -101,7 +103,7 @@ fn buckets_are_close_and_few_and_hold_every_call_but_the_first() {
     }
     assert_eq!(values(&report, "duration_seconds_count"), [4.0]);
     assert_eq!(values(&report, "duration_seconds_sum"), [200.000500501]);
-    assert!(samples(&file((0..300).map(|n| row(&format!("op{n}"), &calls))).read()).len() < 12_000);
+    assert!(samples(&file((0..300).map(|n| row(&format!("op{n}"), &calls))).read()).len() < 13_000);
 }
 
 #[test]
@@ -189,4 +191,36 @@ fn promtool_finds_no_fault() {
                 .stdin(Handle::open(&path).unwrap()),
         );
     }
+}
+
+#[test]
+fn a_functions_counters_begin_at_zero_also_after_a_reset() {
+    #[gpu_timed::gpu_timed]
+    fn checkpoint(stream: &gpu_timed::mock::Stream) {
+        stream.launch(std::time::Duration::from_secs(2));
+    }
+    crate::command::play(|| {
+        let scrape = || {
+            gpu_timed::flush();
+            let is_its = |series: &String| {
+                series.starts_with("gpu_timed_function_") && series.contains("checkpoint")
+            };
+            samples(&gpu_timed::snapshot())
+                .into_iter()
+                .filter(|it| is_its(&it.0))
+                .unzip::<_, _, Vec<_>, Vec<_>>()
+        };
+        let stream = gpu_timed::mock::Clock::new().stream(0);
+        for _ in 0..2 {
+            let before = scrape();
+            (0..5).for_each(|_| checkpoint(&stream));
+            let after = scrape();
+            assert_eq!(
+                (before.0, before.1, after.1),
+                (after.0, vec![0.0; 3], vec![5.0, 10.0, 0.0])
+            );
+            gpu_timed::reset();
+        }
+    });
+    crate::command::succeed(&mut crate::command::Folder::new().program("", ""));
 }

@@ -51,7 +51,7 @@ fn a_model_of_48_layers_fits_in_20_lines_and_the_file_keeps_everything() {
             "│  └─ attention | 480 | 50.0 ms | 19%",
             "└─ head | 10 | 4.00 ms | 1.5%",
             "forward [prefill] | 1 | 117 ms | 44%",
-            "├─ block [48 labels] slowest [21] +67% | 48 | 117 ms | 44%",
+            "├─ block [48 labels] | 48 | 117 ms | 44%",
             "│  ├─ mlp | 48 | 76.8 ms | 29%",
             "│  └─ attention | 48 | 40.0 ms | 15%",
             "└─ head | 1 | 400 µs | 0.1%",
@@ -103,7 +103,7 @@ fn show_says_where_decode_time_goes() {
     assert_eq!(shown(&["--under=atten"]), ["attention | 90.0 ms | 100%"]);
     assert_eq!(
         shown(&["--merge-labels", "--depth=1"]),
-        ["forward slowest [prefill] +77% | 267 ms | 100%"]
+        ["forward | 267 ms | 100%"]
     );
     assert_has(
         &show(&folder, &["--under=conv"]),
@@ -120,10 +120,7 @@ fn a_handful_of_labels_stay_apart_and_so_do_namesakes() {
     assert_eq!(names(saved(labels(5, 0))).len(), 5);
     assert_eq!(
         names(saved(labels(6, 0).chain(labels(7, 1)))),
-        [
-            "f [7 labels] slowest [0] +0%",
-            "f [6 labels] slowest [0] +0%"
-        ]
+        ["f [7 labels]", "f [6 labels]"]
     );
 }
 
@@ -135,15 +132,41 @@ fn numbered_series_of_labels_keep_a_row_each() {
     let folder = saved(series("prefill", 2 * MS).chain(series("decode", MS)));
     assert_eq!(
         columns(&folder, &[], &["function", "total"]),
-        [
-            "block [prefill *] slowest [prefill 0] +0% | 24.0 ms",
-            "block [decode *] slowest [decode 0] +0% | 12.0 ms"
-        ]
+        ["block [prefill *] | 24.0 ms", "block [decode *] | 12.0 ms"]
     );
     assert_eq!(
         columns(&folder, &["--all"], &["function"])[2],
         "block [decode 2]"
     );
+}
+
+#[test]
+fn labels_that_are_no_numbered_series_keep_their_rows() {
+    let names = ["reduce", "scan", "bin", "coarse", "tile", "blur2", "fine"];
+    let passes = (1..)
+        .zip(names)
+        .map(|(at, name)| labelled("pass", name, &[at * MS; 3]));
+    let layers = (0..6).map(|at| labelled("pass", format!("layer {at}"), &[MS / 10; 3]));
+    let shown = columns(&saved(passes.chain(layers)), &[], &["function"]);
+    assert_eq!(
+        (shown.len(), &*shown[0], &*shown[7]),
+        (8, "pass [fine]", "pass [layer *]")
+    );
+}
+
+#[test]
+fn slowest_is_not_said_of_two_or_for_a_first_call() {
+    let on = |device: u32, calls: &[u64]| row("step", calls).with(json!({ "device": device }));
+    let table = show(
+        &saved([on(0, &[90 * MS, MS, MS]), on(1, &[2 * MS; 3])]),
+        &[],
+    );
+    assert_has(
+        &table,
+        "after the first call, cuda:1 is the slower of 2 devices",
+    );
+    let once = (0..8).map(|at| labelled("layer", at, &[if at == 0 { 90 * MS } else { MS }]));
+    assert!(!show(&saved(once), &[]).contains("slowest"));
 }
 
 #[test]
@@ -202,7 +225,7 @@ fn layers_that_are_split_over_devices_are_all_shown() {
         ["cuda:0 | 4.00 ms", "cuda:1 | 4.00 ms"]
     );
     let on_both = saved((0..8).flat_map(|layer| [on(layer, 0), on(layer, 1)]));
-    assert_has(&show(&on_both, &[]), "slowest of 2 devices");
+    assert_has(&show(&on_both, &[]), "on 2 devices");
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .then(|end| {
                 for file in ["a.txt", "a.md", "a.csv", "a.json", "a.prom"] {
                     let text = std::fs::read_to_string(end.file(file)).unwrap();
-                    assert!(text.contains("decode") && !text.contains("idle"), "{text}");
+                    assert!(text.contains("decode") && !text.contains(" idle"), "{text}");
                 }
                 assert!(!end.stderr.contains("idle"), "{}", end.stderr);
             }),

@@ -23,12 +23,15 @@ pub fn scenarios() -> Vec<Scenario> {
         }
     };
     let ended_by = |case, signal| {
-        anywhere(move || a_signal_leaves_the_last_interval_intact(signal))
-            .named("cuda::processes::a_signal_leaves_the_last_interval_intact")
+        anywhere(move || a_signal_leaves_a_whole_report(signal))
+            .named("cuda::processes::a_signal_leaves_a_whole_report")
             .case(case)
             .env("GPU_TIMED_INTERVAL", "10ms")
             .exits(-signal)
-            .then(|end| counts(&sound(end.report()), "work", 3, &[]))
+            .then(move |end| match signal {
+                libc::SIGKILL => assert!(row(&sound(end.report()), "work").timed >= 3),
+                _ => counts(&sound(end.report()), "work", 5, &[]),
+            })
     };
     let scenarios = [
         anywhere(forked_children_touch_nothing)
@@ -206,22 +209,14 @@ fn timed_in_the_file() -> Option<u64> {
 }
 
 /// The interval's thread has no context of its own, and no later call reads the events for it.
-fn a_signal_leaves_the_last_interval_intact(signal: i32) {
+fn a_signal_leaves_a_whole_report(signal: i32) {
     // SAFETY: a shell makes its background jobs ignore Ctrl-C, and the default needs no handler.
     unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
-    let caught = || {
-        let status = fs::read_to_string("/proc/self/status").unwrap();
-        let mask = status
-            .lines()
-            .find_map(|line| line.strip_prefix("SigCgt:\t"));
-        // The C library keeps the signals above these for its threads.
-        u64::from_str_radix(mask.unwrap(), 16).unwrap() & 0x7fff_ffff
-    };
     let gpu = Gpu::new(0);
-    let (stream, before) = (gpu.stream(), caught());
+    let stream = gpu.stream();
     (0..3).for_each(|_| work(&gpu, &stream, ms(10)));
     eventually(|| timed_in_the_file() == Some(3));
-    assert_eq!(caught(), before, "a signal handler was installed");
+    (0..2).for_each(|_| work(&gpu, &stream, ms(10)));
     // SAFETY: `raise` has no preconditions.
     unsafe { libc::raise(signal) };
 }

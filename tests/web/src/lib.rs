@@ -36,7 +36,8 @@ pub extern "C" fn run(number: u32) -> u32 {
     let doubled = Op::new("op", [&host]).run(work).unwrap();
     timer.stop().unwrap();
     Event::record(&host).unwrap().wait().unwrap();
-    let Poll::Ready(result) = pin!(add_one(doubled)).poll(&mut Context::from_waker(Waker::noop())) else {
+    let Poll::Ready(result) = pin!(add_one(doubled)).poll(&mut Context::from_waker(Waker::noop()))
+    else {
         unreachable!()
     };
 
@@ -58,7 +59,11 @@ pub mod renderer {
     #[cfg(feature = "wgpu-31")]
     use wgpu_31 as wgpu;
 
-    pub fn attach(adapter: &wgpu::Adapter, device: &wgpu::Device, queue: &wgpu::Queue) -> wgpu::Features {
+    pub fn attach(
+        adapter: &wgpu::Adapter,
+        device: &wgpu::Device,
+        queue: &wgpu::Queue,
+    ) -> wgpu::Features {
         gpu_timed::wgpu::attach(device, queue);
         gpu_timed::wgpu::features(adapter)
     }

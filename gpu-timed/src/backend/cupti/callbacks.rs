@@ -9,7 +9,7 @@ use super::api::*;
 use super::{LIBRARY, check};
 use crate::backend::gpu::api::{SUCCESS, Status, answer};
 use crate::backend::kernels::{LaunchKind, Listener};
-use crate::backend::{Handle, gpu, usable};
+use crate::backend::{Handle, see_capture, usable};
 
 /// CUDA 13.5 numbers under 900 functions.
 const MOST_FUNCTIONS: usize = 2048;
@@ -117,7 +117,7 @@ fn in_function<L: Listener>(id: u32, data: &CallbackData) {
             }
         }
         (Function::BeginCapture, true) => {
-            gpu::see_capture();
+            see_capture();
             L::capture_begins();
         }
         (Function::EndCapture, false) => L::capture_ends(),

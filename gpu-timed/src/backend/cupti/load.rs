@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::base::library::Library;
 use super::api::Cupti;
 use crate::backend::gpu::api::{answer, open_if_loaded};
 use crate::backend::{Fault, gpu};
+use crate::base::library::Library;
 
 /// Each file name, with the oldest CUDA driver that it works with. On Windows a name also has the
 /// year of its release, so it is found only in the toolkit's folder.

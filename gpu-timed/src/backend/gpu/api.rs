@@ -2,8 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use crate::base::library::Library;
 use crate::backend::{Fault, Handle};
+use crate::base::library::Library;
 
 /// `CUresult` or `hipError_t`. The values that matter here are the same in both.
 pub(crate) type Status = c_int;
@@ -131,7 +131,7 @@ pub(super) unsafe fn check(
     let kind = match status {
         SUCCESS => return Ok(()),
         NOT_READY => return Err(Fault::NotReady),
-        CAPTURE_UNSUPPORTED..=CAPTURE_WRONG_THREAD => return Err(super::see_capture()),
+        CAPTURE_UNSUPPORTED..=CAPTURE_WRONG_THREAD => return Err(crate::backend::see_capture()),
         INVALID_VALUE | OUT_OF_MEMORY | INVALID_HANDLE | STREAM_DETACHED => Fault::Failed,
         _ => Fault::Lost,
     };

@@ -138,7 +138,9 @@ impl Context for Gpu {
                 self.ok(unsafe { (api.event_record)(*event, stream) })
                     .map(|()| true)
             }
-            (_, status) => self.ok(status).and_then(|()| Err(super::see_capture())),
+            (_, status) => self
+                .ok(status)
+                .and_then(|()| Err(crate::backend::see_capture())),
         }
     }
 
@@ -191,7 +193,7 @@ impl Context for Gpu {
             (self.api().stream_is_capturing)(stream, out)
         })? {
             api::CAPTURE_STATUS_NONE => Ok(()),
-            _ => Err(super::see_capture()),
+            _ => Err(crate::backend::see_capture()),
         }
     }
 

@@ -5,10 +5,10 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use once_cell::sync::Lazy;
 
-use crate::base::library::Library;
 use super::api::{self, Common, SUCCESS, Status, answer, entry_points};
 use crate::backend::events::Saved;
 use crate::backend::{Fault, Handle};
+use crate::base::library::Library;
 
 entry_points! {
     struct Calls {

@@ -12,7 +12,6 @@ pub(crate) mod replay;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 #[cfg(cudarc)]
 use cudarc::driver::{CudaContext, CudaStream};
@@ -168,19 +167,6 @@ impl Stream {
 
 fn is_default(stream: Handle) -> bool {
     [Handle::NULL, STREAM_LEGACY, STREAM_PER_THREAD].contains(&stream)
-}
-
-static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
-
-/// Remembers that the program captures graphs, and gives the fault of a call that met a capture.
-#[cold]
-pub(crate) fn see_capture() -> Fault {
-    HAS_CAPTURED.store(true, Ordering::Relaxed);
-    Fault::Capture
-}
-
-pub(crate) fn has_seen_capture() -> bool {
-    HAS_CAPTURED.load(Ordering::Relaxed)
 }
 
 /// The CUDA driver's version, such as 12080. Asking does not initialise it.

@@ -119,4 +119,3 @@ pub struct Begun<'a> {
     /// The name of its debug group, if it is to have one.
     pub(crate) group: Option<&'a str>,
 }
-

@@ -40,7 +40,11 @@ macro_rules! release {
             }
         }
 
-        recorders!($wgpu::CommandEncoder, $wgpu::ComputePass<'_>, $wgpu::RenderPass<'_>);
+        recorders!(
+            $wgpu::CommandEncoder,
+            $wgpu::ComputePass<'_>,
+            $wgpu::RenderPass<'_>
+        );
     };
 }
 

@@ -362,7 +362,8 @@ impl Workload for Chain {
         self.used_queries = 0;
         self.submit();
         let done = self.device.poll(wgpu::PollType::wait_indefinitely());
-        done.map(|_| Vec::new()).map_err(cannot("wait for the queue"))
+        done.map(|_| Vec::new())
+            .map_err(cannot("wait for the queue"))
     }
 
     fn pair_by_hand(&mut self) -> Result<(), Error> {

@@ -240,7 +240,10 @@ fn after_rendering(bench: &mut Bench) -> Outcome {
     })?;
     let calmest = comparison.calmest();
     let (truth, source) = (duration(calmest.true_ns), source(Truth::Rerun));
-    outcome(verdict, format!("{} on {truth} by {source}", calmest.error()))
+    outcome(
+        verdict,
+        format!("{} on {truth} by {source}", calmest.error()),
+    )
 }
 
 fn no_call_waits(bench: &mut Bench) -> Outcome {

@@ -55,7 +55,9 @@ function histogram(row) {
 
 /** `totals` maps a rank to its nanoseconds. */
 function rankChart(totals, isEstimate) {
-  const longest = largest([...totals.values()]);
+  const sorted = [...totals.values()].sort((a, b) => a - b);
+  const median = (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length === 2 ? 0 : sorted.length >> 1]) / 2;
+  const longest = sorted.at(-1) >= 1.005 * median ? sorted.at(-1) : NaN;
   const text = (rank) => `rank ${rank}: ${totals.has(rank) ? duration(totals.get(rank), isEstimate) : "no time"}`;
   const items = page.ranks.map(([rank, host]) => ({
     value: totals.get(rank) ?? 0,
@@ -81,9 +83,16 @@ function ranksOfRow(node, row) {
 function drawRanks() {
   byId("ranks-section").hidden = page.ranks.length < 2;
   if (page.ranks.length < 2) return;
+  if (page.slowest) {
+    const [path, totals, isEstimate] = page.slowest;
+    byId("ranks-hint").textContent = `Each rank's time in ${path}, where one is furthest behind. A function's details have the same chart.`;
+    return byId("ranks").append(rankChart(new Map(Object.entries(totals).map(([rank, ns]) => [+rank, ns])), isEstimate));
+  }
   const onDevice = page.ranks.some(([, , device]) => device !== null);
   const totals = page.ranks.map(([rank, , device, host]) => [rank, onDevice ? device : host]);
-  const isEstimate = page.clocks.some(({ isHost }, clock) => isHost !== onDevice && tree().root.extent[clock]?.[1]);
+  const isEstimate = page.clocks.some(({ isHost }, clock) => isHost !== onDevice && tree().root.extent[clock]?.[2]);
   byId("ranks-hint").textContent = `${onDevice ? "Device" : "Host"} time of each rank. A function's details have the same chart.`;
   byId("ranks").append(rankChart(new Map(totals.filter(([, ns]) => ns !== null)), isEstimate));
+  // They differ only by their first calls.
+  byId("ranks").querySelectorAll(".slowest").forEach((bar) => (bar.className = ""));
 }

@@ -8,7 +8,8 @@ use serde::Serialize;
 use crate::export::columns::Column;
 use crate::export::sheet;
 use crate::export::text::{differences, plain};
-use crate::report::tree::{Node, Tree};
+use crate::report::straggler::later_calls_by_rank;
+use crate::report::tree::{Node, ROOT, Tree};
 use crate::report::{ClockId, Row, Time, units};
 
 /// Views have most of their rows in common, so each distinct row is written once.
@@ -28,8 +29,11 @@ struct PageNode<'a> {
     #[serde(skip_serializing_if = "String::is_empty")]
     short: String,
     children: &'a [usize],
-    /// Nanoseconds by clock, and whether they are an estimate.
-    extent: BTreeMap<usize, (u64, bool)>,
+    /// What a search looks in, if the name has words of ours such as `30 labels`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    words: Option<String>,
+    /// By clock: the nanoseconds that its bar has room for, its total, and whether that is an estimate.
+    extent: BTreeMap<usize, (u64, u64, bool)>,
     rows: Vec<usize>,
     /// The call paths that it sums, by which the script finds it in another view.
     paths: BTreeSet<usize>,
@@ -38,6 +42,11 @@ struct PageNode<'a> {
 #[derive(Serialize)]
 struct PageRow<'a> {
     clock: usize,
+    /// The row before it stands for it, unless the reader has chosen a device.
+    repeats: bool,
+    /// The remarks that it has while it stands for others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    devices: Option<[Option<String>; 3]>,
     marks: String,
     source: String,
     remarks: Vec<String>,
@@ -47,7 +56,7 @@ struct PageRow<'a> {
     histogram: &'a [(u64, u64)],
     /// Which calls the histogram holds.
     caption: Option<String>,
-    ranks: &'a BTreeMap<u32, u64>,
+    ranks: BTreeMap<u32, u64>,
     /// Each kernel's position, calls and nanoseconds.
     kernels: Vec<(usize, u64, u64)>,
 }
@@ -66,15 +75,36 @@ impl<'a> Data<'a> {
     pub fn add(&mut self, tree: &Tree) -> serde_json::Result<usize> {
         let mut nodes = Vec::new();
         for ((id, node), short) in tree.nodes.iter().enumerate().zip(short_names(tree)) {
-            let rows = node.rows.iter().map(|row| self.row(tree, node, row));
+            let calls = node.rows.chunk_by(|a, b| sheet::are_one_call(a, b));
+            let rows = calls.flat_map(|rows| (0..rows.len()).map(move |at| (rows, at)));
+            let rows = rows.map(|(rows, at)| self.row(tree, node, rows, at));
             let rows = rows.collect::<Result<_, _>>()?;
             let extent = node.extent.iter().map(|(&clock, &ns)| {
-                let is_estimate = tree.extent_is_estimate(node, clock);
-                (self.position(clock), (ns, is_estimate))
+                let (total_ns, is_estimate) = match id {
+                    ROOT => (tree.wholes.get(&clock).copied(), None),
+                    _ => {
+                        let own = node
+                            .rows
+                            .iter()
+                            .filter(|it| it.clock() == clock && it.time.is_some());
+                        (node.total_ns(clock), own.map(|it| it.is_estimated()).max())
+                    }
+                };
+                let is_estimate =
+                    is_estimate.unwrap_or_else(|| tree.extent_is_estimate(node, clock));
+                (
+                    self.position(clock),
+                    (ns, total_ns.unwrap_or(ns), is_estimate),
+                )
             });
+            let is_sum = node.rows.iter().any(|row| row.origin.sums_labels);
+            let counted = node.name.strip_suffix(" labels]").filter(|_| is_sum);
             nodes.push(PageNode {
                 name: plain(node.name),
                 short: plain(short),
+                words: counted
+                    .and_then(|it| it.rsplit_once(" ["))
+                    .map(|it| plain(it.0)),
                 children: &node.children,
                 extent: extent.collect(),
                 rows,
@@ -103,7 +133,15 @@ impl<'a> Data<'a> {
         position.unwrap_or(0)
     }
 
-    fn row(&mut self, tree: &Tree, node: &Node, row: &Row) -> serde_json::Result<usize> {
+    /// Adds one of `rows`, which are the same calls on several devices.
+    fn row(
+        &mut self,
+        tree: &Tree,
+        node: &Node,
+        rows: &[&Row],
+        at: usize,
+    ) -> serde_json::Result<usize> {
+        let row = rows[at];
         let slowest = row.origin.slowest_label.as_ref().map(|slowest| {
             format!(
                 "slowest of {}: [{}], {} a call ({} from the median)",
@@ -118,6 +156,14 @@ impl<'a> Data<'a> {
         let cell = |column: Column| column.cell(tree, node, row).map(|it| (it.text, it.value));
         let json = serde_json::to_string(&PageRow {
             clock: self.position(row.clock()),
+            repeats: at > 0,
+            devices: (at == 0 && rows.len() > 1).then(|| {
+                [
+                    sheet::device_gap(rows),
+                    sheet::untimed(rows.iter().copied()),
+                    sheet::recursion(row),
+                ]
+            }),
             marks: sheet::marks(row),
             source: plain(&format!(
                 "{} at {}:{}, stream source: {}",
@@ -131,7 +177,7 @@ impl<'a> Data<'a> {
             cells: Column::ALL.map(cell),
             histogram: row.time.as_ref().map_or(&[], |time| &time.histogram),
             caption: row.time.as_ref().map(|time| histogram_caption(row, time)),
-            ranks: &row.rank_totals_ns,
+            ranks: later_calls_by_rank(&[row]),
             kernels: Vec::from_iter(row.kernels.iter().map(|it| {
                 (
                     self.kernels[&(&*it.name, it.clock())],

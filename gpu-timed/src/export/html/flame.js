@@ -11,11 +11,15 @@ let flameBars = [];
 const fitting = (texts, pixels) => texts.find((text) => text && textWidth(text, 12) + 5 <= pixels);
 
 function barOf(node, pixels) {
-  const [ns, isEstimate] = node.extent[state.clock] ?? [0];
+  const [, ns, isEstimate] = node.extent[state.clock] ?? [];
   const own = node.rows.filter((row) => row.clock === state.clock);
+  // A caller with no time of its own has a bar only to hold its callees.
+  const hasTime = node.rows.length > 0 ? own.some((row) => row.cells[TOTAL][1] >= 0) : ns !== undefined && !node.parent;
   const name = node.parent ? node.name + (own[0]?.marks ?? "") : "all";
   const lacking = own.map((row) => notTimed(row.untimed)).filter(Boolean);
-  const figures = [duration(ns, isEstimate), ...lacking].join(" · ");
+  const clock = page.clocks[state.clock].name;
+  const absent = ns > 0 ? `${duration(ns, isEstimate)} in callees` : own.length > 0 ? "no time" : `no time: it did not run on ${clock}`;
+  const figures = [hasTime ? duration(ns, isEstimate) : absent, ...lacking].join(" · ");
   const share = ns / whole(state.clock);
   const isInside = node.depth >= state.zoom.depth && share < Infinity;
   const title = `${name} · ${figures}${isInside ? ` · ${percent(share, isEstimate)}` : ""}`;
@@ -64,7 +68,7 @@ function drawFlame() {
   }
   for (const node of [tree().root, ...pathOf(state.zoom)]) {
     const made = barOf(node, full);
-    made.classList.toggle("above", node !== state.zoom || !node.parent);
+    made.classList.toggle("above", node !== state.zoom || !node.parent || extent(node) === 0);
     made.tabIndex = node === state.zoom ? 0 : -1;
     add(made, node.depth, 0, full, [node], false);
   }
@@ -72,9 +76,13 @@ function drawFlame() {
   byId("flame").replaceChildren(element("div", {}, flameBars.map(({ made }) => made)));
   byId("flame").style.height = `${(largest(flameBars.map(({ level }) => level)) + 1) * BAR_HEIGHT}px`;
   byId("flame-title").textContent = page.clocks[state.clock].isHost ? "Host time (not device time)" : "Device time";
-  const choice = ({ name, isTimed }, clock) =>
-    isTimed ? button(`clock ${clock}`, { ariaPressed: clock === state.clock, onclick: () => change({ clock }) }, name) : [];
-  byId("clocks").replaceChildren(...page.clocks.flatMap(choice));
+  const choice = ({ name, isTimed }, clock) => {
+    const onclick = () => change({ clock, onlyClock: page.clocks.length > 1 });
+    const made = button(`clock ${clock}`, { ariaPressed: clock === state.clock, title: "Show only this clock", onclick }, name);
+    return isTimed ? made : [];
+  };
+  const every = button("every clock", { onclick: () => change({ onlyClock: false }) }, "All in the table");
+  byId("clocks").replaceChildren(...page.clocks.flatMap(choice), ...(state.onlyClock ? [every] : []));
 }
 
 /** A match that has no bar of its own marks the bar that holds it. */

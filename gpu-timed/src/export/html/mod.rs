@@ -11,6 +11,7 @@ use super::kernels::Kernels;
 use super::text::plain;
 use super::{View, caption, sheet};
 use crate::report::regroup::Merge;
+use crate::report::straggler::later_calls_by_rank;
 use crate::report::tree::{ROOT, Tree};
 use crate::report::{Rank, Report};
 use data::Data;
@@ -68,6 +69,14 @@ pub(super) fn write(report: &Report, view: View, out: &mut dyn Write) -> io::Res
         })
     };
     let rank = |rank: &Rank| json!([rank.rank, plain(&rank.host), rank.device_ns, rank.host_ns]);
+    let slowest = tree.slowest_rank().map(|(_, rows)| {
+        let is_estimate = rows.iter().any(|row| row.is_estimated());
+        json!([
+            plain(&rows[0].path.join(" > ")),
+            later_calls_by_rank(&rows),
+            is_estimate
+        ])
+    });
     let page = json!({
         "heading": caption::heading(report),
         "totals": caption::totals(report, &tree),
@@ -77,6 +86,8 @@ pub(super) fn write(report: &Report, view: View, out: &mut dyn Write) -> io::Res
         "clocks": Vec::from_iter(clocks.iter().map(clock)),
         "columns": Column::ALL.map(column),
         "ranks": Vec::from_iter(report.ranks.iter().map(rank)),
+        // The call path in which one rank is furthest behind.
+        "slowest": slowest,
         "kernels": Vec::from_iter(kernels.all.iter().map(|it| [kernels.short_name(it), plain(&it.name), plain(&it.clock().to_string())])),
         "hasLabels": has_labels,
         "allLabels": view.unfolded,

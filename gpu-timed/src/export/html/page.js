@@ -10,44 +10,66 @@ function redraw(draw, key = document.activeElement.dataset?.key) {
   const before = document.activeElement;
   const region = before.closest("#tree");
   draw();
+  remember();
   if (before.isConnected && !before.closest("[hidden]")) return;
   const same = document.querySelector(`[data-key="${key}"]:enabled`);
+  isRefocusing = true;
   (same ?? region?.querySelector("tbody button:enabled") ?? byId("flame").querySelector('[tabindex="0"]') ?? byId("search")).focus({ preventScroll: true });
+  isRefocusing = false;
 }
 
 function change(changes) {
-  Object.assign(state, changes);
+  Object.assign(state, { lines: FIRST_LINES }, changes);
   state.zoom = counterpart(state.zoom);
-  lineLimit = FIRST_LINES;
   if ("query" in changes) folds.searching.clear();
   if ("depth" in changes) Object.values(folds).forEach((choices) => choices.clear());
-  redraw(() => {
-    if (!("query" in changes || "sort" in changes)) drawFlame();
-    markFlame();
-    drawControls();
-    drawTable();
-    drawKernels();
-  });
+  redraw(() => drawAll(!("query" in changes || "sort" in changes)));
+}
+
+function drawAll(withFlame) {
+  if (withFlame) drawFlame();
+  markFlame();
+  drawControls();
+  drawTable();
+  drawKernels();
 }
 
 /** The clock to draw `zoom` on: the chosen one, unless the node has no time on it. */
 function clockFor(zoom) {
+  if (state.onlyClock) return state.clock;
   return [state.clock, ...page.clocks.keys()].find((clock) => zoom.extent[clock]?.[0] > 0) ?? state.clock;
 }
 
 /** Each zoom is an entry in the browser's history, so that Back undoes it. */
 function zoomTo(zoom) {
   if (zoom === state.zoom) return;
-  history.pushState({ tree: page.trees[+state.allLabels], id: zoom.id, key: pathText(zoom) }, "");
+  remember();
+  history.pushState(null, "");
   change({ zoom, clock: clockFor(zoom) });
 }
 
-/** The entry may be from before the file was replaced by another run's. */
-function zoomFromHistory() {
-  const { tree: position, id, key } = history.state ?? {};
-  const node = page.trees.includes(position) ? view(position).nodes[id] : undefined;
-  const zoom = node && pathText(node) === key ? counterpart(node) : tree().root;
-  change({ zoom, clock: clockFor(zoom) });
+/** An entry in the history may be from before the file was replaced by another run's. */
+const identity = [byId("data").textContent.length, ...page.heading].join();
+
+/** Keeps the reader's place in the history's current entry, for Back and for a reload. */
+function remember() {
+  const choices = { folds: Object.values(folds), detailed, scroll: [scrollX, scrollY] };
+  // Some browsers refuse more than a hundred of these in ten seconds.
+  try { history.replaceState({ identity, state: { ...state, zoom: state.zoom.id }, ...choices }, ""); } catch {}
+}
+
+function restore() {
+  const kept = history.state?.identity === identity ? history.state : null;
+  Object.assign(state, kept?.state);
+  state.zoom = tree().nodes[kept?.state.zoom ?? 0];
+  if (kept) {
+    [folds.browsing, folds.searching] = kept.folds;
+    detailed.clear();
+    kept.detailed.forEach((key) => detailed.add(key));
+  }
+  [byId("all-labels").checked, byId("all-columns").checked] = [state.allLabels, state.allColumns];
+  [byId("search").value, byId("depth").value] = [state.query, state.depth];
+  redraw(() => (drawAll(true), kept && scrollTo(...kept.scroll)));
 }
 
 function matchesText() {
@@ -58,7 +80,7 @@ function matchesText() {
     const isLabel = isFolded || (state.mode === "functions" && zoomed().some(matches));
     return `No match${state.zoom.parent ? " in this zoom" : ""}.${isLabel ? " A label matches: turn on “All labels”." : ""}`;
   }
-  const sums = addUp(hits).map((row) => {
+  const sums = addUp(hits).filter((row) => !state.onlyClock || row.clock === state.clock).map((row) => {
     const figure = row.cells[TOTAL][1] < 0 ? "no time" : row.cells[TOTAL][0];
     const share = cellOf(row, SHARE) ? ` (${cellOf(row, SHARE)[0]})` : "";
     return [`${figure}${share} on ${page.clocks[row.clock].name}`, ...row.remarks].join(", ");
@@ -89,7 +111,6 @@ for (let depth = 1; depth < levels; depth++) byId("depth").append(element("optio
 byId("depth").parentNode.hidden = levels < 2;
 byId("depth").onchange = ({ target }) => change({ depth: +target.value });
 byId("all-labels").parentNode.hidden = !page.hasLabels;
-byId("all-labels").checked = state.allLabels;
 byId("all-labels").onchange = ({ target }) => change({ allLabels: target.checked });
 byId("all-columns").onchange = ({ target }) => change({ allColumns: target.checked });
 byId("search").oninput = ({ target }) => change({ query: target.value.trim().toLowerCase() });
@@ -111,8 +132,11 @@ addEventListener("keydown", (event) => {
   }
   event.preventDefault();
 });
-addEventListener("popstate", zoomFromHistory);
-addEventListener("resize", () => redraw(() => (drawFlame(), markFlame(), drawControls(), drawTable())));
+history.scrollRestoration = "manual";
+addEventListener("popstate", restore);
+addEventListener("scrollend", remember);
+addEventListener("pagehide", remember);
+addEventListener("resize", () => redraw(() => drawAll(true)));
 
 drawRanks();
-zoomFromHistory();
+restore();

@@ -7,17 +7,22 @@ const [page, rows, storedViews] = JSON.parse(byId("data").textContent);
 const column = (title) => page.columns.findIndex((column) => column.title === title);
 const [ON, CALLS, TOTAL, KERNELS, SHARE, SELF] = ["on", "calls", "total", "kernels", "share", "self"].map(column);
 const NAME = -1;
+/** Laying out more lines than this makes typing in the search box lag. */
+const FIRST_LINES = 60;
 
 const state = {
   /** "tree", "paths" or "functions". */
   mode: "tree",
   allLabels: page.allLabels,
   allColumns: false,
+  /** The clock that the graph is drawn on, and whether the table has only its rows. */
   clock: page.clocks.findIndex((clock) => clock.isTimed),
+  onlyClock: false,
   /** The node of the current tree that the graph and the table are narrowed to. */
   zoom: null,
   depth: Infinity,
   query: "",
+  lines: FIRST_LINES,
   /** No column means the order that the report came in. */
   sort: { column: null, descending: true },
 };
@@ -29,7 +34,7 @@ function view(position) {
   const [nodes, holder] = [storedViews[position], new Map()];
   nodes[0].depth = 0;
   nodes.forEach((node, id) => {
-    Object.assign(node, { id, key: `${position}.${id}`, lowerCase: node.name.toLowerCase() });
+    Object.assign(node, { id, key: `${position}.${id}`, lowerCase: (node.words ?? node.name).toLowerCase() });
     node.rows = node.rows.map((row) => rows[row]);
     node.children = node.children.map((child) => Object.assign(nodes[child], { parent: node, depth: node.depth + 1 }));
     for (const path of node.paths) holder.set(path, node);
@@ -64,7 +69,11 @@ function counterpart(node) {
 }
 
 /** What a share of 100% is. */
-const whole = (clock) => (state.zoom.parent ? state.zoom.extent[clock]?.[0] : page.clocks[clock].whole);
+const whole = (clock) => (state.zoom.parent ? state.zoom.extent[clock]?.[1] : page.clocks[clock].whole);
+
+/** The rows of a node that get a line. As in a terminal, one stands for the same calls on other devices. */
+const shownRows = ({ rows }) => rows.filter((row) => (state.onlyClock ? row.clock === state.clock : !row.repeats));
+const remarksOf = (row) => (row.devices && !state.onlyClock ? [...row.remarks.filter((it) => it.startsWith("slowest of")), ...row.devices.filter(Boolean)] : row.remarks);
 
 /** One row per clock with the figures of a set of nodes that can be added. No time is counted twice. */
 function addUp(nodes) {
@@ -89,12 +98,15 @@ function addUp(nodes) {
     if (!isInside(node, row.clock)) [CALLS, TOTAL, KERNELS].forEach((index) => add(sum, row, index));
     row.untimed.forEach(([reason, calls]) => sum.untimed.set(reason, (sum.untimed.get(reason) ?? 0) + calls));
   }));
-  return [...sums.values()].sort((a, b) => a.first.clock - b.first.clock).map(({ first, parts, figures, estimates, untimed }) => {
+  const isDevice = (sum) => !page.clocks[sum.first.clock].isHost;
+  const order = (a, b) => isDevice(b) - isDevice(a) || (b.figures[TOTAL] ?? -1) - (a.figures[TOTAL] ?? -1) || a.first.clock - b.first.clock;
+  return [...sums.values()].sort(order).map(({ first, parts, figures, estimates, untimed }) => {
     const cells = Object.assign([], { [ON]: first.cells[ON], [TOTAL]: ["-", -1] });
     figures.forEach((value, index) => (cells[index] = [index === CALLS ? count(value) : duration(value, estimates[index]), value]));
     const remarks = [notTimed([...untimed])].filter(Boolean);
     const caption = "This adds up several call paths. Each has its percentiles and histogram under Paths.";
-    return { ...first, cells, remarks, caption, untimed: [...untimed], histogram: [], ranks: null, kernels: sumKernels(parts) };
+    const repeats = parts.every((row) => row.repeats);
+    return { ...first, repeats, devices: null, cells, remarks, caption, untimed: [...untimed], histogram: [], ranks: null, kernels: sumKernels(parts) };
   });
 }
 

@@ -1,14 +1,12 @@
 
 // The table: a tree, a list of call paths or a list of functions.
 
-/** Laying out more lines than this makes typing in the search box lag. */
-const FIRST_LINES = 60;
+const MORE_LINES = 200;
 /** Columns give way until names have this many pixels. */
 const ROOM_FOR_NAMES = 230;
 const SPARKLINE_WIDTH = 98;
 
-let lineLimit = FIRST_LINES;
-/** The nodes that the reader has opened or closed. A search has its own, so that it disturbs none. */
+/** The keys of the nodes that the reader has opened or closed. A search has its own, so that it disturbs none. */
 const folds = { browsing: new Map(), searching: new Map() };
 const currentFolds = () => (state.query ? folds.searching : folds.browsing);
 const detailed = new Set();
@@ -52,9 +50,10 @@ function sorted(lines, { column, descending }) {
 }
 
 function sortedCallees(parent) {
-  if (parent.sortedBy !== state.sort) {
-    parent.sorted = sorted(parent.children.map((node) => ({ node, row: node.rows[0] })), state.sort).map(({ node }) => node);
-    parent.sortedBy = state.sort;
+  const order = [state.sort.column, state.sort.descending, state.onlyClock && state.clock].join();
+  if (parent.sortedBy !== order) {
+    parent.sorted = sorted(parent.children.map((node) => ({ node, row: shownRows(node)[0] })), state.sort).map(({ node }) => node);
+    parent.sortedBy = order;
   }
   return parent.sorted;
 }
@@ -63,17 +62,19 @@ function treeLines() {
   const [{ hits, above }, folds, lines] = [search(), currentFolds(), []];
   function visit(node, indent, matched) {
     if (!matched && !hits.has(node) && !above.has(node)) return;
-    const isOpen = folds.get(node) ?? (above.has(node) || indent + 1 < state.depth);
-    lines.push({ node, row: node.rows[0], indent, isOpen });
-    for (let other = 1; other < node.rows.length; other++) lines.push({ node, row: node.rows[other], indent });
+    const own = shownRows(node);
+    if (state.onlyClock && own.length === 0 && !node.extent[state.clock]) return;
+    const isOpen = folds.get(node.key) ?? (above.has(node) || indent + 1 < state.depth);
+    lines.push({ node, row: own[0], indent, isOpen });
+    for (const row of own.slice(1)) lines.push({ node, row, indent });
     if (isOpen && node.children.length > 0) for (const callee of sortedCallees(node)) visit(callee, indent + 1, matched || hits.has(node));
   }
   for (const top of state.zoom.parent ? [state.zoom] : sortedCallees(state.zoom)) visit(top, 0, !state.query);
   return lines;
 }
 
-const flatLines = cached(() => [state.zoom, state.allLabels, state.mode, state.sort], () => {
-  const lines = (state.mode === "paths" ? zoomed() : functions()).flatMap((node) => node.rows.map((row) => ({ node, row })));
+const flatLines = cached(() => [state.zoom, state.allLabels, state.mode, state.sort, state.onlyClock && state.clock], () => {
+  const lines = (state.mode === "paths" ? zoomed() : functions()).flatMap((node) => shownRows(node).map((row) => ({ node, row })));
   return sorted(lines, state.sort.column === null ? { column: TOTAL, descending: true } : state.sort);
 });
 
@@ -97,7 +98,7 @@ const lineKey = ({ node, row }) => `${node.key}.${node.rows.indexOf(row)}`;
 function nameCell(line) {
   const { node, row, indent, isOpen } = line;
   const key = lineKey(line);
-  const fold = () => (currentFolds().set(node, !isOpen), redraw(drawTable));
+  const fold = () => (currentFolds().set(node.key, !isOpen), redraw(drawTable));
   const toggle = isOpen !== undefined && node.children.length > 0
     ? button(`fold ${key}`, { className: "toggle", ariaExpanded: isOpen, ariaLabel: `Callees of ${node.name}`, onclick: fold }, isOpen ? "▾" : "▸")
     : element("span", { className: "toggle" });
@@ -105,7 +106,7 @@ function nameCell(line) {
   const name = button(`name ${key}`, { className: "name", disabled: !row, ariaExpanded: detailed.has(key), onclick }, node.name);
   name.classList.toggle("match", state.query !== "" && matches(node));
   const caller = state.mode === "paths" && node.parent.parent ? [`in ${pathText(node.parent)}`] : [];
-  const remarks = [...caller, ...(row?.remarks ?? [])].map((text) => element("div", { className: "remark" }, text));
+  const remarks = [...caller, ...(row ? remarksOf(row) : [])].map((text) => element("div", { className: "remark" }, text));
   const made = element("td", { className: "left" }, element("div", {}, state.mode === "tree" ? toggle : "", element("div", {}, name, row?.marks ?? "", remarks)));
   if (indent) made.style.paddingLeft = `${Math.min(indent, 8) * 14 + Math.min(Math.max(indent - 8, 0), 12) * 3}px`;
   return made;
@@ -130,23 +131,41 @@ function details(line, colSpan) {
 function drawTable() {
   const [{ columns, sparklines }, lines, body] = [fittingColumns(), visibleLines(), element("tbody", {})];
   const colSpan = 1 + columns.length + sparklines;
-  for (const line of lines.slice(0, lineLimit)) {
-    const cell = ({ index, left }) =>
-      element("td", { className: index === ON ? "left on" : left ? "left" : "" }, partsOf(index, cellOf(line.row, index)?.[0] ?? "").join("\n"));
-    const shape = sparklines ? element("td", {}, line.row?.histogram.length > 0 ? sparkline(line.row) : "") : [];
-    body.append(element("tr", {}, nameCell(line), columns.map(cell), shape));
-    if (line.row && detailed.has(lineKey(line))) body.append(details(line, colSpan));
+  /** Only new lines are made, so that the hundredth click is answered as soon as the first. */
+  function append(from) {
+    for (const line of lines.slice(from, state.lines)) {
+      const cell = ({ index, left }) => {
+        const text = partsOf(index, cellOf(line.row, index)?.[0] ?? "").join("\n");
+        return element("td", index === ON ? { className: "left on", title: text } : { className: left ? "left" : "" }, text);
+      };
+      const shape = sparklines ? element("td", {}, line.row?.histogram.length > 0 ? sparkline(line.row) : "") : [];
+      body.append(element("tr", {}, nameCell(line), columns.map(cell), shape));
+      if (line.row && detailed.has(lineKey(line))) body.append(details(line, colSpan));
+    }
+    const next = lines[state.lines];
+    const more = () => {
+      body.lastChild.remove();
+      state.lines += MORE_LINES;
+      append(state.lines - MORE_LINES);
+    };
+    if (next || lines.length === 0) {
+      const onclick = () => redraw(more, `name ${lineKey(next)}`);
+      const last = next ? button("more", { className: "action", onclick }, `Show more (${count(lines.length - state.lines)} left)`) : "No rows.";
+      body.append(element("tr", {}, element("td", { className: "left", colSpan }, last)));
+    }
   }
-  const next = lines[lineLimit];
-  const onclick = () => {
-    lineLimit *= 5;
-    redraw(drawTable, `name ${lineKey(next)}`);
-  };
-  if (next || lines.length === 0) {
-    const more = next ? button("more", { className: "action", onclick }, `Show more (${count(lines.length - lineLimit)} left)`) : "No rows.";
-    body.append(element("tr", {}, element("td", { className: "left", colSpan }, more)));
-  }
+  append(0);
   const headings = [{ index: NAME, title: "function", left: true }, ...columns].map(heading);
   const shapes = sparklines ? element("th", { className: "left shapes" }, "histogram") : [];
   byId("tree").replaceChildren(element("thead", {}, element("tr", {}, headings, shapes)), body);
 }
+
+/** True while the page puts the focus back after a redraw, which must not scroll. */
+let isRefocusing = false;
+
+/** The browser takes a line that is behind the headings to be in view. */
+byId("tree").addEventListener("focusin", ({ target }) => {
+  if (isRefocusing || !target.closest("tbody") || !target.matches(":focus-visible")) return;
+  const hidden = byId("tree").querySelector("th").getBoundingClientRect().bottom - target.getBoundingClientRect().top;
+  if (hidden > 0) scrollBy(0, -hidden - 4);
+});

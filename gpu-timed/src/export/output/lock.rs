@@ -1,214 +1,151 @@
-//! A lock on a file's name, which ends with its process and leaves nothing behind.
+//! Tells whether other processes are using a file's name.
 //!
-//! The file itself cannot carry it, because it may not exist yet and each write replaces it.
+//! The file itself cannot carry a lock, because it may not exist yet and each write replaces it. So
+//! all who use the name hold a shared lock on a hidden file beside it, which the last one removes.
 
-use std::path::Path;
-use std::{fs, io};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use super::name;
-use crate::base::fnv1a;
-pub(super) use system::Lock;
 
-pub(super) enum Attempt {
-    Won(Lock),
-    /// Another process has the name, or another copy of this crate in this one.
-    Taken,
-    /// There is no folder to be had, or it cannot be locked.
-    Unknown,
+pub(super) struct Presence {
+    /// `None` once it has been closed.
+    file: Option<File>,
+    identity: u64,
+    path: PathBuf,
 }
 
-pub(super) fn try_name(path: &Path) -> Attempt {
-    let attempt = || -> io::Result<Option<Lock>> {
-        let path = name::target(path)?;
-        let folder = name::folder(&path);
-        fs::create_dir_all(folder)?;
-        Lock::try_new(
-            folder,
-            fnv1a(&path.file_name().unwrap_or_default().to_string_lossy()),
-        )
-    };
-    match attempt() {
-        Ok(Some(lock)) => Attempt::Won(lock),
-        Ok(None) => Attempt::Taken,
-        Err(_) => Attempt::Unknown,
-    }
-}
-
-/// Each name has two bytes of its folder. The locks on them belong to an open file and not to a
-/// process, so that copies of this crate in one process exclude each other.
-///
-/// A folder cannot be opened for writing, and so takes only shared locks. To have a name, a process
-/// therefore shows that it wants it, sees that no other wants or has it, and shows that it has it.
-#[cfg(all(
-    any(target_os = "linux", target_os = "android", target_os = "macos"),
-    not(miri)
-))]
-mod system {
-    use std::fs::{self, File, Metadata};
-    use std::io;
-    use std::os::fd::{AsRawFd, IntoRawFd};
-    use std::os::unix::fs::MetadataExt;
-    use std::path::{Path, PathBuf};
-    use std::time::Duration;
-
-    /// How often to step back for another process that wants the name at the same moment.
-    const TRIES: u32 = 10;
-    const LONGEST_PAUSE_MICROS: u64 = 100;
-
-    pub struct Lock {
-        /// `None` once it has been closed.
-        open: Option<File>,
-        folder: PathBuf,
-        identity: (u64, u64),
-    }
-
-    fn identity(folder: io::Result<Metadata>) -> io::Result<(u64, u64)> {
-        folder.map(|folder| (folder.dev(), folder.ino()))
-    }
-
-    impl Lock {
-        pub fn try_new(folder: &Path, name: u32) -> io::Result<Option<Self>> {
+impl Presence {
+    /// Joins those who use `name`, and says whether there was no other.
+    pub fn new(name: &Path) -> io::Result<(Self, bool)> {
+        /// Another process has the lock to itself only for a moment.
+        const TRIES: u32 = 200;
+        let name = name::target(name)?;
+        let hidden = format!(".{}.lock", name.file_name().unwrap_or_default().display());
+        let path = name.with_file_name(hidden);
+        for _ in 0..TRIES {
+            fs::create_dir_all(name::folder(&path))?;
+            let file = File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(&path);
             // A clone never takes the place of a standard stream that the program has closed.
-            let open = File::open(folder)?.try_clone()?;
-            let wanted = (u64::from(name) % (libc::off_t::MAX as u64 / 2)) as libc::off_t * 2;
-            let held = wanted + 1;
-            let set = |byte, kind| control(&open, libc::F_OFD_SETLK, byte, kind);
-            let others_have = |byte| {
-                let found = control(&open, libc::F_OFD_GETLK, byte, libc::F_WRLCK as _);
-                found.map(|kind| i64::from(kind) != i64::from(libc::F_UNLCK))
+            let file = file.or_else(|_| File::open(&path))?.try_clone()?;
+            let is_alone = system::try_lock(&file, true)?;
+            let identity = system::identity(&file)?;
+            let (is_shared, path) = (share(&file, is_alone)?, path.clone());
+            let file = Some(file);
+            let mut presence = Self {
+                file,
+                identity,
+                path,
             };
-            let mut random = fastrand::Rng::with_seed(seed());
-            for _ in 0..TRIES {
-                set(wanted, libc::F_RDLCK as _)?;
-                // In this order, so that a process that goes from one byte to the other is seen.
-                let (is_wanted, is_held) = (others_have(wanted)?, others_have(held)?);
-                if !is_wanted && !is_held {
-                    set(held, libc::F_RDLCK as _)?;
-                }
-                set(wanted, libc::F_UNLCK as _)?;
-                if is_held {
-                    break;
-                }
-                if !is_wanted {
-                    return Ok(Some(Self {
-                        identity: identity(open.metadata())?,
-                        open: Some(open),
-                        folder: folder.into(),
-                    }));
-                }
-                std::thread::sleep(Duration::from_micros(random.u64(..LONGEST_PAUSE_MICROS)));
+            if is_shared && presence.still_holds() {
+                return Ok((presence, is_alone));
             }
-            Ok(None)
+            presence.close();
+            std::thread::sleep(std::time::Duration::from_millis(1));
         }
-
-        /// False if the folder has been made anew, or the program has closed every descriptor.
-        pub fn still_holds(&self) -> bool {
-            let is_ours = |found| identity(found).is_ok_and(|found| found == self.identity);
-            let is_open = |open: &File| is_ours(open.metadata());
-            self.open.as_ref().is_some_and(is_open) && is_ours(fs::metadata(&self.folder))
-        }
-
-        /// Safe in a forked child, where it leaves the parent's lock in force.
-        pub fn close(&mut self) {
-            let Some(open) = self.open.take() else { return };
-            // If the program has closed the descriptor, its number may now be one of the program's.
-            if !identity(open.metadata()).is_ok_and(|found| found == self.identity) {
-                let _ = open.into_raw_fd();
-            }
-        }
+        Err(io::ErrorKind::WouldBlock.into())
     }
 
-    impl Drop for Lock {
-        fn drop(&mut self) {
-            self.close();
-        }
+    /// Runs `work` if all the others have left, before another can come.
+    pub fn if_alone<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
+        let file = self.file.as_ref().filter(|_| self.still_holds())?;
+        let _ = system::unlock(file);
+        let is_alone = system::try_lock(file, true).unwrap_or(false);
+        let result = (is_alone && self.still_holds()).then(work);
+        let _ = share(file, is_alone);
+        result
     }
 
-    fn seed() -> u64 {
-        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id())
+    /// False if the hidden file has been removed, or the program has closed every descriptor.
+    pub fn still_holds(&self) -> bool {
+        let named = File::open(&self.path).and_then(|file| system::identity(&file));
+        self.is_open() && named.is_ok_and(|named| named == self.identity)
     }
 
-    /// Sets or tests the lock on one byte, without waiting. A test gives the kind that is in the way.
-    fn control(
-        folder: &File,
-        command: libc::c_int,
-        byte: libc::off_t,
-        kind: libc::c_short,
-    ) -> io::Result<libc::c_short> {
-        // SAFETY: it is plain data, and a lock of an open file needs its other fields to be zero.
-        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-        (lock.l_type, lock.l_whence) = (kind, libc::SEEK_SET as _);
-        (lock.l_start, lock.l_len) = (byte, 1);
-        // SAFETY: the descriptor is open, and both commands take a pointer to one `flock`.
-        match unsafe { libc::fcntl(folder.as_raw_fd(), command, &raw mut lock) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock.l_type),
+    fn is_open(&self) -> bool {
+        let open = self.file.as_ref().map(system::identity);
+        open.is_some_and(|open| open.is_ok_and(|open| open == self.identity))
+    }
+
+    /// Safe in a forked child, where it leaves the parent's lock in force.
+    pub fn close(&mut self) {
+        // If the program has closed the descriptor, its number may now be one of the program's.
+        match self.is_open() {
+            true => self.file = None,
+            false => std::mem::forget(self.file.take()),
         }
     }
 }
 
-/// A file that nobody else may open, and that Windows deletes when it is closed.
-#[cfg(all(windows, not(miri)))]
-mod system {
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.if_alone(|| fs::remove_file(&self.path));
+        self.close();
+    }
+}
+
+/// Takes a shared lock, with no moment between that and an exclusive one that `file` has.
+fn share(file: &File, is_exclusive: bool) -> io::Result<bool> {
+    let is_shared = system::try_lock(file, false)?;
+    // Windows adds the one lock to the other, where Unix replaces it.
+    if cfg!(windows) && is_exclusive {
+        system::unlock(file)?;
+    }
+    Ok(is_shared)
+}
+
+#[cfg(not(any(miri, web)))]
+pub(super) mod system {
     use std::fs::File;
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     use std::io;
-    use std::os::windows::fs::OpenOptionsExt;
-    use std::path::Path;
 
-    const FILE_FLAG_DELETE_ON_CLOSE: u32 = 0x0400_0000;
-    const ERROR_SHARING_VIOLATION: i32 = 32;
+    use fs4::{FileExt, TryLockError};
 
-    pub struct Lock {
-        _open: File,
+    /// It keeps no descriptor, which would keep the lock too.
+    pub fn identity(file: &File) -> io::Result<u64> {
+        let handle = same_file::Handle::from_file(file.try_clone()?)?;
+        Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one(handle))
     }
 
-    impl Lock {
-        pub fn try_new(folder: &Path, name: u32) -> io::Result<Option<Self>> {
-            let mut options = File::options();
-            options.write(true).create(true).truncate(false);
-            options
-                .share_mode(0)
-                .custom_flags(FILE_FLAG_DELETE_ON_CLOSE);
-            match options.open(folder.join(format!(".gpu-timed-{name:08x}.lock"))) {
-                Err(cause) if cause.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => Ok(None),
-                opened => Ok(Some(Self { _open: opened? })),
-            }
+    /// Says whether it got the lock.
+    pub fn try_lock(file: &File, is_exclusive: bool) -> io::Result<bool> {
+        let locked = match is_exclusive {
+            true => FileExt::try_lock(file),
+            false => FileExt::try_lock_shared(file),
+        };
+        match locked {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(cause)) => Err(cause),
         }
+    }
 
-        pub fn still_holds(&self) -> bool {
-            true
-        }
+    pub fn unlock(file: &File) -> io::Result<()> {
+        FileExt::unlock(file)
     }
 }
 
-/// This system has no lock that would do.
-#[cfg(any(
-    miri,
-    not(any(
-        target_os = "linux",
-        target_os = "android",
-        target_os = "macos",
-        windows
-    ))
-))]
-mod system {
-    use std::io;
-    use std::path::Path;
+/// These have no locks.
+#[cfg(any(miri, web))]
+pub(super) mod system {
+    use std::fs::File;
+    use std::io::{ErrorKind::Unsupported, Result};
 
-    pub enum Lock {}
+    pub fn identity(_: &File) -> Result<u64> {
+        Err(Unsupported.into())
+    }
 
-    impl Lock {
-        pub fn try_new(_folder: &Path, _name: u32) -> io::Result<Option<Self>> {
-            Err(io::ErrorKind::Unsupported.into())
-        }
+    pub fn try_lock(_: &File, _: bool) -> Result<bool> {
+        Err(Unsupported.into())
+    }
 
-        pub fn still_holds(&self) -> bool {
-            match *self {}
-        }
-
-        #[cfg(unix)]
-        pub fn close(&mut self) {
-            match *self {}
-        }
+    pub fn unlock(_: &File) -> Result<()> {
+        Err(Unsupported.into())
     }
 }

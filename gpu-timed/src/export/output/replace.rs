@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use super::lock::system::try_lock;
 use super::name::{self, folder};
 use crate::base::{Error, ErrorKind, file_size, fnv1a};
 
@@ -42,7 +43,8 @@ pub(super) fn write_through_draft(
         let draft = builder.prefix(&start).suffix(DRAFT_END);
         let draft = draft.make_in(folder(&path), |path| File::create_new(path))?;
         let file = draft.as_file();
-        mark_in_use(file);
+        // The lock goes however the process ends. Without one, a draft is judged by its age.
+        let _ = cfg!(unix).then(|| try_lock(file, true));
         if let Some(old) = old {
             inherit(file, &old);
         }
@@ -120,44 +122,12 @@ pub(super) fn remove_dead_drafts(path: &Path) {
         let age = draft.modified().ok().and_then(|time| time.elapsed().ok());
         // A writer marks its draft before the first byte, so an empty one may be about to be marked.
         let tells = name.starts_with(&on_this_host) && draft.len() > 0;
-        let in_use = tells.then(|| is_in_use(&entry.path())).flatten();
+        let is_free = || File::open(entry.path()).and_then(|file| try_lock(&file, false));
+        let in_use = (tells && cfg!(unix))
+            .then(|| is_free().ok().map(|it| !it))
+            .flatten();
         if !in_use.unwrap_or(age.is_none_or(|age| age < ABANDONED)) {
             let _ = fs::remove_file(entry.path());
         }
     }
-}
-
-/// The mark goes when the file is closed, however its process ends.
-fn mark_in_use(draft: &File) {
-    // Without locks, a draft is judged by its age.
-    let _ = try_lock(draft, true);
-}
-
-/// `None` if there is no telling.
-fn is_in_use(draft: &Path) -> Option<bool> {
-    match try_lock(&File::open(draft).ok()?, false) {
-        Ok(()) => Some(false),
-        Err(cause) => (cause.kind() == io::ErrorKind::WouldBlock).then_some(true),
-    }
-}
-
-#[cfg(unix)]
-fn try_lock(file: &File, exclusive: bool) -> io::Result<()> {
-    use std::os::fd::AsRawFd;
-
-    let kind = if exclusive {
-        libc::LOCK_EX
-    } else {
-        libc::LOCK_SH
-    };
-    // SAFETY: the descriptor is open.
-    match unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-#[cfg(not(unix))]
-fn try_lock(_file: &File, _exclusive: bool) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Site, tracing, with_label};
 use crate::base::fnv1a;
 use crate::registry::Path;
+use crate::report::Annotation;
 
 /// An entry in the list of all annotations in the program.
 pub struct Listed(pub &'static Site);
@@ -121,6 +122,12 @@ fn span_name(site: &Site, module: &str, namesakes: &[(&Site, &str)]) -> String {
     } else {
         format!("{module}::{name} ({file}:{})", site.line)
     }
+}
+
+pub(crate) fn annotated(filter: Option<&dyn Fn(&str) -> bool>) -> Vec<Annotation> {
+    let all = listed().map(|site| (site.function_and_name().0, site.name.map(String::from)));
+    let kept = all.filter(|(function, _)| filter.is_none_or(|keeps| keeps(function)));
+    Vec::from_iter(BTreeSet::from_iter(kept))
 }
 
 pub(crate) fn never_called(filter: Option<&dyn Fn(&str) -> bool>) -> Vec<String> {

@@ -12,7 +12,7 @@ use crate::backend::nvtx::{self, Color};
 use crate::base::state::State;
 use foreign::Foreign;
 pub use listing::Listed;
-pub(super) use listing::{Identities, never_called};
+pub(super) use listing::{Identities, annotated, never_called};
 #[cfg(feature = "tracing")]
 pub(crate) use tracing::of_span;
 
@@ -22,7 +22,7 @@ pub(super) const OTHER_NAME: &str = "(other)";
 /// What an annotation says that is the same for every call. Its address is its identity.
 pub struct Site {
     function: Function,
-    name: Option<&'static str>,
+    pub(super) name: Option<&'static str>,
     color: Option<Color>,
     pub(crate) file: &'static str,
     pub(crate) line: u32,

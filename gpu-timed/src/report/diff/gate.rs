@@ -1,12 +1,12 @@
 //! Gives every row its verdict, and finds the rows that explain a change.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::devices::{check_devices, timed_devices};
-use super::judge::judge;
-use super::matching::{Matched, match_rows};
-use super::run::measure;
+use super::judge::{judge, unit_of_work};
+use super::matching::{Matched, add_replacements, match_rows};
+use super::refusal::{check_comparable, check_judged, check_whole};
+use super::run::{UNITS, measure};
 use super::{Change, Diff, Verdict};
 use crate::base::{Error, ErrorKind};
 use crate::report::{ClockId, Report, Row};
@@ -43,20 +43,27 @@ impl Gate {
             let cause = format!("the threshold is {threshold}, but must be a share such as 0.05");
             return Err(Error::new(ErrorKind::Usage, cause));
         }
+        let mismatch = |cause| Error::new(ErrorKind::Mismatch, cause);
+        for (side, runs) in [("old", old), ("new", new)] {
+            runs.iter()
+                .try_for_each(|run| check_whole(side, run))
+                .map_err(mismatch)?;
+        }
         let with_kernels = super::kernels::as_rows([old, new]);
         let [old, new] = with_kernels
             .as_ref()
             .map_or([old, new], |[old, new]| [old, new]);
-        let runs = [old, new].map(|side| Vec::from_iter(side.iter().map(measure)));
-        let rows = match_rows(&runs);
-        let is_kept = Vec::from_iter(rows.iter().map(|each| self.keeps(each.row)));
-        check_comparable(old, new, &rows, &is_kept)
-            .map_err(|cause| Error::new(ErrorKind::Mismatch, cause))?;
+        let runs = [old, new].map(|side| Vec::from_iter(side.iter().enumerate().map(measure)));
+        let mut rows = match_rows(&runs);
+        let mut is_kept = Vec::from_iter(rows.iter().map(|each| self.keeps(each.row)));
+        add_replacements(&mut rows, &mut is_kept);
+        check_comparable(old, new, &rows, &is_kept).map_err(mismatch)?;
 
         // A row that is left out has no change, but still connects its caller with its callees.
         let mut changes: Vec<_> = (rows.iter().zip(risks(&rows, &is_kept)))
-            .map(|(row, risk)| Some(self.change(row, risk?)))
+            .map(|(row, risk)| Some(self.change(row, &rows, risk?)))
             .collect();
+        check_judged(&rows, &changes).map_err(mismatch)?;
         self.spare_small_rows(&rows, &mut changes);
         name_causes(&rows, &mut changes);
 
@@ -83,7 +90,7 @@ impl Gate {
             && !self.exclusions.iter().any(matches)
     }
 
-    fn change(&self, matched: &Matched, risk: f64) -> Change {
+    fn change(&self, matched: &Matched, all: &[Matched], risk: f64) -> Change {
         let whole = |values: [Option<f64>; 2]| values.map(|ns| Some(ns?.round() as u64));
         let judgement = judge(self, &matched.sides, risk);
         let [old_cost_ns, new_cost_ns] = whole(judgement.costs);
@@ -114,6 +121,13 @@ impl Gate {
                 [_, false] => Verdict::Vanished,
                 _ => judgement.verdict,
             },
+            per_unit_of: unit_of_work(&matched.sides).map(|unit| UNITS[unit].into()),
+            replaces: Vec::from_iter(
+                matched.members[0]
+                    .iter()
+                    .map(|&at| all[at].row.path.clone()),
+            ),
+            new_rows: matched.members[1].len(),
             cause: None,
             is_cause: false,
         }
@@ -150,30 +164,6 @@ impl Gate {
     }
 }
 
-fn check_comparable(
-    old: &[Report],
-    new: &[Report],
-    rows: &[Matched],
-    is_kept: &[bool],
-) -> Result<(), String> {
-    for old in old {
-        new.iter().try_for_each(|new| check_devices(old, new))?;
-    }
-    let is_common = |row: &&Matched| row.sides.iter().all(|runs| !runs.is_empty());
-    let mut common = rows.iter().filter(is_common).peekable();
-    if common.peek().is_none() {
-        return Err("they have no timed row in common".into());
-    }
-    let has_devices = old.iter().any(|run| !timed_devices(run).is_empty());
-    if has_devices && common.all(|each| each.row.clock().is_host()) {
-        return Err("they have no timed device row in common".into());
-    }
-    if !(rows.iter().zip(is_kept)).any(|(row, &is_kept)| is_kept && is_common(&row)) {
-        return Err("the filters leave none of the timed rows that they have in common".into());
-    }
-    Ok(())
-}
-
 /// Divides [`RISK`] among the rows that are kept, so that more rows raise no more false alarms.
 ///
 /// Equal parts would leave each of 300 rows too little to see a real change in five runs, so a
@@ -194,12 +184,14 @@ fn risks(rows: &[Matched], is_kept: &[bool]) -> Vec<Option<f64>> {
     sizes.iter().map(|size| size.map(risk)).collect()
 }
 
-/// Follows each change down, for as long as one callee holds more than half of it.
+/// Follows each change down, for as long as one callee holds more than half of it and has itself
+/// been found to have changed.
 fn name_causes(rows: &[Matched], changes: &mut [Option<Change>]) {
     let growth = |values: [Option<f64>; 2]| values[1].unwrap_or(0.0) - values[0].unwrap_or(0.0);
     let mut callees = vec![Vec::new(); rows.len()];
+    let replaced = BTreeSet::from_iter(rows.iter().flat_map(|row| row.members.concat()));
     for (index, row) in rows.iter().enumerate() {
-        if let Some(parent) = row.parent.filter(|_| changes[index].is_some()) {
+        if let Some(parent) = row.parent.filter(|_| !replaced.contains(&index)) {
             callees[parent].push(index);
         }
     }
@@ -218,7 +210,16 @@ fn name_causes(rows: &[Matched], changes: &mut [Option<Change>]) {
             let part = |callee: usize| {
                 sign * calls * growth(rows[callee].typical(|run| run.ns_per_parent))
             };
-            let parts = callees[cause].iter().map(|&callee| (callee, part(callee)));
+            let has_changed =
+                |&&callee: &&usize| match changes[callee].as_ref().map(|it| it.verdict) {
+                    Some(Verdict::Slower | Verdict::SlowerButSmall | Verdict::New) => sign > 0.0,
+                    Some(Verdict::Faster | Verdict::Vanished) => sign < 0.0,
+                    _ => false,
+                };
+            let parts = callees[cause]
+                .iter()
+                .filter(has_changed)
+                .map(|&callee| (callee, part(callee)));
             match parts.max_by(|a, b| a.1.total_cmp(&b.1)) {
                 Some((callee, part)) if to_explain > 0.0 && part > to_explain / 2.0 => {
                     calls *= rows[callee].larger(|run| run.ns_per_parent / run.mean.ns.max(1.0));

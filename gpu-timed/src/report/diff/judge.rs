@@ -1,7 +1,7 @@
 //! The verdict on one row, from its figures in the runs of each side.
 
 use super::noise::{self, Estimate, geometric_mean};
-use super::run::Figures;
+use super::run::{Figures, UNITS};
 use super::{Gate, Verdict};
 
 /// With one run on each side, a row needs this many calls besides the first.
@@ -14,7 +14,7 @@ const MEDIAN_RESOLUTION: f64 = 0.02;
 const MEDIAN_ROUNDING: f64 = 0.003;
 
 /// The figures of the old runs and of the new.
-pub(super) type Sides<'a> = [Vec<&'a Figures>; 2];
+pub(super) type Sides = [Vec<Figures>; 2];
 
 pub(super) struct Judgement {
     pub verdict: Verdict,
@@ -68,18 +68,38 @@ pub(super) fn judge(gate: &Gate, sides: &Sides, risk: f64) -> Judgement {
     }
 }
 
+/// The position in [`UNITS`] of the first that every run gives.
+pub(super) fn unit_of_work(sides: &Sides) -> Option<usize> {
+    let has_both = sides.iter().all(|runs| !runs.is_empty());
+    (0..UNITS.len())
+        .find(|&unit| has_both && sides.iter().flatten().all(|run| run.work[unit].is_some()))
+}
+
 fn by(measure: Measure, gate: &Gate, sides: &Sides) -> Judgement {
     let per_call = |run: &Figures| match measure {
         Measure::Mean => run.mean,
         Measure::Median => run.median,
     };
-    let calls = |run: &Figures| match gate.medians_only {
+    let calls_made = |run: &Figures| match gate.medians_only {
         true => 1.0,
         false => run.calls_per_caller,
     };
+    // With work, every run is charged for as many calls as would do the old program's amount.
+    let unit = unit_of_work(sides);
+    let work = |run: &Figures| run.work[unit?];
+    let old_work = geometric_mean(
+        sides[0]
+            .iter()
+            .filter_map(|run| Some(work(run)? * calls_made(run))),
+    );
+    let calls = |run: &Figures| {
+        old_work
+            .zip(work(run))
+            .map_or(calls_made(run), |(old, own)| old / own)
+    };
     let cost = |run: &Figures| -> Estimate { per_call(run).times(calls(run)) };
     let typical = |figure: &dyn Fn(&Figures) -> f64| {
-        (sides.each_ref()).map(|runs| geometric_mean(runs.iter().map(|run| figure(run))))
+        (sides.each_ref()).map(|runs| geometric_mean(runs.iter().map(figure)))
     };
     let costs = typical(&|run| cost(run).ns);
     let [Some(old), Some(new)] = costs else {
@@ -111,7 +131,7 @@ fn by(measure: Measure, gate: &Gate, sides: &Sides) -> Judgement {
         Some(_) => (old_calls == 0) == (new_calls == 0),
         None => old_calls.min(new_calls) >= FEWEST_CALLS,
     };
-    let is_within_noise = spread.is_none() && !cost(sides[0][0]).is_apart_from(cost(sides[1][0]));
+    let is_within_noise = spread.is_none() && !cost(&sides[0][0]).is_apart_from(cost(&sides[1][0]));
     let verdict = if !has_enough_calls {
         Verdict::TooFewCalls
     } else if !is_resolved || !exceeds([old, new]) || is_within_noise {

@@ -10,6 +10,7 @@ mod judge;
 mod kernels;
 mod matching;
 mod noise;
+mod refusal;
 mod run;
 
 use std::slice::from_ref;
@@ -95,8 +96,17 @@ pub struct Change {
     pub spread: Option<f64>,
     /// What the figures amount to.
     pub verdict: Verdict,
+    /// `FLOP`, `B` or `items`, if the row was judged per unit of work. Both costs are then for the
+    /// old program's amount.
+    pub per_unit_of: Option<String>,
+    /// If there are any, this compares new rows with these vanished ones whose place they took.
+    /// The figures are of each set together, and `path` is that of the largest new row.
+    pub replaces: Vec<Vec<String>>,
+    /// How many new rows those are.
+    #[serde(skip)]
+    pub(crate) new_rows: usize,
     /// For a row that is slower or faster, the path of the deepest row that holds most of the
-    /// change. That is its own path if no callee does.
+    /// change and has itself been found to have changed. That is its own path if no callee has.
     pub cause: Option<Vec<String>>,
     /// This row is the `cause` of a regression.
     #[serde(skip)]
@@ -140,7 +150,8 @@ impl Report {
     /// change to count: `0.05` for 5%.
     ///
     /// A row's cost is its time for each call of its caller, so more calls and a heavier tail count
-    /// as well as a slower median. Rows are matched by path, function and device. A change does not
+    /// as well as a slower median. A row that gives its work is judged per unit of that. Rows are
+    /// matched by path and device, and new rows are compared with any whose place they took. A change does not
     /// count if it is within the noise between calls, under a microsecond, on fewer than five calls
     /// after the first, or in rows that together take under 1% of the time.
     ///
@@ -172,7 +183,8 @@ impl Report {
     /// # Errors
     ///
     /// With [`ErrorKind::Mismatch`](crate::ErrorKind::Mismatch) if the reports are not comparable: they differ in backend or
-    /// GPU model, `new` has lost a device, or no row has a time in both.
+    /// GPU model, `new` has lost a device, no row has a time in both, a run hung or was killed, or
+    /// over a quarter of the time cannot be judged.
     pub fn diff(&self, new: &Report, threshold: f64) -> Result<Diff, Error> {
         Gate::new(threshold).compare(from_ref(self), from_ref(new))
     }
@@ -184,6 +196,15 @@ impl Diff {
         self.changes
             .iter()
             .any(|change| change.verdict == Verdict::Slower)
+    }
+
+    pub(crate) fn has(&self, verdicts: &[Verdict]) -> bool {
+        self.changes.iter().any(|it| verdicts.contains(&it.verdict))
+    }
+
+    pub(crate) fn has_judged(&self) -> bool {
+        use Verdict::*;
+        self.has(&[Slower, Faster, Unchanged, SlowerButSmall, Unclear])
     }
 }
 

@@ -46,6 +46,14 @@ impl Estimate {
         }
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            ns: self.ns + other.ns,
+            low_ns: self.low_ns + other.low_ns,
+            high_ns: self.high_ns + other.high_ns,
+        }
+    }
+
     pub fn is_apart_from(self, other: Self) -> bool {
         self.low_ns > other.high_ns || self.high_ns < other.low_ns
     }

@@ -16,7 +16,18 @@ pub(super) struct Measured<'a> {
     pub figures: Option<Figures>,
 }
 
+/// The units of work, in the order in which they are preferred.
+pub(super) const UNITS: [&str; 3] = ["FLOP", "B", "items"];
+
+#[derive(Clone, Copy)]
 pub(super) struct Figures {
+    /// Which of its side's runs it is from.
+    pub run: usize,
+    pub calls: f64,
+    /// The work of one call, in each of [`UNITS`].
+    pub work: [Option<f64>; 3],
+    /// The share of the calls that should have a time, and are in no sample that could stand for them.
+    pub lost: f64,
     pub mean: Estimate,
     pub median: Estimate,
     /// The timed calls after the first. If there is none, the estimates are of the first call.
@@ -28,13 +39,15 @@ pub(super) struct Figures {
     /// The share of the clock's time, with and without the callees.
     pub share: f64,
     pub self_share: f64,
+    /// That clock's time as a share of the busiest clock's.
+    pub clock_share: f64,
 }
 
 /// A call path: its names, and the fingerprints that tell apart functions of one name.
 type Path<'a> = (&'a [String], &'a [u32]);
 
 /// The rows of `report`, each caller before its callees.
-pub(super) fn measure(report: &Report) -> Vec<Measured<'_>> {
+pub(super) fn measure((run, report): (usize, &Report)) -> Vec<Measured<'_>> {
     let mut sums = BTreeMap::new();
     for row in &report.rows {
         let key = (path(row, row.path.len()), &row.function, row.clock());
@@ -81,7 +94,7 @@ pub(super) fn measure(report: &Report) -> Vec<Measured<'_>> {
             });
         let parent = callers.find_map(on_this_clock);
         let parent_calls = parent.map(|index| sums[index].calls as f64);
-        let figures = figures(sum, caller_calls, parent_calls);
+        let figures = figures(sum, caller_calls, parent_calls).map(|it| Figures { run, ..it });
 
         // First calls stay out of the whole, or a slow start would make every other row look small.
         let in_parent = parent.is_some_and(|index| is_counted[index]);
@@ -101,6 +114,7 @@ pub(super) fn measure(report: &Report) -> Vec<Measured<'_>> {
         if let (Some(figures), Some(time)) = (&mut each.figures, &sum.time) {
             let whole = wholes.get(&sum.clock()).copied().unwrap_or(0.0);
             figures.share = (figures.mean.ns * sum.calls as f64 / whole.max(1.0)).min(1.0);
+            figures.clock_share = whole / wholes.values().copied().fold(1.0, f64::max);
             let own_part = time.self_ns as f64 / time.total_ns.max(1) as f64;
             figures.self_share = figures.share * own_part.min(1.0);
         }
@@ -119,7 +133,23 @@ fn figures(row: &Row, caller_calls: Option<f64>, parent_calls: Option<f64>) -> O
     // Without a caller, the number of calls is the number of iterations, which does not count.
     let per = |calls: Option<f64>| calls.map_or(1.0, |calls| row.calls as f64 / calls.max(1.0));
     let mean = Estimate::of_mean(time, warm_calls);
+    let rates = row.rates();
+    let rate = |unit| {
+        rates
+            .iter()
+            .find(|it| it.unit == unit && it.per_second > 0.0)
+    };
+    let is_lost = |reason: &Reason| match reason {
+        Reason::Sampling | Reason::Capture | Reason::Cancelled | Reason::Unsubmitted => false,
+        Reason::Backlog => time.margin_ns.is_none(),
+        _ => true,
+    };
+    let lost = row.untimed.iter().filter(|it| is_lost(it.0));
     Some(Figures {
+        run: 0,
+        calls: row.calls as f64,
+        work: UNITS.map(|unit| Some(rate(unit)?.per_second * mean.ns / 1e9)),
+        lost: lost.map(|(_, &calls)| calls as f64).sum::<f64>() / row.calls.max(1) as f64,
         mean,
         median: Estimate::of_median(time, warm_calls),
         warm_calls,
@@ -127,5 +157,6 @@ fn figures(row: &Row, caller_calls: Option<f64>, parent_calls: Option<f64>) -> O
         ns_per_parent: mean.ns * per(parent_calls),
         share: 0.0,
         self_share: 0.0,
+        clock_share: 0.0,
     })
 }

@@ -33,6 +33,7 @@ pub(super) fn read() -> Config {
         out: variables.setting("GPU_TIMED_OUT", "file names in UTF-8", paths),
         quiet: variables.setting("GPU_TIMED_QUIET", "1 or 0", switch),
         kernels: variables.setting("GPU_TIMED_KERNELS", "1 or 0", switch),
+        signals: variables.setting("GPU_TIMED_SIGNALS", "1 or 0", switch),
         debug_groups: variables.setting("GPU_TIMED_DEBUG_GROUPS", "1 or 0", switch),
         budget: variables.setting(
             "GPU_TIMED_BUDGET",

@@ -11,12 +11,15 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use crate::backend::nvtx;
+use crate::base::signals;
 use crate::base::state::lock_unless_stuck;
 use crate::base::state::{self, State};
 use crate::{export, scope};
 pub(crate) use filter::Filter;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// So that a job that is killed keeps nearly all.
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What an annotation does.
 ///
@@ -58,6 +61,7 @@ pub struct Config {
     out: Option<Vec<PathBuf>>,
     quiet: Option<bool>,
     kernels: Option<bool>,
+    signals: Option<bool>,
     debug_groups: Option<bool>,
     budget: Option<f64>,
     filter: Option<Filter>,
@@ -100,6 +104,13 @@ impl Config {
         self
     }
 
+    /// `GPU_TIMED_SIGNALS`: whether to report before SIGINT or SIGTERM ends the process, which is
+    /// the default on Unix. A signal that the program handles or ignores is always left alone.
+    pub fn signals(mut self, signals: bool) -> Self {
+        self.signals = Some(signals);
+        self
+    }
+
     /// `GPU_TIMED_DEBUG_GROUPS`: whether each call on a wgpu encoder or pass is also a debug
     /// group, for tools such as RenderDoc.
     pub fn debug_groups(mut self, debug_groups: bool) -> Self {
@@ -128,6 +139,7 @@ impl Config {
     }
 
     /// `GPU_TIMED_INTERVAL`: how often a background thread rewrites the files. Zero means never.
+    /// Without it, all but a timeline are rewritten once a minute.
     pub fn interval(mut self, interval: Duration) -> Self {
         self.interval = Some(interval);
         self
@@ -160,6 +172,7 @@ impl Config {
             out: self.out.as_ref().or(other.out.as_ref()).cloned(),
             quiet: self.quiet.or(other.quiet),
             kernels: self.kernels.or(other.kernels),
+            signals: self.signals.or(other.signals),
             debug_groups: self.debug_groups.or(other.debug_groups),
             budget: self.budget.or(other.budget),
             filter: self.filter.as_ref().or(other.filter.as_ref()).cloned(),
@@ -233,10 +246,12 @@ pub(crate) struct Settings {
     pub out: Vec<PathBuf>,
     pub quiet: bool,
     pub kernels: bool,
+    pub signals: bool,
     pub debug_groups: bool,
     pub budget: Option<f64>,
     pub filter: Filter,
     pub timeout: Duration,
+    /// As it was given, so zero for never.
     pub interval: Option<Duration>,
     pub rank: Option<u32>,
 }
@@ -249,25 +264,30 @@ impl Sources {
             out: config.out.unwrap_or_default(),
             quiet: config.quiet.unwrap_or(false),
             kernels: config.kernels.unwrap_or(false),
+            signals: config.signals.unwrap_or(true),
             debug_groups: config.debug_groups.unwrap_or(false),
             budget: config.budget.filter(|&share| share > 0.0),
             filter: config.filter.unwrap_or_default(),
             timeout: config.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            interval: config.interval.filter(|interval| !interval.is_zero()),
+            interval: config.interval,
             rank: config.rank.or(self.slurm_rank),
         }
     }
 
-    /// Claims the files' names. Before the first timed call that would be too early: more settings
+    /// Claims the files' names and the signals. Before the first timed call that would be too early: more settings
     /// may follow, and the program may yet hand over to a forked child.
     fn prepare_outputs(&self) {
         static WARNED: Once = Once::new();
-        if !self.has_begun {
+        if !self.has_begun || State::load().has(State::FINAL) {
             return;
         }
         let settings = self.settings();
         export::output::claim_names(&settings.out, settings.rank);
-        if settings.interval.is_some() && settings.out.is_empty() {
+        match settings.signals && !(settings.quiet && settings.out.is_empty()) {
+            true => signals::catch(super::exit::on_signal),
+            false => signals::leave_alone(),
+        }
+        if settings.interval > Some(Duration::ZERO) && settings.out.is_empty() {
             WARNED.call_once(|| {
                 export::warn(
                     "the interval (GPU_TIMED_INTERVAL or Config::interval) has no file to rewrite: \
@@ -302,7 +322,8 @@ impl Sources {
             filter: Some(std::sync::Arc::new(move |function| filter.keeps(function))),
         });
         state::publish(flags.iter().filter(|flag| flag.1).map(|flag| flag.0).sum());
-        super::interval::set(settings.interval.filter(|_| !settings.out.is_empty()));
+        let interval = Some(settings.interval.unwrap_or(DEFAULT_INTERVAL));
+        super::interval::set(interval.filter(|it| !it.is_zero() && !settings.out.is_empty()));
     }
 }
 

@@ -165,7 +165,12 @@ fn a_pass_takes_its_device_from_its_caller() {
     });
     let report = ended.report();
     assert_eq!(timed_on(&report, "outer/between/step"), [0, 1]);
-    assert!(report.rows.iter().all(|row| (row.calls, row.timed) == (2, 2) || row.device.is_none()));
+    assert!(
+        report
+            .rows
+            .iter()
+            .all(|row| (row.calls, row.timed) == (2, 2) || row.device.is_none())
+    );
 }
 
 #[test]

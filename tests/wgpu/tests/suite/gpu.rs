@@ -62,7 +62,9 @@ pub fn adapter() -> wgpu::Adapter {
 
 /// There `timestamp_writes` gives no time.
 pub fn is_old_lavapipe() -> bool {
-    let version = adapter_with(wgpu::InstanceFlags::empty()).get_info().driver_info;
+    let version = adapter_with(wgpu::InstanceFlags::empty())
+        .get_info()
+        .driver_info;
     (["Mesa 22.", "Mesa 23.", "Mesa 24."].iter()).any(|old| version.starts_with(old))
 }
 

@@ -14,11 +14,18 @@ fn with_loader(timing: &str, main: fn()) -> Ended {
     }
     let folder = tempfile::tempdir().unwrap();
     let compiled = Command::new("rustc")
-        .args(["--edition=2024", "--crate-type=cdylib", "tests/suite/loader.rs", "-o"])
+        .args([
+            "--edition=2024",
+            "--crate-type=cdylib",
+            "tests/suite/loader.rs",
+            "-o",
+        ])
         .arg(folder.path().join("libvulkan.so.1"))
         .status();
     assert!(compiled.unwrap().success());
-    let real = Command::new("cc").arg("-print-file-name=libvulkan.so.1").output();
+    let real = Command::new("cc")
+        .arg("-print-file-name=libvulkan.so.1")
+        .output();
     let real = String::from_utf8(real.unwrap().stdout).unwrap();
     let variables = [
         ("LD_LIBRARY_PATH", folder.path().to_str().unwrap()),

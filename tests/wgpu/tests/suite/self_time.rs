@@ -46,7 +46,8 @@ fn a_call_on_the_queue_holds_what_it_submits_wherever_that_was_recorded() {
             let _send = scope!("send");
             let elsewhere = std::thread::scope(|it| it.spawn(|| recorded(&gpu)).join().unwrap());
             let next = std::thread::scope(|it| it.spawn(|| recorded(&gpu)).join().unwrap());
-            gpu.queue.submit([std::mem::replace(&mut earlier, next), elsewhere]);
+            gpu.queue
+                .submit([std::mem::replace(&mut earlier, next), elsewhere]);
         }
     });
     holds(&ended.report(), "step", &["step/blur", "step/send"]);
@@ -67,10 +68,15 @@ fn a_callee_with_its_own_encoder_does_not_come_off_its_caller() {
                 let _parent = parent.enter();
                 recorded(&gpu)
             };
-            let others = std::thread::scope(|it| [(); 3].map(|_| it.spawn(record)).map(|it| it.join().unwrap()));
+            let others = std::thread::scope(|it| {
+                [(); 3]
+                    .map(|_| it.spawn(record))
+                    .map(|it| it.join().unwrap())
+            });
             let own = recorded(&gpu);
             drop(frame);
-            gpu.queue.submit(others.into_iter().chain([encoder.finish(), own]));
+            gpu.queue
+                .submit(others.into_iter().chain([encoder.finish(), own]));
         }
     });
     holds(&ended.report(), "frame", &["frame/inside"]);

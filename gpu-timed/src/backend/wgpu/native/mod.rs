@@ -20,7 +20,7 @@ mod v30;
 mod v31;
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::backend::{Abilities, Fault, Spans, Stream, StreamKey, Target};
@@ -136,16 +136,13 @@ fn prepare_for_exit() {
 /// when it shuts down can crash, as lavapipe does, so that wait happens here instead.
 fn let_the_queues_finish() {
     const PATIENCE: Duration = Duration::from_secs(2);
-    let (sender, finished) = mpsc::channel::<()>();
     // The exiting thread has lost its thread-locals, and a debug build of wgpu needs its own.
-    let _waiter = thread::spawn(move || {
+    let _ = thread::run_for(PATIENCE, || {
         #[cfg(feature = "wgpu-30")]
         v30::wait_for_all();
         #[cfg(feature = "wgpu-31")]
         v31::wait_for_all();
-        drop(sender);
     });
-    let _ = finished.recv_timeout(PATIENCE);
 }
 
 /// Devices are numbered in the order in which they are attached, whatever their release.

@@ -18,7 +18,11 @@ impl Outermost {
         let first = self.0.partition_point(|it| it.start < span.start);
         let inside = self.0.range(first..).take_while(|it| it.end <= span.end);
         let last = first + inside.count();
-        let held_ns = self.0.drain(first..last).map(|it| it.end.abs_diff(it.start)).sum();
+        let held_ns = self
+            .0
+            .drain(first..last)
+            .map(|it| it.end.abs_diff(it.start))
+            .sum();
         self.0.insert(first, span);
         if self.0.len() > MAX_IN_FLIGHT {
             self.0.pop_front();

@@ -179,24 +179,57 @@ mod tests {
 
     #[test]
     fn lavapipe_is_flushed_by_its_version() {
-        let of = |info| methods(|it| (it.vendor, it.driver, it.driver_info) = (MESA, "llvmpipe", info));
-        assert_eq!(of("Mesa 22.3.6 (LLVM 15.0.6)"), [FLUSHED, FLUSHED, FLUSHED, None]);
-        assert_eq!(of("Mesa 26.2.3 (LLVM 22.1.0)"), [PLAIN, PLAIN, FLUSHED, FENCED]);
+        let of =
+            |info| methods(|it| (it.vendor, it.driver, it.driver_info) = (MESA, "llvmpipe", info));
+        assert_eq!(
+            of("Mesa 22.3.6 (LLVM 15.0.6)"),
+            [FLUSHED, FLUSHED, FLUSHED, None]
+        );
+        assert_eq!(
+            of("Mesa 26.2.3 (LLVM 22.1.0)"),
+            [PLAIN, PLAIN, FLUSHED, FENCED]
+        );
     }
 
     #[test]
     fn in_wgpu_30_a_thread_that_only_polls_does_not_submit_to_a_busy_device() {
-        let fetches = |release, backlog| Policy::new(Facts { release, ..NVIDIA }).must_fetch(backlog);
-        let busy = Backlog { calls: 2000, unread_for_ns: 900 * MILLISECOND, ..Backlog::default() };
+        let fetches =
+            |release, backlog| Policy::new(Facts { release, ..NVIDIA }).must_fetch(backlog);
+        let busy = Backlog {
+            calls: 2000,
+            unread_for_ns: 900 * MILLISECOND,
+            ..Backlog::default()
+        };
         assert!(fetches(31, busy) && !fetches(30, busy));
-        assert!(fetches(30, Backlog { is_on_recording_thread: true, ..busy }));
-        assert!(fetches(30, Backlog { idle_for_ns: 600 * MILLISECOND, ..busy }));
-        assert!(!fetches(31, Backlog { calls: 10, ..Backlog::default() }));
+        assert!(fetches(
+            30,
+            Backlog {
+                is_on_recording_thread: true,
+                ..busy
+            }
+        ));
+        assert!(fetches(
+            30,
+            Backlog {
+                idle_for_ns: 600 * MILLISECOND,
+                ..busy
+            }
+        ));
+        assert!(!fetches(
+            31,
+            Backlog {
+                calls: 10,
+                ..Backlog::default()
+            }
+        ));
     }
 
     #[test]
     fn metal_gets_two_query_sets_of_the_largest_size() {
-        let policy = Policy::new(Facts { backend: "metal", ..NVIDIA });
+        let policy = Policy::new(Facts {
+            backend: "metal",
+            ..NVIDIA
+        });
         assert_eq!((policy.sets, 2 * policy.slots_per_set), (2, 4096));
     }
 }

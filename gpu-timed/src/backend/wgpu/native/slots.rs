@@ -318,13 +318,15 @@ impl Slots {
         }
         let has_holders = self.on_queue > 0;
         match has_holders {
-            true => spans.sort_by_key(|&(_, start, ns)| (start.saturating_add(ns as i64), Reverse(start))),
+            true => spans
+                .sort_by_key(|&(_, start, ns)| (start.saturating_add(ns as i64), Reverse(start))),
             false => self.outermost.clear(),
         }
         for (index, start, ns) in spans {
             let slot = &self.slots[index];
             let is_held = has_holders && slot.owner.is_some() && ns > 0.0;
-            let held_ns = is_held.then(|| self.outermost.add(start..start.saturating_add(ns as i64)));
+            let held_ns =
+                is_held.then(|| self.outermost.add(start..start.saturating_add(ns as i64)));
             let time = Measured {
                 ns,
                 start_ns: start,
@@ -345,7 +347,11 @@ impl Slots {
         let (mut start, end) = (ends[0]?, ends[1]?);
         if let Some(fence) = fence.filter(|&fence| self.clock.between(start, fence) > 0.0) {
             // A short pass can be over before the one ahead of it.
-            start = if self.clock.between(fence, end) > 0.0 { fence } else { end };
+            start = if self.clock.between(fence, end) > 0.0 {
+                fence
+            } else {
+                end
+            };
         }
         let (slot, position) = (&self.slots[index], self.clock.position(start));
         // The clock is set before any span is placed, so that those read together keep their distances.

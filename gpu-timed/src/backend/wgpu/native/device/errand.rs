@@ -75,7 +75,9 @@ impl Device {
         }
         let backlog = Backlog {
             calls: slots.waiting(),
-            unread_for_ns: last_readback.max(activity.listening_since).map_or(0, Tick::elapsed),
+            unread_for_ns: last_readback
+                .max(activity.listening_since)
+                .map_or(0, Tick::elapsed),
             idle_for_ns: activity.last_work_done.elapsed(),
             is_on_recording_thread: activity.recorder == Some(thread::current().id()),
         };

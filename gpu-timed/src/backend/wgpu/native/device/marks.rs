@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::{Device, Held, attached, belongs_to, hold_identity, wgpu};
-use crate::backend::wgpu::native::slots::{Lease, RecorderKey};
-use crate::backend::wgpu::native::policy::{Method, Place};
 use crate::backend::wgpu::native::Refusal;
+use crate::backend::wgpu::native::policy::{Method, Place};
+use crate::backend::wgpu::native::slots::{Lease, RecorderKey};
 use crate::backend::wgpu::{Begun, Encoder, Hint, Recorder};
 use crate::backend::{AsStream, Handle, Stream, usable};
 
@@ -231,7 +231,9 @@ impl Device {
         let has = |feature| self.features.contains(feature);
         match place {
             _ if !has(Features::TIMESTAMP_QUERY) => Err(Refusal::NO_TIMESTAMPS),
-            Place::Encoder if !has(Features::TIMESTAMP_QUERY_INSIDE_ENCODERS) => Err(Refusal::NOT_INSIDE_ENCODERS),
+            Place::Encoder if !has(Features::TIMESTAMP_QUERY_INSIDE_ENCODERS) => {
+                Err(Refusal::NOT_INSIDE_ENCODERS)
+            }
             Place::ComputePass | Place::RenderPass
                 if !has(Features::TIMESTAMP_QUERY_INSIDE_PASSES) =>
             {
@@ -242,7 +244,10 @@ impl Device {
     }
 
     fn stamp(&self, recorder: &mut impl Commands, slot: usize, then: Option<usize>, edge: Edge) {
-        for (set, first) in [Some(slot), then].into_iter().flat_map(|it| self.queries(it?)) {
+        for (set, first) in [Some(slot), then]
+            .into_iter()
+            .flat_map(|it| self.queries(it?))
+        {
             recorder.timestamp(set, first + edge as u32);
         }
     }
@@ -266,7 +271,12 @@ impl Device {
     }
 
     /// Writes one end of a span on the queue into an encoder of our own.
-    pub(super) fn write(self: &Arc<Self>, encoder: &mut wgpu::CommandEncoder, lease: Lease, edge: Edge) {
+    pub(super) fn write(
+        self: &Arc<Self>,
+        encoder: &mut wgpu::CommandEncoder,
+        lease: Lease,
+        edge: Edge,
+    ) {
         let is_open = self.slots().record(lease, encoder.key()).is_some();
         if is_open {
             self.watch(encoder);

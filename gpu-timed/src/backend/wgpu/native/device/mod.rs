@@ -20,8 +20,8 @@ use crate::backend::Fault;
 use crate::backend::wgpu::native::next_ordinal;
 use crate::backend::wgpu::native::policy::{Facts, Policy};
 use crate::backend::wgpu::native::slots::Slots;
-use errand::Errands;
 pub(in crate::backend::wgpu) use attached::wait_for_all;
+use errand::Errands;
 use parking_lot::{Mutex, MutexGuard};
 use readback::Readbacks;
 

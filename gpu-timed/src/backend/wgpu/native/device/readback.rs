@@ -103,7 +103,10 @@ impl Device {
 
     fn record_readback(self: &Arc<Self>, encoder: &mut wgpu::CommandEncoder, claims: Vec<Lease>) {
         let alignment = wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT as usize / SLOT_BYTES;
-        let (ranges, per_set) = (self.slots().cover(&claims, alignment), self.policy.slots_per_set);
+        let (ranges, per_set) = (
+            self.slots().cover(&claims, alignment),
+            self.policy.slots_per_set,
+        );
         let (Some(first), Some(last)) = (ranges.first(), ranges.last()) else {
             return;
         };
@@ -116,11 +119,15 @@ impl Device {
         self.review();
         let mut readback = Readback {
             device: self.clone(),
-            buffers: spare.or_else(|| self.create(|it| Buffers::new(it, self.policy.sets * per_set))),
+            buffers: spare
+                .or_else(|| self.create(|it| Buffers::new(it, self.policy.sets * per_set))),
             slots: first.start..last.end,
             claims,
         };
-        let Some(Buffers { resolved, mapped, .. }) = &readback.buffers else {
+        let Some(Buffers {
+            resolved, mapped, ..
+        }) = &readback.buffers
+        else {
             return readback.fail();
         };
 
@@ -154,7 +161,11 @@ struct Readback {
 
 impl Readback {
     fn deliver(&mut self) -> Option<()> {
-        let Buffers { mapped: buffer, seen, .. } = self.buffers.as_mut()?;
+        let Buffers {
+            mapped: buffer,
+            seen,
+            ..
+        } = self.buffers.as_mut()?;
         let bytes = quietly(&self.device.device, || {
             let range = offset(self.slots.start)..offset(self.slots.end);
             let bytes = buffer.get_mapped_range(range).map(|view| view.to_vec());
@@ -196,4 +207,3 @@ impl Drop for Readback {
         device.review();
     }
 }
-

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::marks::Edge;
-use crate::backend::wgpu::native::policy::Place;
 use super::{Device, UNAVAILABLE, unless_it_panics, wgpu};
+use crate::backend::wgpu::native::policy::Place;
 use crate::backend::wgpu::native::{RECORDED, SUBMITTED};
 use crate::backend::{
     Abilities, DeviceId, DeviceInfo, Effort, Fault, Handle, Marks, Prompt, Reading, Spans, Start,

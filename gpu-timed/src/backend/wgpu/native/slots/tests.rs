@@ -44,7 +44,10 @@ fn a_counter_that_wraps_loses_no_call() {
 fn a_later_submit_may_have_earlier_timestamps() {
     let slots = &mut slots(1);
     assert_eq!(call(slots, Method::Plain, &[[900, 950]]), Some((0, 100.0)));
-    assert_eq!(call(slots, Method::Plain, &[[800, 830]]), Some((-200, 60.0)));
+    assert_eq!(
+        call(slots, Method::Plain, &[[800, 830]]),
+        Some((-200, 60.0))
+    );
 }
 
 #[test]
@@ -65,6 +68,10 @@ fn zero_the_largest_number_and_an_old_value_are_never_times() {
 
 #[test]
 fn a_pass_begins_no_earlier_than_the_work_before_it_ends() {
-    let length = |fence| call(&mut slots(2), Method::Fenced, &[[100, 200], [fence, 0]]).unwrap().1;
+    let length = |fence| {
+        call(&mut slots(2), Method::Fenced, &[[100, 200], [fence, 0]])
+            .unwrap()
+            .1
+    };
     assert_eq!([50, 170, 250].map(length), [200.0, 60.0, 0.0]);
 }
