@@ -29,8 +29,8 @@ pub(crate) use other::{catch, die_if_caught, leave_alone};
 mod unix {
     use std::ffi::{c_int, c_void};
     use std::ptr::{null, null_mut};
-    use std::sync::atomic::AtomicU32;
     use std::sync::Once;
+    use std::sync::atomic::AtomicU32;
 
     use super::*;
     use crate::base::thread::{self, keeping_errno};
@@ -51,7 +51,9 @@ mod unix {
             .into_iter()
             .filter(|&it| action(it) == libc::SIG_DFL)
         {
-            if WAITERS_PROCESS.load(SeqCst) == 0 && !thread::without_signals(|| start_waiter(report)) {
+            if WAITERS_PROCESS.load(SeqCst) == 0
+                && !thread::without_signals(|| start_waiter(report))
+            {
                 return;
             }
             WAITERS_PROCESS.store(std::process::id(), SeqCst);
@@ -78,13 +80,17 @@ mod unix {
         extern "C" fn wait(report: *mut c_void) -> *mut c_void {
             ALARM.wait();
             // SAFETY: it was made from a `fn()` below.
-            let _ = std::panic::catch_unwind(unsafe { std::mem::transmute::<*mut c_void, fn()>(report) });
+            let _ = std::panic::catch_unwind(unsafe {
+                std::mem::transmute::<*mut c_void, fn()>(report)
+            });
             die_if_caught();
             null_mut()
         }
         let mut waiter = std::mem::MaybeUninit::uninit();
         // SAFETY: the pointer is valid for the call, and our code stays loaded.
-        unsafe { libc::pthread_create(waiter.as_mut_ptr(), null(), wait, report as *mut c_void) == 0 }
+        unsafe {
+            libc::pthread_create(waiter.as_mut_ptr(), null(), wait, report as *mut c_void) == 0
+        }
     }
 
     extern "C" fn handler(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {

@@ -85,14 +85,20 @@ impl Registry {
             ..Report::default()
         };
         report.notes = notes::write(self, &rows, &report, circumstances, kernels.has_met_cap);
-        #[expect(clippy::filter_map_identity, reason = "unlike `flatten`, it reuses the memory")]
+        #[expect(
+            clippy::filter_map_identity,
+            reason = "unlike `flatten`, it reuses the memory"
+        )]
         let rows = rows.into_iter().filter_map(|it| it);
         report.rows = rows.map(|summary| summary.row).collect();
         report.rows.shrink_to_fit();
         report.rows.sort_unstable_by(|a, b| {
             let [a_steps, b_steps] = [a, b].map(|row| row.path.iter().zip(&row.sites));
-            (a_steps.cmp(b_steps))
-                .then((a.clock(), a.stream_source, a.is_async).cmp(&(b.clock(), b.stream_source, b.is_async)))
+            (a_steps.cmp(b_steps)).then((a.clock(), a.stream_source, a.is_async).cmp(&(
+                b.clock(),
+                b.stream_source,
+                b.is_async,
+            )))
         });
         report
     }

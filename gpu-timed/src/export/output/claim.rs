@@ -40,8 +40,11 @@ enum Role {
         /// Its own side file from before it took the name, to remove once the name is written.
         former: Option<PathBuf>,
     },
-    /// With its side file, and what keeps that name from others.
-    Guest(PathBuf, Option<Presence>),
+    Guest {
+        side: PathBuf,
+        /// Keeps the side file's name from others.
+        _presence: Option<Presence>,
+    },
 }
 
 /// Claims each of `names` that is new, and lets go of all others.
@@ -69,7 +72,7 @@ pub(super) fn destination(name: &Name) -> (PathBuf, bool) {
         }
     }
     let path = match &mut claim.role {
-        Role::Guest(side, _) => side.clone(),
+        Role::Guest { side, .. } => side.clone(),
         Role::Owner { keeps_old, .. } => {
             if std::mem::take(keeps_old)
                 && let Some(old) = name::target(&name.path).ok().filter(|it| it.is_file())
@@ -90,7 +93,7 @@ pub(super) fn written(name: &Name) {
     let claim = find(&mut claims, name);
     let is_first = !std::mem::replace(&mut claim.is_written, true);
     let side = match &mut claim.role {
-        Role::Guest(side, _) => is_first.then(|| side.clone()),
+        Role::Guest { side, .. } => is_first.then(|| side.clone()),
         Role::Owner {
             earlier_sides,
             former,
@@ -126,7 +129,7 @@ pub(super) fn written(name: &Name) {
 /// predecessor was still running when it started, so that whoever watches the name goes on seeing news.
 pub(crate) fn take_back_names() {
     for claim in claims().iter_mut().flat_map(|it| it.iter_mut()) {
-        if let (Role::Guest(side, _), Some(presence)) = (&mut claim.role, &claim.presence)
+        if let (Role::Guest { side, .. }, Some(presence)) = (&mut claim.role, &claim.presence)
             && presence.if_alone(|| ()).is_some()
         {
             claim.is_written = false;
@@ -162,8 +165,8 @@ fn is_kept_apart(name: &Name) -> bool {
 
 impl Role {
     fn guest(name: &Name) -> Self {
-        let (side, presence) = own_side_file(&name.path);
-        Self::Guest(side, presence)
+        let (side, _presence) = own_side_file(&name.path);
+        Self::Guest { side, _presence }
     }
 }
 
@@ -245,7 +248,11 @@ fn let_go_in_children() {
         if let Some(mut claims) = CLAIMS.try_lock() {
             for claim in claims.iter_mut() {
                 claim.presence.iter_mut().for_each(Presence::close);
-                if let Role::Guest(_, Some(presence)) = &mut claim.role {
+                if let Role::Guest {
+                    _presence: Some(presence),
+                    ..
+                } = &mut claim.role
+                {
                     presence.close();
                 }
             }
