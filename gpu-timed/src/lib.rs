@@ -1,4 +1,4 @@
-//! Device time of CUDA, HIP and OpenCL work from one attribute, without waiting for the GPU.
+//! Device time of CUDA, HIP, OpenCL and wgpu work from one attribute, without waiting for the GPU.
 //!
 //! [`#[gpu_timed]`](macro@gpu_timed) records an event on either side of a function and opens an
 //! NVTX range. The events are read later, in batches, and a table appears at exit.
@@ -42,8 +42,15 @@
 //! | `tracing` | `Layer` |
 //! | `html` | The HTML report |
 //! | `cli` | The `gpu-timed` command |
+//!
+//! On `wasm32-unknown-unknown` the whole interface compiles, and nothing is timed.
 
 #![warn(missing_docs)]
+#![cfg_attr(
+    docsrs,
+    feature(doc_cfg),
+    doc(auto_cfg(hide(cudarc, web, gpu_timed_off)))
+)]
 #![cfg_attr(web, allow(dead_code, reason = "nothing is timed there"))]
 
 mod api;

@@ -23,6 +23,9 @@ impl Folder {
     /// Each test starts with this. In a process that [`Self::start`] made, it is the program.
     pub fn new() -> Self {
         if env::var_os(CHILD).is_some() {
+            // A shell starts a background job, and so perhaps these tests, with SIGINT ignored.
+            // SAFETY: the default action runs no code.
+            unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
             for line in std::io::stdin().lines() {
                 line.unwrap().split_whitespace().for_each(step);
                 println!("\n{DONE}");
@@ -112,6 +115,7 @@ impl Program {
     /// Waits for it to end by itself, with its input still open. Gives its status and standard error.
     pub fn wait(mut self) -> (std::process::ExitStatus, String) {
         let _input = self.child.stdin.take();
+        eventually(|| self.child.try_wait().unwrap().is_some());
         let (status, mut stderr) = (self.child.wait().unwrap(), String::new());
         self.child
             .stderr

@@ -37,8 +37,14 @@
 /// | `skip` | Leave this method out of an annotated `impl` |
 /// | `crate = path` | Where a renamed or re-exported `gpu-timed` is |
 ///
-/// An `expr` borrows the arguments. It runs before the start event and only while timing is on,
-/// and it cannot use `?`, `return` or `.await`. If it panics, the function still runs.
+/// An `expr` only borrows the arguments, so the body may still move them. It runs before the timing
+/// starts, with no lock held. It does not run while timing is off, except that a
+/// [paused](crate::set_enabled) call still evaluates its stream. It cannot use `?`, `return` or
+/// `.await`, and timed calls inside it are ignored. If it panics, the function still runs, and the
+/// report has an `option_panicked` note.
+///
+/// `name` takes a string literal or a constant. `streams` takes an array, a collection or an
+/// iterator, and leaves out each `None`. The callees of a `host` call still inherit the enclosing stream.
 ///
 /// # Which stream
 ///
@@ -52,10 +58,26 @@
 /// 5. A guess: the default stream, if a primary CUDA context is current.
 /// 6. The host clock.
 ///
+/// Rule 2 goes by the declared type, so it finds a stream in `impl AsStream` or `T: AsStream`, but not
+/// in a bare `T`. It sees through a reference, `Arc`, `Rc`, `Box`, `Pin` or `Option`. A bare
+/// `&CudaStream` stays borrowed until the call ends. [`scope!`](crate::scope!) does not accept one,
+/// because its guard could outlive the stream.
+///
+/// A guess is kept only if, in a quarter of a row's calls, the stream is busy for longer than the call
+/// took on the host. Otherwise the calls count as `unknown_stream`, and stop recording events after 16
+/// calls. All guesses stop once the program has captured a graph, and callees never inherit one. An
+/// event on the default stream makes all blocking streams wait for each other, so rule 5 is turned
+/// off, with a note, as soon as a second thread reaches it.
+///
+/// A callee that inherits a stream, shows no work on it and returns with another device current is
+/// `unknown_stream` too. One that puts the caller's device back cannot be told from an empty call, so
+/// name its stream.
+///
 /// # On an `impl` block
 ///
 /// Every method but a `const fn` gets the block's options. A method's own attribute replaces them,
-/// and a function without `self` leaves out those that use `self`.
+/// except for `crate`, and a function without `self` leaves out those that use `self`. A method that
+/// a macro call writes is not timed, so put the attribute inside that macro.
 ///
 /// ```
 /// use gpu_timed::{Stream, gpu_timed};
@@ -85,12 +107,75 @@
 ///
 /// # Async functions
 ///
-/// An `async fn`, also under `#[async_trait]`, is timed from its first poll until it completes or
-/// is dropped. Work that other tasks put on the same stream meanwhile is included, and the row is
-/// marked to say so.
+/// An `async fn` is timed from its first poll until it completes. Work that other tasks put on the
+/// same stream meanwhile is included, and the row is marked to say so. Its host time is the sum of
+/// its polls. A future that is dropped unfinished counts as `cancelled`, and one that ends on another
+/// thread while it uses CUDA's per-thread stream counts as `invalid`.
 ///
-/// A plain `fn` that returns `impl Future` or a boxed future is timed in the same way, from the
-/// moment it is called. Of any other future only the making is timed, and the report has a note.
+/// A plain `fn` that returns a future is timed from the moment it is called until that future
+/// finishes, if it returns one of these:
+///
+/// - `impl Future`, also with lifetimes and with bounds such as `Send`, `Sync` and `Unpin`;
+/// - `Pin<Box<dyn Future>>`, `BoxFuture<'_, T>` or `LocalBoxFuture<'_, T>`;
+/// - any alias of a boxed future, if the body ends in `Box::pin(async { ... })` or `async { ... }.boxed()`.
+///
+/// Otherwise only the making of the future is timed, and the report has a note. That holds for other
+/// types, such as `impl Future + Clone` or `Result<impl Future>`, for a `#[track_caller]` function,
+/// and for an option such as `stream = &*pointer`. It also holds for a function that takes a bare
+/// `&CudaStream`, unless its whole body is an async block that uses the stream. To time the work, move
+/// it into an `async fn` and annotate that.
+///
+/// The macro sees names and not types. If the return type has no name that ends in `Future` and the
+/// body does not end in an async block, the function is timed as an ordinary one, with no note.
+///
+/// # Recursion
+///
+/// | A call of a function that is already running | Counts as |
+/// |---|---|
+/// | With the same label and stream, which ends before the running call | Recursion. The row's `calls` and total have only the outermost call, and the others are its `recursive_calls`. Their self time and work are added to the row |
+/// | With the same label and stream, which outlasts the running call, as a follow-up job does | A call of its own, beside the running one |
+/// | On another stream | A call of its own, beside the running one |
+/// | On the same stream with another label | A callee |
+///
+/// # With other attribute macros
+///
+/// | Macro | Where `#[gpu_timed]` goes |
+/// |---|---|
+/// | `async_trait` | Above or below it, or on a method. The call is timed from its first poll |
+/// | `async_recursion` | Above it, to time from the first poll. Below it or on the `impl` block, the call is timed as a function that returns a future |
+/// | `easy_ext::ext` | Above or below it, or on a method |
+/// | `mockall::automock` | Above it, on the `impl` block. For a single method, see below |
+///
+/// `mockall` copies a method's attributes to places where they cannot stand, but it leaves out any
+/// that is named `instrument`. So write `use gpu_timed::gpu_timed as instrument;` and put
+/// `#[instrument]` on the method. The real method is then timed, and the mock is not.
+///
+/// # What an annotation changes
+///
+/// A function's results, its drop order, `#[track_caller]` and the signature that callers see all stay
+/// the same, and no rustc or clippy warning is added. These are the exceptions, for any function:
+///
+/// - The arguments count as used, so `unused_variables` and a few clippy lints no longer fire. An
+///   `#[expect(...)]` on the function or its parameters therefore acts as `#[allow(...)]`.
+/// - An option borrows what it names, so a field of a packed struct needs braces: `items = { header.len }`.
+/// - A parameter that is bounded by `DevicePtr` of two element types does not compile.
+///
+/// And for a function whose future is timed:
+///
+/// - Each call puts the future's state on the heap, also while timing is off. It takes the room that it
+///   took before, plus a constant.
+/// - Without optimisation, an argument or a result is copied on the stack a few more times. Box one that
+///   is hundreds of kilobytes large. Local variables of any size need no more stack than before.
+/// - At the default `recursion_limit`, a chain of 50 timed async functions compiles, and a chain of 20
+///   can be proved `Send`, as `tokio::spawn` requires. Without the attribute that second figure is about
+///   30. Past the limit, rustc tells you to raise it.
+/// - The unnamed part of a destructured argument, as in `(a, _): (A, B)`, is dropped after the other
+///   arguments.
+/// - A plain function that returns a future cannot keep a bare `&CudaStream` that `stream =` takes from
+///   a field or a method. Such calls count as `unsupported`; give the `Arc<CudaStream>`.
+/// - An `async fn` that returns `impl Fn(..)` needs types on the parameters of the closure that it returns.
+/// - Under `#[async_trait]`, options and rule 2 cannot see the names inside a destructured argument, and
+///   rule 2 passes over a reference that the body does not use.
 pub use gpu_timed_macros::gpu_timed;
 
 /// Times the rest of a block: the call ends when the returned [`Guard`](crate::Guard) drops.

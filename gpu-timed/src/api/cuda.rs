@@ -18,7 +18,11 @@ use crate::scope::Graph;
 /// call that the replay is made in. Nothing waits. The timers and the graph may be dropped in either order.
 ///
 /// On a stream that was forked from the captured one, end every timed call before recording the
-/// event that joins it back. The call's end is a node, and the driver refuses an unjoined one.
+/// event that joins it back. The call's end is a node, and the driver refuses an unjoined one. An
+/// [`Op`](crate::Op) records its events in that order.
+///
+/// CUDA allows no event node in the body of a conditional node, or in a graph that is launched from
+/// the device. Capture those without `GraphTimers`, and time the call that launches the whole graph.
 ///
 /// ```no_run
 /// # #[cfg(feature = "cudarc")]
@@ -64,6 +68,7 @@ impl GraphTimers {
     ///
     /// If the launch fails.
     #[cfg(cudarc)]
+    #[cfg_attr(docsrs, doc(cfg(feature = "cudarc")))]
     pub fn launch(&self, stream: &Arc<CudaStream>, graph: &CudaGraph) -> Result<(), DriverError> {
         let exec = graph.cu_graph_exec();
         // SAFETY: a `CudaGraph` owns both handles, destroys them together, and is not `Sync`.

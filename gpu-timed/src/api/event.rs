@@ -220,6 +220,10 @@ impl Event {
 
     /// The `CUevent`, `hipEvent_t` or `cl_event`, which this value still owns. Null for the host
     /// and the mock.
+    ///
+    /// From ROCm 6.2 on, `hipEventQuery` and `hipEventSynchronize` break a capture that has since begun
+    /// on the event's stream, and read freed memory if that stream was destroyed. This type calls
+    /// neither, and asks with `hipEventElapsedTime`. Take the same care with the handle.
     pub fn raw(&self) -> *mut c_void {
         match &self.mark {
             Mark::Device { event, .. } if !self.is_simulated() => event.handle.0,

@@ -54,6 +54,8 @@ impl SpanData {
 
 /// A `tracing` layer for which each enter-to-exit of a span is a timed call, under whatever span or
 /// timed call the thread had entered before. Spans that are made in one place share a row.
+/// Where a report has several spans of one name, each shows its module, as in `attention::forward`,
+/// or else its place, as in `forward (model.rs:42)`.
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;
@@ -65,6 +67,19 @@ impl SpanData {
 /// });
 /// assert_eq!(gpu_timed::snapshot().rows[0].path, ["attention [decode]"]);
 /// ```
+///
+/// # Instrumented futures
+///
+/// Each poll of an instrumented future is a call. `tracing` enters the span once more to drop the
+/// future, and that is not counted. The layer knows such an entry by these signs together:
+///
+/// - it is not the span's first entry, and has no callee;
+/// - the next thing that the thread does with `tracing` is to close the span;
+/// - it took under 100 µs, and on a device under 50 times an empty pair of events;
+/// - on the host's clock, it is the second entry or took under half as long as every earlier one.
+///
+/// A span that is made once and entered for each call, as candle's are, counts every time. The one
+/// exception is a last call with all those signs.
 #[derive(Debug, Clone, Default)]
 pub struct Layer {
     stream: Option<Stream>,
@@ -84,7 +99,8 @@ impl Layer {
         self
     }
 
-    /// Takes the value of this field, in the spans that have it, as the call's label.
+    /// Takes the value of this field, in the spans that have it, as the call's label. The value may be
+    /// recorded later, up to the span's first callee.
     #[must_use]
     pub fn label(mut self, field: &'static str) -> Self {
         self.label = Some(field);

@@ -4,6 +4,9 @@
 //! wait for a device ([`report`](crate::report()), [`flush`](crate::flush), [`Event::wait`](crate::Event::wait))
 //! runs the clock forward instead. Host times are still real.
 //!
+//! A process has one set of results, so tests that read it must take turns and call
+//! [`reset`](crate::reset).
+//!
 //! ```
 //! use std::time::Duration;
 //! use gpu_timed::{gpu_timed, mock};

@@ -9,6 +9,26 @@
 //! let _epoch = Range::new("epoch").color(Color::VIOLET).push();
 //! nvtx::mark("checkpoint saved");
 //! ```
+//!
+//! A function or scope is a push/pop range on its thread. An async function is one start/end range,
+//! from its first poll until it completes or is dropped. A call that sampling leaves out is still a
+//! range, and one that the filter leaves out is not.
+//!
+//! Names are passed as UTF-8. NVTX cannot release a registered string, so only the first 4,096 distinct
+//! [`Range`] names of up to 256 bytes are registered. Other names are sent as plain text. They look the
+//! same, but `nsys --capture-range` does not start on them by default.
+//!
+//! # How a tool is found
+//!
+//! The crate does the NVTX 3 handshake itself, once, at the first range. It searches in the order of
+//! NVIDIA's `nvtxInit.h`, but does not look for Android's per-package library:
+//!
+//! 1. The library that `NVTX_INJECTION64_PATH` names, which `nsys` sets. If it is set, the search ends
+//!    here, so `./.` means "no tool".
+//! 2. A tool inside the process that defines `InitializeInjectionNvtx2_fnptr` (not on Windows). Unlike
+//!    in C, the symbol must be exported.
+//! 3. The CUDA driver's injection, only if a tool has asked for it by leaving an `nvtx-cuda.yaml` file.
+//!    This loads the driver's library but does not initialise CUDA.
 
 use std::ffi::CString;
 use std::marker::PhantomData;

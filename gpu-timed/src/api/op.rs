@@ -17,7 +17,9 @@ use crate::{runtime, scope};
 /// A named operation over one or more streams, which waits on the device for the ops that it comes
 /// after. The host never waits. Each run is a timed call; the ordering holds with timing off too.
 ///
-/// Clones share their runs: waiting for one is waiting for the latest run of any.
+/// Clones share their runs: waiting for one is waiting for the latest run of any. The wait for an
+/// input is no part of a run's time. A run has a row for each device, and on a device with several of
+/// its streams it counts once, with the longest time.
 ///
 /// ```
 /// use std::time::Duration;

@@ -1,9 +1,22 @@
 //! OpenCL commands' own events. Their queue needs `CL_QUEUE_PROFILING_ENABLE`, and may be out of order.
+//!
+//! # Oclgrind
+//!
+//! Oclgrind runs commands only while a thread waits for them, so a flush would make a timed call wait.
+//! gpu-timed leaves its queues alone until you call `report`, `flush` or `Event::is_complete`, or the
+//! program exits. The last mark of a call runs at the program's next wait, which has two effects:
+//!
+//! - A call that waits in its body counts as `unsupported` if that mark came late.
+//! - If you wait for a kernel's event after the call, and not for the whole queue, the call's time
+//!   includes what the host does until its next wait. This cannot be detected.
+//!
+//! [`track`] is right in both cases.
 
 use std::sync::Arc;
 
 use super::event::Event;
-use crate::backend::opencl::{self, Command, CommandEvent};
+pub use crate::backend::opencl::CommandEvent;
+use crate::backend::opencl::{self, Command};
 use crate::backend::{Fault, Handle, Stream};
 use crate::base::{Error, ErrorKind};
 use crate::collect::tracked::Tracked;
@@ -14,8 +27,10 @@ use crate::runtime;
 /// `command` is opencl3's `Event`, or ocl's with the `ocl` feature. With
 /// [`Config::kernels`](crate::Config::kernels) it is also a kernel of the call that this one is made in.
 ///
-/// The program must flush the command's queue as usual, and may drop it at any time. On a platform
-/// with several devices, keep a [`Stream`] of the queue, or the row may not say which device it is.
+/// The program must flush the command's queue as usual, and may drop it at any time. An event need
+/// not keep its queue alive, so gpu-timed uses the queue only if it already holds it, or on PoCL and
+/// rusticl, whose events do keep it. Keep a [`Stream`] of the queue (`queue.as_stream()`) for a report
+/// to flush it, and for the row to name its device on a platform that has several.
 ///
 /// ```no_run
 /// # let kernel_event: opencl3::event::Event = unimplemented!();

@@ -9,7 +9,9 @@ use crate::runtime;
 /// call. Use it for a time that a library or another machine has already measured.
 ///
 /// `device` is your own name for the clock. Times on different clocks are never added up. The name
-/// of a built-in backend, such as `cuda`, becomes `cuda (custom)`.
+/// of a built-in backend, such as `cuda`, becomes `cuda (custom)`. A name is cut at 128 bytes, and
+/// calls on clocks past the first 256 count as `unsupported`. The same holds for a
+/// [`Source`](crate::Source)'s name. A time of more than 104 days counts as `invalid`.
 ///
 /// ```
 /// use std::time::Duration;

@@ -25,31 +25,68 @@
 //! # fn main() {}
 //! ```
 //!
-//! The functions here are generic only so that they serve both releases of wgpu.
+//! The functions here are generic only so that they serve both releases of wgpu. The traits stand for
+//! wgpu's own types. Name them in your bounds, and do not implement them.
+//!
+//! # Calls that get no time
+//!
+//! | The call | Counts as |
+//! |---|---|
+//! | Its encoder may still be submitted | `pending` |
+//! | Its encoder was dropped, or at exit had still not been submitted | `unsubmitted` |
+//! | Over 8,192 calls were recorded for one submit, or over 24,576 were in flight. On Metal, over 4,096 were unread | `backlog`, for which the total is estimated |
+//! | It panicked, its encoder was invalid, the device was lost, or a timestamp was 0 or `u64::MAX` | `error` |
+//! | The device is not attached, or lacks a feature | `unsupported` |
+//! | It is inside a render pass, on a GPU that renders in tiles or a device with `MULTIVIEW` | `unsupported`; use [`timestamp_writes`] |
+//! | It submitted its encoder and went on in a new one | `unsupported`; use a [`Scope`] for each |
+//! | The function cannot get the encoder back at its end | `unsupported`; use a [`Scope`] inside it |
+//!
+//! The last holds for a function that is async, takes the encoder by value or in an `Option`, or may
+//! return or store a borrow of it. Such a function still compiles, as does one that takes another
+//! crate's `CommandEncoder`.
+//!
+//! A wgpu row has no `host_bound` and no floor, and [`Event`](crate::Event), [`Timer`](crate::Timer)
+//! and [`Op`](crate::Op) do not take a wgpu stream.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use crate::backend::Stream;
-use crate::backend::wgpu::{Adapter, Begun, Device, Encoder, Hint, Recorder};
+pub use crate::backend::wgpu::{AnyAdapter, AnyDevice, AnyEncoder, Recorder};
+use crate::backend::wgpu::{Begun, Hint};
 use crate::report::Backend;
 use crate::runtime;
 use crate::scope::{self, Call, Guard};
 
 /// The timestamp features that `adapter` has. Add them to the device's `required_features`.
-pub fn features<A: Adapter>(adapter: &A) -> A::Features {
+pub fn features<A: AnyAdapter>(adapter: &A) -> A::Features {
     adapter.timestamp_features()
 }
 
 /// Lets calls on the encoders and passes of `device` be timed. It keeps the device alive, so that
 /// the exit report can read the last calls. Attaching a device again changes nothing.
 ///
-/// The result is the queue's stream. Name it to time a function that has no encoder, at the price
-/// of two submits for each call, or to say which of several devices a pass belongs to.
+/// # The queue's stream
 ///
-/// Attach every device on which timed functions record. wgpu does not say which device a pass is
-/// from, and a timestamp for the wrong one is a validation error.
-pub fn attach<D: Device>(device: &D, queue: &D::Queue) -> Stream {
+/// The result is the queue's stream. Name it to time a function that has no encoder. Each such call
+/// makes two submits, which start your pending `write_buffer`s and run your pending callbacks, as
+/// any submit does. A timed call inside such a callback is ignored. Timed callees that have no
+/// encoder inherit the stream and make two submits each, unless they have the option `host`.
+///
+/// # Several devices
+///
+/// Attach every device on which timed functions record, up to 16. A pass does not say which device
+/// it belongs to, and in wgpu 30 neither does an encoder. It takes the device of its timed caller.
+/// If it has none, give it the queue's stream, with `stream =` or in an earlier argument. The stream
+/// then only names the device, and nothing is submitted. The passes of a device that was never
+/// attached are taken for those of the attached one, which is a validation error.
+///
+/// # Dropping the device
+///
+/// Dropping your queue no longer waits for its work. On Linux the process waits for it at exit
+/// instead, for up to two seconds even with timing off. A later `attach` lets go of a device that is
+/// lost or destroyed, and in wgpu 31 also of one whose queue you have dropped.
+pub fn attach<D: AnyDevice>(device: &D, queue: &D::Queue) -> Stream {
     if cfg!(gpu_timed_off) {
         return Stream::host();
     }
@@ -60,6 +97,9 @@ pub fn attach<D: Device>(device: &D, queue: &D::Queue) -> Stream {
 /// [`scope!`](crate::scope!) returns one for the option `encoder`. It dereferences to the encoder
 /// or pass, and follows the rules of a [`Guard`].
 ///
+/// Give it a name of its own, so that it does not hide an encoder that you must still `finish`. For a
+/// function with a generic bound on the pass, write `&mut *scope`.
+///
 /// ```no_run
 /// # #[cfg(feature = "wgpu-31")] use wgpu_31 as wgpu;
 /// # #[cfg(not(feature = "wgpu-31"))] use wgpu_30 as wgpu;
@@ -69,8 +109,8 @@ pub fn attach<D: Device>(device: &D, queue: &D::Queue) -> Stream {
 ///
 /// impl Renderer {
 ///     fn clear(&mut self, buffer: &wgpu::Buffer) {
-///         let mut encoder = gpu_timed::scope!("clear", encoder = &mut self.encoder);
-///         encoder.clear_buffer(buffer, 0, None);
+///         let mut timed = gpu_timed::scope!("clear", encoder = &mut self.encoder);
+///         timed.clear_buffer(buffer, 0, None);
 ///     }
 /// }
 /// ```
@@ -173,7 +213,7 @@ impl<R: Recorder> Plan<R> {
 ///     timestamp_writes: timed.compute(),
 /// });
 /// ```
-pub fn timestamp_writes<E: Encoder>(name: &str, encoder: &mut E) -> TimestampWrites<E> {
+pub fn timestamp_writes<E: AnyEncoder>(name: &str, encoder: &mut E) -> TimestampWrites<E> {
     let mut state = E::CallState::default();
     let guard = runtime::enter_named(name, false, |call| {
         if call.is_counted() {
@@ -187,9 +227,9 @@ pub fn timestamp_writes<E: Encoder>(name: &str, encoder: &mut E) -> TimestampWri
 
 /// What [`timestamp_writes`] returns. Give it to one pass of the same encoder.
 #[must_use = "put `.compute()` or `.render()` in the descriptor of a pass"]
-pub struct TimestampWrites<E: Encoder>(E::CallState);
+pub struct TimestampWrites<E: AnyEncoder>(E::CallState);
 
-impl<E: Encoder> TimestampWrites<E> {
+impl<E: AnyEncoder> TimestampWrites<E> {
     /// The value for a `ComputePassDescriptor`. It is `None` if the pass is not timed.
     pub fn compute(&self) -> Option<E::ComputeWrites<'_>> {
         E::compute_writes(&self.0)
@@ -201,7 +241,7 @@ impl<E: Encoder> TimestampWrites<E> {
     }
 }
 
-impl<E: Encoder> fmt::Debug for TimestampWrites<E> {
+impl<E: AnyEncoder> fmt::Debug for TimestampWrites<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TimestampWrites").finish_non_exhaustive()
     }

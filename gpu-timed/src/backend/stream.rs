@@ -50,9 +50,12 @@ impl Stream {
     ///
     /// The handle must stay valid while this value, a clone of it or a call timed on it exists. A
     /// [`Parent`](crate::Parent) and an async callee keep a clone, so for a stream that is only
-    /// borrowed, use [`borrow_cuda`](Self::borrow_cuda). Unless its context is a primary one, drop every `Event`, `Timer`, `Op`, `GraphTimers` and
-    /// timed graph of it, and then call [`flush`](crate::flush), before destroying the context.
-    /// A stream that was made in a green context counts as one of the primary context.
+    /// borrowed, use [`borrow_cuda`](Self::borrow_cuda).
+    ///
+    /// Unless its context is a primary one, drop every `Event`, `Timer`, `Op`, `GraphTimers` and timed
+    /// graph of it, and then call [`flush`](crate::flush), before destroying the context. From CUDA 12.5
+    /// on, a stream that was made in a green context counts as one of the primary context. A green
+    /// context's default stream does not.
     ///
     /// ```
     /// // SAFETY: null is the default stream, which is never destroyed.

@@ -1,8 +1,12 @@
 //! The crate's one error type.
 
 use std::fmt;
+use std::sync::Arc;
 
 /// Why an operation failed. Its `Display` names the cause in one line.
+///
+/// If a reader, a writer or the JSON parser failed, that error is its
+/// [`source`](std::error::Error::source).
 ///
 /// ```
 /// use gpu_timed::{ErrorKind, Stream, Timer};
@@ -15,6 +19,7 @@ use std::fmt;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// The class of an [`Error`], for programs that handle some and not others.
@@ -46,6 +51,14 @@ impl Error {
         Self {
             kind,
             message: message.into(),
+            source: None,
+        }
+    }
+
+    pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self {
+            source: Some(Arc::new(source)),
+            ..self
         }
     }
 
@@ -61,4 +74,12 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}
+
+// The source is only ever read.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}

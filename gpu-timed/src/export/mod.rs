@@ -135,7 +135,9 @@ fn buffered(
 ) -> Result<(), Error> {
     let mut out = BufWriter::new(out);
     let written = write(&mut out).and_then(|()| out.flush());
-    written.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot write the report: {cause}")))
+    written.map_err(|cause| {
+        Error::new(ErrorKind::Io, format!("cannot write the report: {cause}")).caused_by(cause)
+    })
 }
 
 pub(crate) fn write(

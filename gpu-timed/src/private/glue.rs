@@ -78,7 +78,7 @@ macro_rules! __gpu_timed {
 macro_rules! __gpu_timed {
     (guard $site:tt $describe:tt) => {{
         $crate::__gpu_timed!(call __gpu_timed_loan $site $describe);
-        const { $crate::__private::Guard::inert() }
+        const { $crate::__private::inert_guard() }
     }};
     (call $loan:ident [$($site:tt)*] [$($describe:tt)*]) => {
         // Checked by the compiler, and then dropped even in a build without optimisation.

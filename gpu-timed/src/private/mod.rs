@@ -16,11 +16,16 @@ pub use crate::__gpu_timed_recorder as recorder;
 pub use crate::backend::nvtx::Color;
 pub use crate::registry::site::{Listed, Site};
 pub use crate::runtime::enter;
-pub use crate::scope::{Call, Guard, Task};
+use crate::scope::Guard;
+pub use crate::scope::{Call, Task};
 pub use future::{Output, Timed};
 pub use probe::{Argument, Loan, methods};
 pub use recorder::{Candidate, plans};
 pub use values::{amount, hold, label, stream};
+
+pub const fn inert_guard() -> Guard {
+    Guard::inert()
+}
 
 /// Holds the options to `FnMut`, so that one which would move an argument does not compile.
 #[inline(always)]

@@ -49,6 +49,7 @@ impl Evidence {
 
 /// Leaves only the host's time to calls whose guess does not hold. Those that were made after it was
 /// given up are in a row on the host's clock, which the earlier ones join.
+#[expect(clippy::mutable_key_type, reason = "a `Site` is hashed by its address")]
 pub(super) fn withhold_times(summaries: &mut [Option<Summary>]) {
     let mut groups = FxHashMap::<_, Vec<usize>>::default();
     for (index, summary) in summaries.iter().enumerate() {

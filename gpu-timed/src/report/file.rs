@@ -53,11 +53,12 @@ impl Report {
     /// # Errors
     ///
     /// If `input` fails, is not a whole and consistent version 1 report, has a call path of more
-    /// than 128 names or over 65,536 callers without a row, or is over 256 MiB and does not begin with its `format` field.
+    /// than 128 names or over 65,536 callers without a row, or is over 256 MiB and does not begin
+    /// with its `format` field.
     pub fn read(input: impl Read) -> Result<Self, Error> {
         let text = &read_text(input)?;
-        let mut report: Self =
-            serde_json::from_str(text).map_err(|cause| refusal(diagnose(text, &cause)))?;
+        let mut report: Self = serde_json::from_str(text)
+            .map_err(|cause| refusal(diagnose(text, &cause)).caused_by(cause))?;
         if report.version != Version::default() {
             return Err(refusal(other_version(report.version)));
         }
@@ -75,7 +76,8 @@ impl Report {
 
 /// The text of a report or a timeline, without any byte order mark.
 pub(crate) fn read_text(mut input: impl Read) -> Result<String, Error> {
-    let io_error = |cause: std::io::Error| Error::new(ErrorKind::Io, cause.to_string());
+    let io_error =
+        |cause: std::io::Error| Error::new(ErrorKind::Io, cause.to_string()).caused_by(cause);
     let mut bytes = Vec::new();
     let mut limited = input.by_ref().take((MAX_MIB << 20) + 1);
     limited.read_to_end(&mut bytes).map_err(io_error)?;

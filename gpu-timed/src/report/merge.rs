@@ -34,7 +34,8 @@ impl Report {
     ///
     /// # Errors
     ///
-    /// If the same process comes twice, or there is no report.
+    /// If the same process comes twice, or there is no report. Files that have no `instance` field
+    /// cannot be told from each other, and so cannot share a rank.
     pub fn merge(reports: impl IntoIterator<Item = Report>) -> Result<Report, Error> {
         let mut merger = Merger::default();
         for (index, report) in reports.into_iter().enumerate() {

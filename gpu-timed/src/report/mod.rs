@@ -1,4 +1,5 @@
-//! Results as plain data: a [`Report`] and its parts. The fields mirror the report file.
+//! Results as plain data: a [`Report`] and its parts. The public fields have the names of the
+//! report file's, which has a few more.
 
 mod diff;
 mod draw;

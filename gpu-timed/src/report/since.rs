@@ -15,6 +15,9 @@ impl Report {
     /// Calls that are unfinished in this report are `pending`, and a row with no call is left out.
     /// After a [`reset`](crate::reset) between the two, the interval begins at the reset.
     ///
+    /// Without sampling, counts and totals are exact, and the shortest and longest call are within 1%.
+    /// With sampling, the total is estimated from the interval's own samples, and has its own margin.
+    ///
     /// ```
     /// use std::time::Duration;
     ///

@@ -55,9 +55,17 @@ pub struct Time {
     #[serde(default)]
     pub max_ns: u64,
     /// The totals are scaled up from the calls that were timed.
+    ///
+    /// Calls that were sure to be timed stand for themselves. The rest are given the mean of the
+    /// samples, in which each weighs the inverse of its chance. A call that is left out has no events,
+    /// so the time of an empty pair is taken off that mean. Where samples were captured or failed, the
+    /// calls that they stand for stay out of the total too.
     #[serde(default)]
     pub estimated: bool,
     /// If `total_ns` is an estimate, how far the true total is likely to be from it at most.
+    ///
+    /// It is 2.6 standard errors. It is `None` with fewer than 100 timed calls, unless it shows the
+    /// estimate to be rough, and where a backlog left calls no chance to be timed.
     #[serde(default)]
     pub margin_ns: Option<u64>,
     /// `self_ns` rests on an estimate: this row's total, or a callee's.

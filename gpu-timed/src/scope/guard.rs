@@ -158,9 +158,8 @@ impl Opened {
 }
 
 impl Guard {
-    #[doc(hidden)]
     #[inline(always)]
-    pub const fn inert() -> Self {
+    pub(crate) const fn inert() -> Self {
         Self::of(None)
     }
 

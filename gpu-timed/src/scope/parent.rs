@@ -18,7 +18,16 @@ use crate::base::state::State;
 ///
 /// Timed calls that are made while it is [entered](Self::enter) are that call's callees, and inherit
 /// its stream. Where they run side by side, the caller's self time leaves out the time that they
-/// cover together.
+/// cover together. With a [`Source`](crate::Source) that takes one more pair of marks for each stretch
+/// in which any callee is running.
+///
+/// - A callee that is still running when its caller returns comes off the caller's self time up to
+///   that moment, and off the next caller's after it.
+/// - Sampled callees come off by the sum of their estimated times. If they overlap on one stream that
+///   is too much, so the self time, which is marked as an estimate, is then a lower bound.
+/// - A bare `&CudaStream` cannot follow a `Parent`, which might outlive it. Callees that rely on it
+///   count as `unsupported`. Take an `&Arc<CudaStream>`, or pass the stream on as an argument.
+/// - CUDA's per-thread stream is another stream on each thread, and is timed as such.
 ///
 /// ```
 /// use gpu_timed::{Parent, scope};

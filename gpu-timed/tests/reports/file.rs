@@ -331,3 +331,31 @@ fn a_small_file_cannot_name_millions_of_callers() {
         "more callers without a row than the limit of 65,536",
     );
 }
+
+#[test]
+fn an_error_has_the_readers_writers_or_parsers_error_as_its_source() {
+    use std::error::Error;
+
+    struct Refusing;
+    impl Read for Refusing {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
+    }
+    let io_kind =
+        |error: gpu_timed::Error| Some(error.source()?.downcast_ref::<io::Error>()?.kind());
+
+    let unread = Report::read(Refusing).unwrap_err();
+    assert_eq!(io_kind(unread), Some(io::ErrorKind::PermissionDenied));
+    let unwritten = Report::default().write(Format::Json, &mut [0; 4][..]);
+    assert_eq!(
+        io_kind(unwritten.unwrap_err()),
+        Some(io::ErrorKind::WriteZero)
+    );
+    let cut_off = Report::read(&b"{"[..]).unwrap_err();
+    let parser = cut_off
+        .source()
+        .unwrap()
+        .downcast_ref::<serde_json::Error>();
+    assert!(parser.unwrap().is_eof());
+}

@@ -69,8 +69,8 @@ pub(super) unsafe fn enable(cupti: &Cupti, subscriber: Handle) -> Result<(), Sta
     ];
     (functions.map(|(id, _)| (CUPTI_CB_DOMAIN_DRIVER_API, id)))
         .chain(nodes.map(|id| (CUPTI_CB_DOMAIN_RESOURCE, id)))
-        // SAFETY: the caller's promise.
         .try_for_each(|(domain, id)| {
+            // SAFETY: the caller's promise.
             check(unsafe { (cupti.enable_callback)(1, subscriber, domain, id) })
         })
 }

@@ -19,8 +19,16 @@ pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
 /// asked for five empty spans, so that an estimate can leave out what the marks themselves take.
 /// With more than 1,024 sources alive, a background thread reads those that are out of use.
 ///
-/// An error counts its call as `error`, and a note gives the text. A panic does so too, and the
-/// source is then not called again.
+/// Nesting, async functions, labels, rates, sampling and the reports work as on any stream. The timeline
+/// shows only the host's side of these calls, and `Event`, `Timer` and `Op` cannot use the stream.
+///
+/// | If the source | Then |
+/// |---|---|
+/// | Returns an error | That call counts as `error`, and a note has the text |
+/// | Panics | The panic is caught, unless the program is built with `panic = "abort"`. The source is not called again, and its calls count as `error` |
+/// | Never gives a time | Its calls are `pending`, and more and more are `backlog` past the cap. The report comes at the timeout and names the first |
+/// | Hangs | The exit report leaves it behind after half a second, and reads the other streams |
+/// | Gives more time than has passed | The call counts as `invalid` |
 ///
 /// ```
 /// use std::sync::{Arc, OnceLock, mpsc};

@@ -275,8 +275,8 @@ impl Context for Gpu {
         // On HIP each priority has hardware queues of its own. So this stream takes none from the
         // program's ordinary streams, and does not wait behind their kernels.
         let create = self.api().stream_create;
-        // SAFETY: the pointer is valid for the call.
         let create = || {
+            // SAFETY: the pointer is valid for the call.
             self.get(Handle::NULL, |out| unsafe {
                 create(out, api::STREAM_NON_BLOCKING, HIGH_PRIORITY)
             })

@@ -122,8 +122,8 @@ impl Executable {
                 .transpose()?,
         );
         let set = cuda.calls.set_node_event.ok_or(TOO_OLD)?;
-        // SAFETY: the nodes are the graph's, and it keeps the events alive.
         (nodes.iter().zip(events(spans))).try_for_each(|(&node, event)| {
+            // SAFETY: the nodes are the graph's, and it keeps the events alive.
             cuda.check(unsafe { set(self.exec, node, event.handle) })
         })
     }

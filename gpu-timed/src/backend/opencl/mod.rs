@@ -22,7 +22,7 @@ use opencl3::error_codes::error_text;
 
 use super::{Fault, Handle, Stream};
 use crate::report::Backend;
-pub(crate) use bindings::CommandEvent;
+pub use bindings::CommandEvent;
 pub(crate) use command::Command;
 pub(crate) use times::command_times;
 

@@ -15,7 +15,7 @@ use super::{Handle, Stream};
     message = "`{Self}` is not an adapter of a wgpu release that gpu-timed was built for",
     note = "turn on gpu-timed's feature `wgpu-30` or `wgpu-31`, to match your wgpu"
 )]
-pub trait Adapter {
+pub trait AnyAdapter {
     /// `wgpu::Features`.
     type Features;
 
@@ -28,7 +28,7 @@ pub trait Adapter {
     message = "`{Self}` is not a device of a wgpu release that gpu-timed was built for",
     note = "turn on gpu-timed's feature `wgpu-30` or `wgpu-31`, to match your wgpu"
 )]
-pub trait Device {
+pub trait AnyDevice {
     /// `wgpu::Queue`.
     type Queue;
 
@@ -38,7 +38,7 @@ pub trait Device {
 
 macro_rules! through_pointer {
     ($($pointer:ty),*) => {$(
-        impl<T: Adapter> Adapter for $pointer {
+        impl<T: AnyAdapter> AnyAdapter for $pointer {
             type Features = T::Features;
 
             fn timestamp_features(&self) -> T::Features {
@@ -46,7 +46,7 @@ macro_rules! through_pointer {
             }
         }
 
-        impl<T: Device> Device for $pointer {
+        impl<T: AnyDevice> AnyDevice for $pointer {
             type Queue = T::Queue;
 
             fn attach(&self, queue: &T::Queue) -> Stream {
@@ -84,7 +84,7 @@ pub trait Recorder {
     message = "`{Self}` is not a command encoder of a wgpu release that gpu-timed was built for",
     note = "turn on gpu-timed's feature `wgpu-30` or `wgpu-31`, to match your wgpu"
 )]
-pub trait Encoder: Recorder {
+pub trait AnyEncoder: Recorder {
     /// `wgpu::ComputePassTimestampWrites`.
     type ComputeWrites<'a>;
     /// `wgpu::RenderPassTimestampWrites`.

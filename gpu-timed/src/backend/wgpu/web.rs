@@ -1,11 +1,11 @@
 //! On the web, wgpu's types are accepted and nothing is timed.
 
-use super::{Adapter, Begun, Device, Encoder, Hint, Recorder};
+use super::{AnyAdapter, AnyDevice, AnyEncoder, Begun, Hint, Recorder};
 use crate::backend::{AsStream, Stream};
 
 macro_rules! release {
     ($wgpu:ident) => {
-        impl Adapter for $wgpu::Adapter {
+        impl AnyAdapter for $wgpu::Adapter {
             type Features = $wgpu::Features;
 
             fn timestamp_features(&self) -> Self::Features {
@@ -13,7 +13,7 @@ macro_rules! release {
             }
         }
 
-        impl Device for $wgpu::Device {
+        impl AnyDevice for $wgpu::Device {
             type Queue = $wgpu::Queue;
 
             fn attach(&self, _: &Self::Queue) -> Stream {
@@ -21,7 +21,7 @@ macro_rules! release {
             }
         }
 
-        impl Encoder for $wgpu::CommandEncoder {
+        impl AnyEncoder for $wgpu::CommandEncoder {
             type ComputeWrites<'a> = $wgpu::ComputePassTimestampWrites<'a>;
             type RenderWrites<'a> = $wgpu::RenderPassTimestampWrites<'a>;
 

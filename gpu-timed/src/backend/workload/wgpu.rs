@@ -17,7 +17,7 @@ use wgpu_31 as wgpu;
 use parking_lot::Mutex;
 
 use super::{Family, PAIRS, Workload};
-use crate::backend::wgpu::{Adapter, Begun, Device, Hint, Recorder};
+use crate::backend::wgpu::{AnyAdapter, AnyDevice, Begun, Hint, Recorder};
 use crate::backend::{
     self, Abilities, DeviceInfo, Effort, Fault, Prompt, Reading, Spans, Start, Stream, StreamKey,
     Target,

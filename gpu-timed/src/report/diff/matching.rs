@@ -35,8 +35,9 @@ impl Matched<'_> {
 
 /// Matches rows by path, function and clock. A caller comes before its callees.
 ///
-/// A function that has moved to another module is known by its path alone. Fingerprints are used only between rows that have all of those in common, because a fingerprint
-/// also changes with the way in which the compiler spells a type.
+/// A function that has moved to another module is known by its path alone. Fingerprints are used only
+/// between rows that have all of those in common, because a fingerprint also changes with the way in
+/// which the compiler spells a type.
 pub(super) fn match_rows<'a>(sides: &'a [Vec<Vec<Measured<'a>>>; 2]) -> Vec<Matched<'a>> {
     let runs = || (0..2).flat_map(|side| sides[side].iter().map(move |run| (side, run)));
     let mut functions = BTreeMap::<_, [BTreeSet<&String>; 2]>::new();

@@ -151,9 +151,12 @@ impl Report {
     ///
     /// A row's cost is its time for each call of its caller, so more calls and a heavier tail count
     /// as well as a slower median. A row that gives its work is judged per unit of that. Rows are
-    /// matched by path and device, and new rows are compared with any whose place they took. A change does not
-    /// count if it is within the noise between calls, under a microsecond, on fewer than five calls
-    /// after the first, or in rows that together take under 1% of the time.
+    /// matched by path and device, and new rows are compared with any whose place they took.
+    ///
+    /// A change does not count if it is under a microsecond, under 2% in a median, on fewer than five
+    /// calls after the first, or in rows that together take under 1% of the time. It must also exceed
+    /// the noise between calls: the two confidence intervals, of three standard errors each way, must
+    /// not overlap.
     ///
     /// If both reports have [kernels](crate::Config::kernels), each is judged as a callee of the
     /// function that launched it.

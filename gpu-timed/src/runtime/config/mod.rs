@@ -112,7 +112,11 @@ impl Config {
     }
 
     /// `GPU_TIMED_DEBUG_GROUPS`: whether each call on a wgpu encoder or pass is also a debug
-    /// group, for tools such as RenderDoc.
+    /// group, for tools such as RenderDoc. This needs neither `attach` nor timestamps.
+    ///
+    /// Leave it off if a timed function finishes its encoder and goes on in a new one, because wgpu
+    /// refuses to finish an encoder with an open group. The lavapipe of Mesa 22.3 can crash on debug
+    /// groups in a debug build, whoever pushes them.
     pub fn debug_groups(mut self, debug_groups: bool) -> Self {
         self.debug_groups = Some(debug_groups);
         self
@@ -120,6 +124,10 @@ impl Config {
 
     /// `GPU_TIMED_BUDGET`: the share of each thread's time that timing may take, `0.01` for 1%.
     /// Zero means no budget.
+    ///
+    /// The budget sets a rate for each row on each thread, from the measured cost of a timed call and
+    /// from how often the row is called. It revises the rates at least every 100 ms. A new thread starts
+    /// with those of one that has ended, so threads that each make a few calls are held to it too.
     pub fn budget(mut self, share: f64) -> Self {
         self.budget = Some(share);
         self

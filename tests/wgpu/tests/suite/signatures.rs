@@ -157,3 +157,27 @@ fn an_option_for_another_clock_is_obeyed() {
         assert_eq!((row.backend, row.timed), (backend, 1));
     }
 }
+
+#[test]
+fn a_program_can_name_the_bounds_and_pass_a_scope_to_generic_code() {
+    use gpu_timed::wgpu::Recorder;
+
+    trait Marks {
+        fn mark(&mut self);
+    }
+    impl Marks for CommandEncoder {
+        fn mark(&mut self) {
+            self.insert_debug_marker("generic");
+        }
+    }
+    fn mark(recorder: &mut impl Marks) {
+        recorder.mark();
+    }
+    fn timed<R: Recorder + Marks>(recorder: &mut R) {
+        let mut timed = gpu_timed::scope!("generic", encoder = recorder);
+        mark(&mut *timed);
+    }
+
+    let ended = run(|| _ = Gpu::attached().frame(timed));
+    expect(&ended.report(), "generic", 1, &[]);
+}

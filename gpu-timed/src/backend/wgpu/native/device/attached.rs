@@ -7,8 +7,8 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::marks::Commands;
 use super::spans::Queue;
 use super::{Device, buffer, caught, is_last_handle, is_lost, wgpu};
-use crate::backend::wgpu as any;
 use crate::backend::wgpu::native::{Refusal, prepare_for_exit};
+use crate::backend::wgpu::{AnyAdapter, AnyDevice};
 use crate::backend::{Stream, usable};
 use crate::report::Backend;
 
@@ -16,7 +16,7 @@ const MAX_DEVICES: usize = 16;
 
 static ATTACHED: RwLock<Vec<Arc<Device>>> = RwLock::new(Vec::new());
 
-impl any::Adapter for wgpu::Adapter {
+impl AnyAdapter for wgpu::Adapter {
     type Features = wgpu::Features;
 
     fn timestamp_features(&self) -> wgpu::Features {
@@ -27,7 +27,7 @@ impl any::Adapter for wgpu::Adapter {
     }
 }
 
-impl any::Device for wgpu::Device {
+impl AnyDevice for wgpu::Device {
     type Queue = wgpu::Queue;
 
     fn attach(&self, queue: &wgpu::Queue) -> Stream {

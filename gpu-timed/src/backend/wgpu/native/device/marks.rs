@@ -9,7 +9,7 @@ use super::{Device, Held, attached, belongs_to, hold_identity, wgpu};
 use crate::backend::wgpu::native::Refusal;
 use crate::backend::wgpu::native::policy::{Method, Place};
 use crate::backend::wgpu::native::slots::{Lease, RecorderKey};
-use crate::backend::wgpu::{Begun, Encoder, Hint, Recorder};
+use crate::backend::wgpu::{AnyEncoder, Begun, Hint, Recorder};
 use crate::backend::{AsStream, Handle, Stream, usable};
 
 /// What encoders and passes have in common. wgpu has no trait for it.
@@ -103,7 +103,7 @@ recorder! {
 recorder!(wgpu::ComputePass<'_>, ComputePass);
 recorder!(wgpu::RenderPass<'_>, RenderPass);
 
-impl Encoder for wgpu::CommandEncoder {
+impl AnyEncoder for wgpu::CommandEncoder {
     type ComputeWrites<'a> = wgpu::ComputePassTimestampWrites<'a>;
     type RenderWrites<'a> = wgpu::RenderPassTimestampWrites<'a>;
 
