@@ -101,6 +101,16 @@ impl Stream {
     /// A raw `hipStream_t` of the HIP runtime that the program has loaded. The default streams
     /// are those of the device that is current when the stream is used.
     ///
+    /// - You may capture or destroy a stream whose results are still unread.
+    /// - The events of timed calls are made with `hipEventDisableSystemFence` where the runtime takes
+    ///   it, so they do not flush the device's caches. Those of `Event`, `Timer` and `Op` keep the
+    ///   fence, because a program may read memory once one has happened.
+    /// - A time up to 10 µs below zero, which ROCm gives to very short calls, counts as zero.
+    /// - Before ROCm 7, while the thread has an error unread, timed calls count as `error`, and `Event`
+    ///   and `Timer` fail. A report on that thread leaves the calls in flight `pending`, except at exit.
+    /// - For a timeline the crate keeps one stream and one small allocation on each device, and makes
+    ///   both anew after `hipDeviceReset`.
+    ///
     /// # Safety
     ///
     /// The handle must stay valid while this value, a clone of it or a call timed on it exists. A
@@ -117,6 +127,14 @@ impl Stream {
     }
 
     /// A raw `cl_command_queue`, which this value retains.
+    ///
+    /// On PoCL, Oclgrind and Intel's runtime for CPUs, a call is timed between two markers. AMD's GPU
+    /// driver gives a marker the time of a command in the same batch, and Intel's stamps it before the
+    /// kernel ahead of it has ended. So on every other runtime a call is timed between two fills of a
+    /// four-byte buffer. They are no part of its time, but they are part of its caller's. A flush keeps
+    /// the second from staying on the host, where it would add whatever the program does next.
+    ///
+    /// On a queue that cannot be timed, an `Event` or an `Op` still orders work, from OpenCL 1.2 on.
     ///
     /// # Safety
     ///

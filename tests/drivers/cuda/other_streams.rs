@@ -179,10 +179,8 @@ fn a_borrowed_handle_does_not_outlive_its_call() {
     };
     let parent = {
         // SAFETY: the stream outlives the guard.
-        let _call = scope!(
-            "call",
-            stream = unsafe { Stream::borrow_cuda(stream.cu_stream().cast()) }
-        );
+        let borrowed = unsafe { Stream::borrow_cuda(stream.cu_stream().cast()) };
+        let _call = scope!("call", stream = borrowed);
         super::work(&gpu, &stream, ms(1));
         drop(scope!("inner"));
         assert!(poll());

@@ -51,10 +51,11 @@ fn layout(body: &str, theirs: &str, lacks: &str) -> String {
             .trim_matches(['[', ']'])
             .split_once("; ")
             .unwrap_or((rust, "1"));
-        let bits = ["u8", "u32"]
-            .contains(&element)
-            .then(|| &element[1..])
-            .unwrap_or("64");
+        let bits = match element {
+            "u8" => 8,
+            "u32" => 32,
+            _ => 64,
+        };
         format!("uint{bits}_t {name}[{count}];")
     };
     let check = |&(name, _): &(&str, &str)| {

@@ -15,6 +15,8 @@ use super::program::run;
 const ROUNDS: usize = 7;
 /// Long enough that a submit and a wake-up are a small part of the host's time.
 const SHORTEST_NS: f64 = 20e6;
+/// A layer of a render pass takes about as long as this many workgroups.
+const GROUPS_PER_LAYER: u32 = 256;
 
 /// Records work of some size in a call named `timed`, between two pieces of the second size.
 type Work = fn(&Gpu, &mut wgpu::CommandEncoder, u32, u32);
@@ -122,6 +124,28 @@ fn inside_a_compute_pass() {
             gpu.dispatch(&mut pass, others);
             gpu.dispatch(&mut scope!("timed", encoder = pass), size);
             gpu.dispatch(&mut pass, others);
+        });
+    });
+}
+
+/// The two share no resource, so nothing but the driver keeps them in order.
+#[test]
+fn a_dispatch_behind_a_heavy_render_pass() {
+    run(|| {
+        agrees(|gpu, encoder, size, others| {
+            render(gpu, encoder, others.div_ceil(GROUPS_PER_LAYER));
+            compute(gpu, &mut scope!("timed", encoder = encoder), size);
+        });
+    });
+}
+
+#[test]
+fn inside_a_compute_pass_behind_a_heavy_render_pass() {
+    run(|| {
+        agrees(|gpu, encoder, size, others| {
+            render(gpu, encoder, others.div_ceil(GROUPS_PER_LAYER));
+            let mut pass = gpu.compute_pass(encoder, None);
+            gpu.dispatch(&mut scope!("timed", encoder = pass), size);
         });
     });
 }

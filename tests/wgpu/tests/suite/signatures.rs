@@ -178,6 +178,6 @@ fn a_program_can_name_the_bounds_and_pass_a_scope_to_generic_code() {
         mark(&mut *timed);
     }
 
-    let ended = run(|| _ = Gpu::attached().frame(timed));
+    let ended = run(|| Gpu::attached().frame(timed));
     expect(&ended.report(), "generic", 1, &[]);
 }

@@ -103,16 +103,23 @@ impl Policy {
         }
     }
 
+    /// Whether a dispatch can run before a timestamp that stands ahead of it. An old lavapipe leaves
+    /// the timestamp to its rasteriser, which may still be busy with a render pass, and goes on.
+    #[inline]
+    pub fn overtakes_timestamps(&self) -> bool {
+        self.lavapipe.is_some_and(|it| it < FLUSHING_LAVAPIPE)
+    }
+
     #[inline]
     pub fn method(&self, place: Place) -> Result<Method, Refusal> {
-        let never_flushes = self.lavapipe.is_some_and(|it| it < FLUSHING_LAVAPIPE);
+        let is_old_lavapipe = self.overtakes_timestamps();
         match place {
             Place::RenderPass if self.is_tiled => Err(Refusal::TILED),
             Place::RenderPass if self.has_multiview => Err(Refusal::MULTIVIEW),
             Place::RenderPass if self.lavapipe.is_some() => Ok(Method::Flushed),
-            Place::PassEnds if never_flushes => Err(Refusal::OLD_LAVAPIPE),
+            Place::PassEnds if is_old_lavapipe => Err(Refusal::OLD_LAVAPIPE),
             Place::PassEnds if self.begins_passes_early => Ok(Method::Fenced),
-            _ if never_flushes => Ok(Method::Flushed),
+            _ if is_old_lavapipe => Ok(Method::Flushed),
             _ => Ok(Method::Plain),
         }
     }

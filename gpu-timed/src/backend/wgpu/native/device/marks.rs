@@ -1,11 +1,12 @@
 //! Writes a call's two timestamps into an encoder or a pass.
 
 use std::hash::{BuildHasher, Hash};
+use std::iter;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use super::{Device, Held, attached, belongs_to, hold_identity, wgpu};
+use super::{Device, Held, attached, belongs_to, buffer, hold_identity, wgpu};
 use crate::backend::wgpu::native::Refusal;
 use crate::backend::wgpu::native::policy::{Method, Place};
 use crate::backend::wgpu::native::slots::{Lease, RecorderKey};
@@ -20,6 +21,9 @@ pub(super) trait Commands: Hash {
     fn push_group(&mut self, name: &str);
     fn pop_group(&mut self);
     fn when_done(&self, callback: impl FnOnce() + Send + 'static);
+
+    /// Says that `buffer` is about to be written. A render pass has no barriers.
+    fn prepare_to_write(&mut self, _buffer: &wgpu::Buffer) {}
 
     fn encoder(&self) -> Option<&wgpu::CommandEncoder> {
         None
@@ -99,9 +103,24 @@ recorder! {
     fn encoder_mut(&mut self) -> Option<&mut Self> {
         Some(self)
     }
+
+    fn prepare_to_write(&mut self, buffer: &wgpu::Buffer) {
+        self.transition_resources(for_writing(buffer), iter::empty());
+    }
 }
-recorder!(wgpu::ComputePass<'_>, ComputePass);
+recorder! {
+    wgpu::ComputePass<'_>, ComputePass,
+
+    fn prepare_to_write(&mut self, buffer: &wgpu::Buffer) {
+        self.transition_resources(for_writing(buffer), iter::empty());
+    }
+}
 recorder!(wgpu::RenderPass<'_>, RenderPass);
+
+fn for_writing(buffer: &wgpu::Buffer) -> iter::Once<wgpu::BufferTransition<&wgpu::Buffer>> {
+    let state = wgpu::BufferUses::COPY_DST;
+    iter::once(wgpu::BufferTransition { buffer, state })
+}
 
 impl AnyEncoder for wgpu::CommandEncoder {
     type ComputeWrites<'a> = wgpu::ComputePassTimestampWrites<'a>;
@@ -244,11 +263,23 @@ impl Device {
     }
 
     fn stamp(&self, recorder: &mut impl Commands, slot: usize, then: Option<usize>, edge: Edge) {
-        for (set, first) in [Some(slot), then]
-            .into_iter()
-            .flat_map(|it| self.queries(it?))
-        {
+        if let Some((set, first)) = self.queries(slot) {
             recorder.timestamp(set, first + edge as u32);
+        }
+        if let Some((set, first)) = then.and_then(|it| self.queries(it)) {
+            // lavapipe skips a barrier at either end of a command buffer, so it goes between the two.
+            if matches!(edge, Edge::Start) && self.policy.overtakes_timestamps() {
+                self.barrier(recorder);
+            }
+            recorder.timestamp(set, first + edge as u32);
+        }
+    }
+
+    /// wgpu puts a barrier between two writes of one buffer.
+    fn barrier(&self, recorder: &mut impl Commands) {
+        let create = || self.create(|it| buffer(it, 4, wgpu::BufferUsages::COPY_DST));
+        if let Some(buffer) = self.barrier_buffer.get_or_init(create) {
+            (0..2).for_each(|_| recorder.prepare_to_write(buffer));
         }
     }
 

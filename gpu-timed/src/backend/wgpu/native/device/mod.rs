@@ -38,6 +38,7 @@ struct Device {
     policy: Policy,
     /// Each is made when it is first needed, and is `None` if that failed.
     sets: Vec<OnceLock<Option<wgpu::QuerySet>>>,
+    barrier_buffer: OnceLock<Option<wgpu::Buffer>>,
     slots: Mutex<Slots>,
     readbacks: Readbacks,
     errands: Errands,
@@ -62,6 +63,7 @@ impl Device {
             features: device.features(),
             policy,
             sets: vec![OnceLock::new(); policy.sets],
+            barrier_buffer: OnceLock::new(),
             slots: Mutex::new(Slots::new(queue.get_timestamp_period(), policy)),
             errands: Errands::default(),
             readbacks: Readbacks::default(),
