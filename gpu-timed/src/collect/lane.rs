@@ -20,6 +20,7 @@ use crate::registry::{self, Registry, RowId};
 /// A call reads if it is this many since the last reading, or fewer if they were slow.
 const CALLS_PER_READ: u32 = 16;
 const SLOW_CALLS_PER_READ: u32 = 4;
+const SLOW_AFTER: u64 = 10 * MILLISECOND;
 /// More than one, so that a stream catches up.
 const BATCHES_PER_CALL: usize = 3;
 const UNUSED_AFTER: u64 = 1000 * MILLISECOND;
@@ -218,7 +219,7 @@ impl Lane {
         mut state: MutexGuard<'a, Inner>,
     ) -> Result<MutexGuard<'a, Inner>, Refusal> {
         if state.since_read >= CALLS_PER_READ
-            || state.last_used.since(state.last_read) >= MILLISECOND
+            || state.last_used.since(state.last_read) >= SLOW_AFTER
         {
             (state.since_read, state.last_read) = (0, state.last_used);
             drop(state);

@@ -22,12 +22,19 @@ const SHAPES: [(&str, &str); 4] = [
 const STEPS: [usize; 2] = [1000, 3000];
 const ALLOWED_RISE: f64 = 1.1;
 
+/// The first call measures the clock, for as long as that takes. callgrind forgets that at the reset.
+fn start_counting() {
+    drop(gpu_timed::scope!("start", host));
+    gpu_timed::reset();
+}
+
 /// Launches as many kernels as `steps` have calls, each in a call of its own.
 fn launch(has_kernels: bool, steps: usize) -> Result {
     gpu_timed::Config::new()
         .kernels(has_kernels)
         .quiet(true)
         .apply();
+    start_counting();
     let context = CudaContext::new(0)?;
     let stream = context.new_stream()?;
     // The stand-in takes a kernel of any name for one that runs as long as its first argument says.
@@ -98,9 +105,7 @@ fn play(shape: &str, steps: usize) -> Result {
     } else {
         model::timed::step
     };
-    // The first call measures the clock, for as long as that takes.
-    drop(gpu_timed::scope!("start", host));
-    gpu_timed::reset();
+    start_counting();
     (0..steps).for_each(|_| step(stream.as_ref()));
     let report = gpu_timed::report();
     let is_whole = shape == "sampled" || report.rows.iter().all(|row| row.timed == row.calls);
@@ -129,6 +134,7 @@ fn count(shape: &str, steps: usize) -> Result<u64> {
     let status = valgrind
         .env("GPU_TIMED_QUIET", "1")
         .args(["--quiet", "--tool=callgrind", "--compress-strings=no"])
+        .arg("--zero-before=gpu_timed::*::reset")
         // Otherwise CUPTI's thread would run only when the launches have ended.
         .arg("--fair-sched=yes")
         // Records are read on CUPTI's thread, outside any step.
