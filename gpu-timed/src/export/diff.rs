@@ -209,7 +209,7 @@ fn basis(diff: &Diff) -> String {
     let runs = match (diff.old_runs, diff.new_runs) {
         (1, 1) => "With one run on each side, the spread between runs is unknown.".into(),
         (old, new) => format!(
-            "Judged on {old} old and {new} new runs, which vary by about {}.",
+            "Judged on {old} old and {new} new runs, which vary by {}.",
             units::percent(sum / f64::max(weight, f64::MIN_POSITIVE))
         ),
     };

@@ -40,7 +40,7 @@ fn assert_outcome(outcome: &Outcome, code: i32, text: &str) {
 #[test]
 fn a_change_is_judged_against_the_spread_between_runs() {
     let steady = compare(9, &[99, 100, 101], &[109, 110, 111]);
-    assert_outcome(&steady, 1, "3 old and 3 new runs, which vary by about 1.0%");
+    assert_outcome(&steady, 1, "3 old and 3 new runs, which vary by 1.0%");
     let noisy = compare(9, &[80, 100, 125], &[88, 110, 137]);
     assert_outcome(
         &noisy,
