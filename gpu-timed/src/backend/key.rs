@@ -93,6 +93,12 @@ pub(crate) struct StreamKey {
     pub thread: Option<NonZeroU64>,
 }
 
+impl Default for StreamKey {
+    fn default() -> Self {
+        Self::HOST
+    }
+}
+
 impl StreamKey {
     pub const HOST: Self = Self {
         device: DeviceId::HOST,

@@ -80,6 +80,12 @@ impl Abilities {
     };
 }
 
+impl Default for Abilities {
+    fn default() -> Self {
+        Self::EVENTS
+    }
+}
+
 /// Marks and reads the spans of one stream. Several threads may call any method at once.
 ///
 /// Marks are used again. They are fit for another span after a method has failed or cancelled

@@ -58,6 +58,27 @@ pub(crate) struct Request<'a> {
     pub is_async: bool,
     /// It is a sample, which stands for calls that have no marks.
     pub needs_floor: bool,
+    /// See [`Queue::run`] for these two. A span that can overlap no other has no `callers`.
+    pub innermost: SpanId,
+    pub callers: Option<Callers<'a>>,
+}
+
+impl<'a> Request<'a> {
+    /// For a span of our own, which begins now.
+    pub fn for_no_call(stream: &'a Stream) -> Self {
+        Self {
+            start: Start {
+                stream,
+                at: Tick::now(),
+                wants_delay: false,
+            },
+            is_rare: true,
+            is_async: false,
+            needs_floor: false,
+            innermost: SpanId::NONE,
+            callers: None,
+        }
+    }
 }
 
 /// Why a lane did not begin a span.
@@ -99,13 +120,9 @@ impl Lane {
         }
     }
 
-    /// Reads finished spans if that is due, and begins one. With `callers`, see [`Queue::run`].
+    /// Reads finished spans if that is due, and begins one.
     #[inline(always)]
-    pub fn begin(
-        &self,
-        request: &Request<'_>,
-        callers: Option<(SpanId, impl Callers)>,
-    ) -> Result<(SpanId, u32, Box<Marks>), Refusal> {
+    pub fn begin(&self, request: &Request<'_>) -> Result<(SpanId, u32, Box<Marks>), Refusal> {
         if !self.has_seen_to_floor.load(Relaxed) {
             self.measure_floor(request.start.stream, request.needs_floor);
         }
@@ -117,8 +134,8 @@ impl Lane {
         }
         let (id, weight) =
             (state.queue.admit(request.is_rare, request.is_async)).map_err(Refusal::Cause)?;
-        if let Some((innermost, callers)) = callers {
-            state.queue.run(id, innermost, callers);
+        if let Some(callers) = request.callers {
+            state.queue.run(id, request.innermost, callers);
         }
         let spare = state.queue.spare_marks.pop();
         drop(state);
@@ -150,23 +167,14 @@ impl Lane {
         let Some(claim) = FloorClaim::new(self.key.device).map(Arc::new) else {
             return self.has_seen_to_floor.store(true, Relaxed);
         };
-        let start = Start {
-            stream,
-            at: Tick::now(),
-            wants_delay: false,
-        };
+        let (spans, start) = (&self.spans, Request::for_no_call(stream).start);
         for _ in 0..FLOOR_SPANS {
             let Ok((id, _)) = self.with_queue(|queue| queue.admit(true, false)) else {
                 return;
             };
             let mut marks = Box::default();
             // A stream that is being captured gets another try with its next call.
-            if (self
-                .spans
-                .begin(&mut marks, start)
-                .and_then(|()| self.spans.end(&mut marks, false)))
-            .is_err()
-            {
+            if spans.begin(&mut marks, start).is_err() || spans.end(&mut marks, false).is_err() {
                 return self.forget(id, marks);
             }
             self.has_seen_to_floor.store(true, Relaxed);

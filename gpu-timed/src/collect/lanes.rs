@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::Span;
 use super::lane::{Lane, Refusal, Request};
-use super::{Callers, Span, SpanId};
 use crate::backend::{Effort, Fault, Handle, Stream, StreamKey, Waiting, devices};
 use crate::base::caps::MAX_STREAMS;
 use crate::base::{Cause, thread};
@@ -57,8 +57,8 @@ impl Lanes {
         }
     }
 
-    /// Begins `span`, which is blank, on the stream that `key` names. `callers` is given if the span may overlap
-    /// those of other calls. `outer` is an open span of that stream, if one is at hand.
+    /// Begins `span`, which is blank, on the stream that `key` names. `outer` is a span of that
+    /// stream, if one is at hand.
     #[inline(always)]
     pub fn begin(
         &mut self,
@@ -66,7 +66,6 @@ impl Lanes {
         outer: Option<&Span>,
         key: &StreamKey,
         request: &Request<'_>,
-        callers: Option<(SpanId, impl Callers)>,
     ) -> Result<(), Cause> {
         let stream = request.start.stream;
         let is_measured = stream.is_measured_elsewhere();
@@ -76,7 +75,7 @@ impl Lanes {
         };
         let mut was_lost = false;
         loop {
-            match lane.begin(request, callers) {
+            match lane.begin(request) {
                 Ok((id, weight, marks)) => {
                     (span.id, span.weight) = (id, weight);
                     span.open.get_or_insert((lane, marks));

@@ -21,7 +21,8 @@ pub(crate) use callees::{Callees, Link, Spares};
 pub(crate) use entry::Entry;
 pub(crate) use lane::Request;
 pub(crate) use lanes::Lanes;
-pub(crate) use queue::{Callers, SpanId, SpanIds};
+use queue::Callers;
+pub(crate) use queue::{SpanId, SpanIds};
 pub(crate) use receipt::Receipt;
 pub(crate) use span::Span;
 

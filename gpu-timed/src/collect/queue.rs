@@ -26,9 +26,7 @@ const ROOM_FOR_SAMPLES: usize = MAX_IN_FLIGHT - 8192;
 pub(crate) struct SpanId(u64);
 
 /// Lists the spans that a call's callers hold on its stream.
-pub(crate) trait Callers: Fn() -> SpanIds + Copy {}
-
-impl<F: Fn() -> SpanIds + Copy> Callers for F {}
+pub(crate) type Callers<'a> = &'a dyn Fn() -> SpanIds;
 
 pub(crate) type SpanIds = smallvec::SmallVec<[SpanId; 8]>;
 
@@ -125,7 +123,7 @@ impl Queue {
     /// Notes that a span's call runs. It overlaps all that are running but its `callers`, of
     /// which `innermost` is the first if that is at hand.
     #[inline(always)]
-    pub fn run(&mut self, id: SpanId, innermost: SpanId, callers: impl Callers) {
+    pub fn run(&mut self, id: SpanId, innermost: SpanId, callers: Callers<'_>) {
         // If the last is a caller that has overlapped nothing, then those before it are its callers.
         let overlaps = match self.running.last() {
             None => false,

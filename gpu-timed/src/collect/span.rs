@@ -23,6 +23,13 @@ impl Span {
         Some(&self.open.as_ref()?.0)
     }
 
+    /// A span that is not open, and only tells callees which one they are inside.
+    pub fn only_id(&self) -> Self {
+        let mut span = Self::default();
+        span.id = self.id;
+        span
+    }
+
     /// For a backend whose marks only the caller can write.
     pub fn start_mark(&self) -> Option<Handle> {
         Some(self.open.as_ref()?.1.start)
@@ -35,7 +42,7 @@ impl Span {
     }
 
     /// An async call runs again, under `callers`.
-    pub fn resume(&self, callers: impl Callers) {
+    pub fn resume(&self, callers: Callers<'_>) {
         if let Some(lane) = self.lane() {
             lane.with_queue(|queue| queue.run(self.id, SpanId::NONE, callers));
         }

@@ -24,37 +24,33 @@ const ROW_LIMITS: [usize; 5] = [
 /// No row has a number this high.
 pub(super) const ROW_IDS: usize = 2 * MAX_ROWS + 1024 + Backend::MAX_COUNT;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct LabelId(u32);
+/// Declares a number that stands for one entry of a [`Tree`], and by default for none.
+macro_rules! id {
+    ($name:ident, $none:ident, $meaning:literal) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        pub(crate) struct $name(u32);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct PathId(u32);
+        impl $name {
+            #[doc = $meaning]
+            pub const $none: Self = Self(u32::MAX);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct RowId(u32);
+            #[inline]
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
 
-impl LabelId {
-    pub const NONE: Self = Self(u32::MAX);
+        impl Default for $name {
+            fn default() -> Self {
+                Self::$none
+            }
+        }
+    };
 }
 
-impl PathId {
-    /// Above the outermost calls.
-    pub const ROOT: Self = Self(u32::MAX);
-
-    pub(super) fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl RowId {
-    /// What is added to this row is dropped.
-    pub const NONE: Self = Self(u32::MAX);
-
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
+id!(LabelId, NONE, "The call has no label.");
+id!(PathId, ROOT, "Above the outermost calls.");
+id!(RowId, NONE, "What is added to this row is dropped.");
 
 /// The last call of a path.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -214,7 +210,7 @@ impl Tree {
         }
         found.0.unwrap_or_else(|| {
             let other = self.label(site, OTHER_NAME);
-            let is_past_cap = &self.labels[other.0 as usize].is_past_cap;
+            let is_past_cap = &self.labels[other.index()].is_past_cap;
             is_past_cap.store(true, Ordering::Relaxed);
             other
         })
@@ -222,20 +218,20 @@ impl Tree {
 
     #[inline]
     pub fn is_label(&self, label: LabelId, site: &'static Site, text: &str) -> bool {
-        (self.labels.get(label.0 as usize)).is_some_and(|it| it.site == site && *it.text == *text)
+        (self.labels.get(label.index())).is_some_and(|it| it.site == site && *it.text == *text)
     }
 
     pub fn label_text(&self, label: LabelId) -> Option<&str> {
-        Some(&self.labels.get(label.0 as usize)?.text)
+        Some(&self.labels.get(label.index())?.text)
     }
 
     pub(super) fn is_past_cap(&self, label: LabelId) -> bool {
-        (self.labels.get(label.0 as usize)).is_some_and(|it| it.is_past_cap.load(Ordering::Relaxed))
+        (self.labels.get(label.index())).is_some_and(|it| it.is_past_cap.load(Ordering::Relaxed))
     }
 
     /// The registered name of a call's NVTX range.
     pub fn range(&self, site: &'static Site, label: LabelId) -> nvtx::Name {
-        match self.labels.get(label.0 as usize) {
+        match self.labels.get(label.index()) {
             Some(Label { text, range, .. }) => {
                 *range.get_or_init(|| site.register_range(Some(text)))
             }
@@ -336,7 +332,7 @@ impl Tree {
             let path = |id: usize| Path {
                 id: PathId(id as u32),
                 step,
-                label: (self.labels.get(step.label.0 as usize)).map(|label| label.text.clone()),
+                label: (self.labels.get(step.label.index())).map(|label| label.text.clone()),
                 caller: self.path(step.caller).cloned(),
                 resets: self.resets,
             };

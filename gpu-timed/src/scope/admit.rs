@@ -40,7 +40,7 @@ pub(super) fn push<'a>(
     let frame = frames.push_used();
     (frame.serial, frame.site, frame.label) = (serial, Some(step.site), step.label);
     (frame.path, frame.row, frame.stream) = (place.path, place.row, *stream);
-    (frame.span, frame.callees_ns, frame.callees_host_ns) = (SpanId::NONE, 0, 0);
+    (frame.span.id, frame.callees_ns, frame.callees_host_ns) = (SpanId::NONE, 0, 0);
     (frame.is_simple, frame.is_recursive, frame.may_move) = (true, false, false);
     (frame.is_folded, frame.is_shared, frame.is_copy) = (false, false, false);
     frame.total = Total::Sampled;
@@ -69,6 +69,8 @@ pub(super) fn at_once<const INHERITS: bool>(
     if INHERITS {
         key.kind.source = StreamSource::Current;
     }
+    // A time that is measured elsewhere costs the device nothing, so sampling passes it by.
+    let is_certain = !INHERITS && call.is_measured_elsewhere();
     let local = &mut *call.local;
     let known = local.cache.find(&key).filter(|it| it.is_plain)?;
     push(
@@ -78,7 +80,7 @@ pub(super) fn at_once<const INHERITS: bool>(
         known.place,
         stream,
     );
-    let mut pick = match !INHERITS && call.is_certain {
+    let mut pick = match is_certain {
         true => Pick::CERTAIN,
         false => (local.sampling).pick(
             known.place.row,
@@ -105,16 +107,13 @@ pub(super) fn with_care(call: &mut Call<'_>, stream: &StreamKey) -> Option<Pick>
     let caller = call.local.frames.last().filter(|_| !call.site.root);
     let key = row_key(call, caller.map_or(PathId::ROOT, |it| it.path), stream);
     let frame = recursion::place(call, key, stream)?;
-    let (row, is_recursive, has_certain_row) =
-        (frame.row, frame.is_recursive, frame.repeat.is_none());
-    let Local {
-        sampling,
-        log,
-        capturing,
-        ..
-    } = call.local;
+    let (row, is_recursive) = (frame.row, frame.is_recursive);
+    let has_certain_row = frame.repeat.is_none();
     // A captured call is one of many replays.
-    let mut pick = match capturing.is_some() && !stream.is_host() || call.is_certain {
+    let is_captured = call.local.capturing.is_some() && !stream.is_host();
+    let is_certain = is_captured || call.is_measured_elsewhere();
+    let Local { sampling, log, .. } = call.local;
+    let mut pick = match is_certain {
         true => Pick::CERTAIN,
         false => sampling.pick(row, call.site, stream, &call.work, &log.registry),
     };
@@ -155,20 +154,18 @@ pub(super) fn another(call: &mut Call<'_>, first: usize, stream: &StreamKey, pic
 /// Moves an open call to `row`, where it is no recursion. A call that already has its
 /// outcome, or that is on several streams of a device, stays. Says whether it moved.
 pub(super) fn recount(frame: &mut Frame, row: RowId, log: &Writer) -> bool {
-    let pick = match frame.timing.as_mut() {
-        Some(timing) if timing.sample.parts == 1 => {
-            (timing.sample.row, timing.sample.is_recursive) = (row, false);
+    let pick = match frame.is_timed {
+        true if frame.sample.parts == 1 => {
+            (frame.sample.row, frame.sample.is_recursive) = (row, false);
             Pick::CERTAIN
         }
-        None if frame.total == Total::Sampled => Pick::LEFT_OUT,
+        false if frame.total == Total::Sampled => Pick::LEFT_OUT,
         _ => return false,
     };
     let (counts, old) = (log.counts(), std::mem::replace(&mut frame.row, row));
-    frame.path = log
-        .registry
-        .tree
-        .row_path(row)
-        .map_or(frame.path, |(path, _)| path.id);
+    if let Some((path, _)) = log.registry.tree.row_path(row) {
+        frame.path = path.id;
+    }
     pick.counter(counts.of(row)).add(1);
     match std::mem::take(&mut frame.is_recursive) {
         true => counts.recursive(old).add(-1),

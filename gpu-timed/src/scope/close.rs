@@ -1,20 +1,25 @@
 //! Ends a call, whatever has become of it and of the calls round it.
 
-use super::ending::{Books, Ending};
-use super::frame::{Marked, Timing, Total};
+use super::ending::{Ended, Ending, end_on_host, end_on_stream};
+use super::frame::{Frame, Total};
 use super::thread::Local;
 use super::{nesting, recursion};
+use crate::backend::Abilities;
 use crate::base::Cause;
 use crate::base::clock::Tick;
 use crate::base::state::State;
 use crate::collect::Entry;
 use crate::registry::{Measured, RowId};
 
+#[inline(always)]
+fn top_if_simple(local: &Local, serial: u64) -> Option<&Frame> {
+    (local.frames.last()).filter(|frame| frame.serial == serial && frame.is_simple)
+}
+
 /// Ends a call that is not timed, if it is the innermost and simple. Says whether it did.
 #[inline(always)]
 pub(super) fn close_untimed(local: &mut Local, serial: u64) -> bool {
-    let is_simple =
-        (local.frames.last()).is_some_and(|frame| frame.serial == serial && frame.is_simple);
+    let is_simple = top_if_simple(local, serial).is_some();
     if is_simple {
         local.frames.pop_emptied();
     }
@@ -24,73 +29,51 @@ pub(super) fn close_untimed(local: &mut Local, serial: u64) -> bool {
 /// The same for one that is timed and has returned `at` that time, with no timeline being kept.
 #[inline(always)]
 pub(super) fn close_timed<const ON_STREAM: bool>(local: &mut Local, serial: u64, at: Tick) -> bool {
-    let Some((frame, below)) = local.frames.split_last_mut() else {
+    let Some(frame) = top_if_simple(local, serial).filter(|_| !std::thread::panicking()) else {
         return false;
     };
-    if frame.serial != serial || !frame.is_simple || std::thread::panicking() {
-        return false;
-    }
     let (ending, callees_host_ns) = (
-        &Ending::new(serial, at, State::UNSEEN),
+        Ending::new(serial, at, State::UNSEEN),
         frame.callees_host_ns,
     );
-    let mut books = Books {
-        log: &mut local.log,
-        sampling: &mut local.sampling,
-        thread_name: &mut local.thread_name,
+    let ended = match ON_STREAM {
+        false => end_on_host::<true>(local, &ending, callees_host_ns),
+        true => end_on_stream::<true>(local, &ending, callees_host_ns, false),
     };
-    let (host_ns, marks) = match ON_STREAM {
-        false => (
-            books.end_on_host::<true>(frame, below, ending, callees_host_ns),
-            None,
-        ),
-        true => books.end_on_stream::<true>(frame, ending, callees_host_ns, false),
-    };
-    if let Some(caller) = below.last_mut() {
-        caller.callees_host_ns = caller.callees_host_ns.wrapping_add(host_ns);
-    }
-    books.charge_marks(marks, at);
     local.frames.pop_emptied();
+    ended.charge(local, at);
     true
 }
 
 /// Ends the call, and any that were opened after it. If a caller ended first, nothing is left.
 #[inline(never)]
-pub(super) fn close(local: &mut Local, ending: &Ending<'_>) {
+pub(super) fn close(local: &mut Local, ending: &Ending) {
     let serial = ending.serial;
     close_above(local, serial);
-    // The call's weighted host time, or that of its callees if it has none of its own.
-    let (mut host_ns, mut callees_host_ns, mut marks) = (0, 0, None);
+    let (mut ended, mut callees_host_ns) = (Ended::default(), 0);
     while let Some(frame) = local.frames.last().filter(|frame| frame.serial == serial) {
         callees_host_ns += frame.callees_host_ns;
         let is_estimated = matches!(frame.total, Total::Sampled | Total::Backlog) && !frame.is_copy;
         let is_outlasted = end_among_others(local, ending);
-        let ending = fail_if_unfinished(local, ending);
-        let Some((frame, below)) = local.frames.split_last_mut() else {
-            break;
-        };
-        if frame.timing.is_some() {
-            let mut books = Books {
-                log: &mut local.log,
-                sampling: &mut local.sampling,
-                thread_name: &mut local.thread_name,
+        let failed = fail_if_unfinished(local, ending);
+        let ending = failed.as_ref().unwrap_or(ending);
+        if let Some(frame) = local.frames.last_mut().filter(|frame| frame.is_timed) {
+            if frame.sample.weight > 1 {
+                nesting::follow(frame);
+            }
+            ended = match frame.stream.is_host() {
+                true => end_on_host::<false>(local, ending, callees_host_ns),
+                false => end_on_stream::<false>(local, ending, callees_host_ns, is_outlasted),
             };
-            (host_ns, marks) = books.end(frame, below, &ending, callees_host_ns, is_outlasted);
         } else if !is_estimated {
-            host_ns = host_ns.max(callees_host_ns);
+            // The call has no time of its own, so its callees' host time comes off its caller.
+            ended.host_ns = ended.host_ns.max(callees_host_ns);
         }
         local.frames.pop();
     }
     // An async call's polls have come off whichever calls made them.
-    if let Some(caller) = local.frames.last_mut().filter(|_| ending.task.is_none()) {
-        caller.callees_host_ns = caller.callees_host_ns.wrapping_add(host_ns);
-    }
-    let mut books = Books {
-        log: &mut local.log,
-        sampling: &mut local.sampling,
-        thread_name: &mut local.thread_name,
-    };
-    books.charge_marks(marks, ending.at);
+    ended.host_ns *= u64::from(ending.task.is_none());
+    ended.charge(local, ending.at);
     local.remove_current(serial);
 }
 
@@ -98,46 +81,26 @@ pub(super) fn close(local: &mut Local, ending: &Ending<'_>) {
 /// its own thread could mark its end, or if that would run the program's code.
 pub(super) fn close_all(local: &mut Local, at: Tick) {
     let state = local.state();
-    while let Some(frame) = local.frames.last_mut() {
-        let (serial, is_on_any_thread) = (frame.serial, frame.stream.thread.is_none());
-        let can_mark = |it: &mut Marked| {
-            let is_plain = it.abilities.is_queue && !it.abilities.is_programs_own;
-            is_plain && is_on_any_thread && it.node.is_none()
-        };
-        match frame.marked().is_none_or(can_mark) {
-            true => close(local, &Ending::new(serial, at, state)),
+    while let Some(frame) = local.frames.last() {
+        let is_on_any_thread = frame.stream.thread.is_none() && frame.node.is_none();
+        let can_mark = |it: Abilities| it.is_queue && !it.is_programs_own && is_on_any_thread;
+        match frame.marked_on().is_none_or(can_mark) {
+            true => close(local, &Ending::new(frame.serial, at, state)),
             false => _ = local.frames.pop(),
         }
     }
 }
 
 /// Counts the calls that were opened after `serial` and are still open as invalid.
-#[inline]
 pub(super) fn close_above(local: &mut Local, serial: u64) {
-    if local
-        .frames
-        .last()
-        .is_some_and(|frame| frame.serial > serial)
-    {
-        close_out_of_order(local, serial);
-    }
-}
-
-#[cold]
-fn close_out_of_order(local: &mut Local, serial: u64) {
+    let later = |local: &Local| Some(local.frames.last()?.serial).filter(|&top| top > serial);
     // If this call was itself ended by a caller, the later ones have nothing to do with it. It
     // may be open without a frame, and still have lent them its stream.
-    let frames = local.frames.iter().map(|frame| frame.serial);
-    let mut open = frames.chain(local.currents.iter().map(|current| current.serial));
-    if !open.any(|open| open == serial) {
+    let has_current = |local: &Local| local.currents.iter().any(|it| it.serial == serial);
+    if later(local).is_none() || local.frames.of(serial).is_empty() && !has_current(local) {
         return;
     }
-    while let Some(later) = local
-        .frames
-        .last()
-        .map(|frame| frame.serial)
-        .filter(|&it| it > serial)
-    {
+    while let Some(later) = later(local) {
         end_among_others(local, &Ending::new(later, Tick::ZERO, local.seen));
         abandon(local, local.frames.len() - 1, Cause::OutOfOrder);
         local.frames.pop();
@@ -147,32 +110,23 @@ fn close_out_of_order(local: &mut Local, serial: u64) {
 
 /// Tells other threads' and tasks' calls that the top frame ends. Says whether one has outlasted it.
 #[cold]
-fn end_among_others(local: &mut Local, ending: &Ending<'_>) -> bool {
+fn end_among_others(local: &mut Local, ending: &Ending) -> bool {
     let Some((frame, below)) = local.frames.split_last_mut() else {
         return false;
     };
     let is_direct = recursion::settle(frame, &local.log);
     let is_outlasted =
         frame.is_shared && !frame.is_copy && nesting::end_shared(frame, below, &mut local.lanes);
-    // Branches that run side by side would each bring the other's work into the row's self time. So
-    // their callees come off the outer call, as with recursion on one thread.
-    let is_coverless = |it: &&Timing| {
-        it.marked
-            .as_ref()
-            .is_some_and(|it| !it.abilities.is_programs_own)
-    };
-    if let Some(timing) = frame
-        .timing
-        .as_ref()
-        .filter(is_coverless)
-        .filter(|_| is_direct && ending.receipt.is_none())
-    {
+    // Recursive branches that run side by side would each bring the other's work into the row's self
+    // time. So their callees come off the outer call, as with recursion on one thread.
+    let has_positions = frame.marked_on().is_some_and(|it| !it.is_programs_own);
+    if is_direct && has_positions && ending.receipt.is_none() {
         let on_host = Measured {
             host_ns: Some(ending.task.map_or(0, |(_, polls_ns)| polls_ns)),
             callees_host_ns: ending.task.map_or(0, |_| frame.callees_host_ns),
             ..Measured::default()
         };
-        local.log.registry.add(&timing.sample, &Ok(on_host));
+        local.log.registry.add(&frame.sample, &Ok(on_host));
         abandon(local, local.frames.len() - 1, Cause::Withdrawn);
     }
     is_outlasted
@@ -181,58 +135,47 @@ fn end_among_others(local: &mut Local, ending: &Ending<'_>) -> bool {
 /// Ends a frame's timing without touching its stream, which may be gone.
 #[cold]
 pub(super) fn abandon(local: &mut Local, index: usize, mut cause: Cause) {
-    let frame = &mut local.frames[index];
-    let Some(mut timing) = frame.timing.take() else {
+    let (below, [frame @ Frame { is_timed: true, .. }, ..]) = local.frames.split_at_mut(index)
+    else {
         return;
     };
-    if let Some((graph, node)) = timing.marked.as_ref().and_then(|it| it.node.as_ref()) {
-        graph.end_node(*node, Err(cause));
+    (frame.is_timed, frame.total) = (false, Total::Absent);
+    if let Some((graph, node)) = frame.node.take() {
+        graph.end_node(node, Err(cause));
         cause = Cause::Withdrawn;
     }
-    frame.total = Total::Absent;
-    let (callees, callees_ns) = (frame.callees.clone(), frame.callees_ns);
-    timing
-        .caller
-        .inspect(|&caller| local.frames[caller as usize].add_callee(callees_ns));
-    timing
-        .link
-        .as_ref()
-        .inspect(|link| link.credit(callees_ns, None, 1, &local.log.registry));
+    if let Some(caller) = frame.caller.map(|at| &mut below[at as usize]) {
+        caller.callees_ns = caller.callees_ns.wrapping_add(frame.callees_ns);
+    }
+    if let Some(link) = &frame.link {
+        link.credit(frame.callees_ns, None, 1, &local.log.registry);
+    }
     let mut entry = Entry::default();
-    (entry.sample, entry.resets) = (timing.sample, local.log.registry.resets);
-    (entry.link, entry.callees) = (timing.link.take(), callees);
+    (entry.sample, entry.resets) = (frame.sample, local.log.registry.resets);
+    (entry.link, entry.callees) = (frame.link.take(), frame.callees.clone());
     entry.fail(cause);
+    frame.span = frame.span.only_id();
+    frame.kept_stream = None;
 }
 
 /// If the top frame's call was cancelled or has panicked, counts it as having no time. It still gets
 /// an end mark if it can, so that the time which it took comes off its caller. Gives the ending for that.
-fn fail_if_unfinished<'a>(local: &mut Local, ending: &Ending<'a>) -> Ending<'a> {
-    let index = local.frames.len() - 1;
-    let Some(timing) = local.frames[index].timing.as_mut() else {
-        return *ending;
-    };
-    let is_unwinding = std::thread::panicking() && !timing.in_panic && !timing.is_async;
-    let Some(cause) = ending.failure.or(is_unwinding.then_some(Cause::Panicked)) else {
-        return *ending;
-    };
+fn fail_if_unfinished(local: &mut Local, ending: &Ending) -> Option<Ending> {
+    let frame = local.frames.last_mut().filter(|frame| frame.is_timed)?;
+    let is_unwinding = std::thread::panicking() && !frame.in_panic && !frame.is_async;
+    let cause = ending.failure.or(is_unwinding.then_some(Cause::Panicked))?;
     ending.sign(Err(cause));
     // A `Source` is the program's own code, which a panic may have left in no state to run.
-    let takes_mark = |Marked {
-                          node, abilities, ..
-                      }: &Marked| {
-        node.is_none()
-            && abilities.is_queue
-            && !(abilities.is_programs_own && cause == Cause::Panicked)
-    };
-    if timing.marked.as_ref().is_none_or(takes_mark) {
-        local.log.registry.add(&timing.sample, &Err(cause));
-        timing.sample.row = RowId::NONE;
+    let can_mark = |it: Abilities| it.is_queue && !(it.is_programs_own && cause == Cause::Panicked);
+    if frame.node.is_none() && frame.marked_on().is_none_or(can_mark) {
+        local.log.registry.add(&frame.sample, &Err(cause));
+        frame.sample.row = RowId::NONE;
     } else {
-        abandon(local, index, cause);
+        abandon(local, local.frames.len() - 1, cause);
     }
-    Ending {
+    Some(Ending {
         receipt: None,
         is_tentative: false,
         ..*ending
-    }
+    })
 }

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 
 use super::Call;
-use super::frame::Frame;
 use super::{guess, thread};
 use crate::backend::{AsStream, Stream, StreamKey};
 use crate::report::StreamSource;
@@ -56,10 +55,6 @@ pub(super) fn choose(call: &mut Call<'_>) -> StreamKey {
         }
         return guess::choose(call);
     }
-    call.is_certain = call
-        .stream
-        .as_ref()
-        .is_some_and(Stream::is_measured_elsewhere);
     call.stream.as_ref().map_or(StreamKey::HOST, key_of)
 }
 
@@ -106,16 +101,11 @@ impl Drop for StreamGuard {
                 // Calls that have inherited the stream and are still open now keep it themselves.
                 let current = local.currents.iter().rfind(|it| it.serial == serial);
                 if let Some(stream) = current.and_then(|it| it.stream.as_ref()) {
-                    let later = local
-                        .frames
-                        .iter_mut()
-                        .rev()
-                        .take_while(|it| it.serial > serial);
-                    for marked in later
-                        .filter(|it| it.stream == key_of(stream))
-                        .filter_map(Frame::marked)
-                    {
-                        marked.stream.get_or_insert_with(|| stream.clone());
+                    let (first, key) = (local.frames.start_of(serial), key_of(stream));
+                    for frame in &mut local.frames[first..] {
+                        if frame.stream == key && frame.marked_on().is_some() {
+                            frame.kept_stream.get_or_insert_with(|| stream.clone());
+                        }
                     }
                 }
                 local.remove_current(serial);

@@ -4,32 +4,32 @@ use std::sync::Arc;
 
 use super::graph::Graph;
 use super::recursion::Repeat;
-use super::stack::Reusable;
 use crate::backend::{Abilities, Stream, StreamKey};
 use crate::base::clock::Tick;
 use crate::collect::{Callees, Link, Span, SpanId, SpanIds};
 use crate::registry::site::Site;
 use crate::registry::{LabelId, Path, PathId, Registry, RowId, Sample};
 
-/// An open call on one stream or on the host's clock. A call on several has one for each, in a row.
+/// An open call on one stream or on the host's clock. A call on several streams has one for each.
+#[derive(Default)]
 pub(super) struct Frame {
     /// The call's number on its thread.
     pub serial: u64,
-    /// `None` for a frame that only gives callees their path.
+    /// `None` for a frame that is no call, and only gives callees their path.
     pub site: Option<&'static Site>,
     pub label: LabelId,
-    /// What its callees are listed under.
+    /// The path that its callees are listed under.
     pub path: PathId,
     pub row: RowId,
     pub stream: StreamKey,
     pub total: Total,
     pub reach: Reach,
-    /// Its end has nothing to see to but its own timing: it is a call's only frame, in its row's total,
+    /// Its end can take the short way: it is its call's only frame, it is in its row's total, it is
     /// no repeat, and neither it nor its caller is shared.
     pub is_simple: bool,
     /// It lies inside another call of its row.
     pub is_recursive: bool,
-    /// It may yet go to another row, so no recursion can share this one.
+    /// It may yet go to another row, so a recursive call must not be counted in this one.
     pub may_move: bool,
     /// Its path does not name all the calls that it is in.
     pub is_folded: bool,
@@ -37,7 +37,6 @@ pub(super) struct Frame {
     pub is_shared: bool,
     /// It stands for a call that is open elsewhere, and ends there.
     pub is_copy: bool,
-    pub span: SpanId,
     /// On the host's clock, the weighted time of the callees that ran before it was shared.
     pub callees_ns: u64,
     /// In a call's last frame, the weighted host time of this thread's callees on any stream.
@@ -45,12 +44,33 @@ pub(super) struct Frame {
     /// The time of its other callees on its stream.
     pub callees: Option<Arc<Callees>>,
     pub repeat: Option<Box<Repeat>>,
-    pub timing: Reusable<Timing>,
+
+    /// Its clock is running. Otherwise the fields below are empty, or left from an earlier call.
+    pub is_timed: bool,
+    pub is_async: bool,
+    /// It is among the first calls of its row on this thread.
+    pub is_early: bool,
+    /// The call began during a panic's clean-up, so that panic does not fail it.
+    pub in_panic: bool,
+    pub sample: Sample,
+    /// The index of the frame that its time comes off, if that is on the host's clock and not shared.
+    pub caller: Option<u32>,
+    /// Leads to any other timed call that its time comes off.
+    pub link: Option<Link>,
+    pub span: Span,
+    /// In place of a span, the graph that is being captured and the call's index in it.
+    pub node: Option<(Arc<Graph>, usize)>,
+    /// Keeps the stream alive for the end mark. `None` while the thread's current stream does that.
+    pub kept_stream: Option<Stream>,
+    pub abilities: Abilities,
+    /// When the start mark had been set, and the function's own code took over.
+    pub resumed: Tick,
 }
 
 /// How a call gets into its row's total.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Total {
+    #[default]
     Absent,
     /// Sampling left it out, so it is estimated.
     Sampled,
@@ -60,8 +80,9 @@ pub(super) enum Total {
 }
 
 /// What the frames below one are to it and to its callees.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Reach {
+    #[default]
     Callers,
     /// It is a `root`: they enclose it, and are not in its path.
     Enclosing,
@@ -69,83 +90,24 @@ pub(super) enum Reach {
     Unrelated,
 }
 
-/// What a call that is being timed needs at its end.
-#[derive(Default)]
-pub(super) struct Timing {
-    pub sample: Sample,
-    /// How its time comes off that of the call which encloses it, if that is timed: on the host's
-    /// clock through the frame with this index, unless that is shared, and otherwise through the link.
-    pub caller: Option<u32>,
-    pub link: Option<Link>,
-    pub is_async: bool,
-    /// It is among the first calls of its row on this thread.
-    pub is_early: bool,
-    /// The call is itself part of a panic's clean-up.
-    pub in_panic: bool,
-    /// Not set on the host's clock.
-    pub marked: Reusable<Marked>,
-}
-
-/// A call's start on a stream.
-pub(super) struct Marked {
-    pub span: Span,
-    /// In place of a span, the graph that is being captured and the call's index in it.
-    pub node: Option<(Arc<Graph>, usize)>,
-    /// Keeps the stream alive for the end mark. `None` while the thread's current stream does that.
-    pub stream: Option<Stream>,
-    pub abilities: Abilities,
-    /// When the function's own code took over.
-    pub resumed: Tick,
-}
-
 /// A frame that is on no thread. It keeps little of its registry, and can still find its path in another.
 pub(super) struct Detached {
     pub frame: Frame,
     path: Option<Arc<Path>>,
-    resets: u32,
-}
-
-impl Default for Marked {
-    fn default() -> Self {
-        Self {
-            span: Span::default(),
-            node: None,
-            stream: None,
-            abilities: Abilities::EVENTS,
-            resumed: Tick::ZERO,
-        }
-    }
+    pub resets: u32,
 }
 
 impl Frame {
     /// A frame that is no call, and gives its callees no caller.
-    #[inline(always)]
     pub fn root(serial: u64, reach: Reach) -> Self {
         Self {
             serial,
-            site: None,
-            label: LabelId::NONE,
-            path: PathId::ROOT,
-            row: RowId::NONE,
-            stream: StreamKey::HOST,
-            total: Total::Absent,
             reach,
-            is_simple: false,
-            is_recursive: false,
-            may_move: false,
-            is_folded: false,
-            is_shared: false,
-            is_copy: false,
-            span: SpanId::NONE,
-            callees_ns: 0,
-            callees_host_ns: 0,
-            callees: None,
-            repeat: None,
-            timing: Reusable::default(),
+            ..Self::default()
         }
     }
 
-    /// A copy that callees can be under somewhere else.
+    /// A copy for callees to be under on another thread or in a task.
     pub fn copy(&self) -> Self {
         Self {
             is_simple: false,
@@ -154,48 +116,37 @@ impl Frame {
             callees_host_ns: 0,
             callees: self.callees.clone(),
             repeat: None,
-            timing: Reusable::default(),
+            is_timed: false,
+            link: None,
+            span: self.span.only_id(),
+            node: None,
+            kept_stream: None,
             ..*self
         }
     }
 
-    /// Adds a callee's weighted time on the host's clock.
-    #[inline(always)]
-    pub fn add_callee(&mut self, ns: u64) {
-        self.callees_ns = self.callees_ns.wrapping_add(ns);
-    }
-
     pub fn is_emptied(&self) -> bool {
-        self.callees.is_none() && self.repeat.is_none() && !self.timing.is_some()
+        let has_stream = self.node.is_some() || self.kept_stream.is_some();
+        let has_ties = self.callees.is_some() || self.link.is_some() || self.repeat.is_some();
+        !(self.is_timed || has_stream || has_ties)
     }
 
-    /// Only a copy can outlast its call.
+    /// Whether the call that this is a copy of has returned.
     pub fn has_ended(&self) -> bool {
-        self.is_copy
-            && self
-                .callees
-                .as_ref()
-                .is_some_and(|callees| callees.has_ended())
+        self.is_copy && self.callees.as_deref().is_some_and(Callees::has_ended)
     }
 
-    pub fn marked(&mut self) -> Option<&mut Marked> {
-        self.timing.as_mut()?.marked.as_mut()
-    }
-
-    pub fn span_mut(&mut self) -> Option<&mut Span> {
-        self.marked()
-            .filter(|it| it.node.is_none())
-            .map(|it| &mut it.span)
+    /// Those of the stream that the call has a start mark on, if it has one.
+    pub fn marked_on(&self) -> Option<Abilities> {
+        (self.is_timed && !self.stream.is_host()).then_some(self.abilities)
     }
 
     /// Carries the frame over a reset. Its call counts in no row, and its callees keep their path.
     pub fn forget(&mut self, path: Option<&Arc<Path>>, registry: &Registry) {
         self.path = path.map_or(PathId::ROOT, |path| registry.tree.import(path));
-        (self.site, self.row, self.total) = (None, RowId::NONE, Total::Absent);
+        (self.row, self.sample.row) = (RowId::NONE, RowId::NONE);
+        (self.site, self.total) = (None, Total::Absent);
         (self.is_simple, self.is_shared, self.callees, self.repeat) = (false, false, None, None);
-        if let Some(timing) = self.timing.as_mut() {
-            timing.sample.row = RowId::NONE;
-        }
     }
 }
 
@@ -206,10 +157,6 @@ impl Detached {
             resets: registry.resets,
             frame,
         }
-    }
-
-    pub fn resets(&self) -> u32 {
-        self.resets
     }
 
     pub fn copy(&self) -> Self {
@@ -239,9 +186,7 @@ pub(super) fn enclosing(frames: &[Frame]) -> impl Iterator<Item = &Frame> + Clon
 /// The spans that those frames hold on `stream`.
 #[inline(never)]
 pub(super) fn enclosing_spans(frames: &[Frame], stream: &StreamKey) -> SpanIds {
-    let holds_one = move |frame: &&Frame| frame.span != SpanId::NONE && frame.stream == *stream;
-    enclosing(frames)
-        .filter(holds_one)
-        .map(|frame| frame.span)
-        .collect()
+    let on_stream = enclosing(frames).filter(|frame| frame.stream == *stream);
+    let ids = on_stream.map(|frame| frame.span.id);
+    ids.filter(|&id| id != SpanId::NONE).collect()
 }

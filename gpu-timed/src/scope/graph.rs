@@ -134,34 +134,21 @@ pub(super) fn begin_node(
     let graph = call.local.capturing.clone().ok_or(Cause::Capture)?;
     let start = GraphEvent::record(stream, key)?;
     let is_in_graph = |frame: &&Frame| {
-        let node = frame
-            .timing
-            .as_ref()
-            .and_then(|it| it.marked.as_ref()?.node.as_ref());
+        let node = frame.node.as_ref();
         frame.serial != call.serial && node.is_some_and(|(other, _)| Arc::ptr_eq(other, &graph))
     };
     let caller = call.local.frames.iter().rfind(is_in_graph);
 
-    let mut captured = graph.0.lock();
-    if captured
-        .spans
-        .first()
-        .is_none_or(|first| first.start.capture != start.capture)
-    {
+    let (mut captured, registry) = (graph.0.lock(), &call.local.log.registry);
+    if (captured.spans.first()).is_none_or(|first| first.start.capture != start.capture) {
         std::mem::take(&mut *captured).events.settle();
-        call.local.log.registry.add_note(not_replayed());
+        registry.add_note(not_replayed());
     }
     captured.nodes.push(Node {
         call: thread::trace_id(call.serial),
         caller: caller.map(|caller| thread::trace_id(caller.serial)),
         site: call.site,
-        label: call
-            .local
-            .log
-            .registry
-            .tree
-            .label_text(call.label)
-            .map(Box::from),
+        label: registry.tree.label_text(call.label).map(Box::from),
         source: call.source,
         work: call.work,
     });

@@ -39,7 +39,7 @@ pub struct Guard {
 pub(super) struct Opened(NonZeroU64);
 
 /// What a call is timed on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TimedOn {
     None = 0,
     Host = 1,
@@ -48,8 +48,10 @@ pub(super) enum TimedOn {
 
 impl Opened {
     const TIMED: u64 = TimedOn::Host as u64 | TimedOn::Stream as u64;
-    const RANGE: u64 = 1 << 3;
-    const CURRENT: u64 = 1 << 2;
+    /// The call has set the current stream.
+    pub const CURRENT: u64 = 1 << 2;
+    /// The call has pushed a range.
+    pub const RANGE: u64 = 1 << 3;
     const OPEN: NonZeroU64 = NonZeroU64::new(1 << 4).unwrap();
     const FLAGS: u32 = 5;
 
@@ -58,14 +60,8 @@ impl Opened {
         Self(Self::OPEN | serial << Self::FLAGS | timer as u64)
     }
 
-    /// The call has set the current stream.
-    pub fn with_current(self) -> Self {
-        Self(self.0 | Self::CURRENT)
-    }
-
-    /// The call has pushed a range.
-    pub fn with_range(self) -> Self {
-        Self(self.0 | Self::RANGE)
+    pub fn with(self, flags: u64) -> Self {
+        Self(self.0 | flags)
     }
 
     #[inline]
@@ -83,7 +79,7 @@ impl Opened {
     pub fn end<R>(
         self,
         at: Tick,
-        close: impl FnOnce(&mut thread::Local, Ending<'_>) -> R,
+        close: impl FnOnce(&mut thread::Local, Ending) -> R,
     ) -> Option<R> {
         let state = State::load();
         if state.has(State::FINAL) {
@@ -206,25 +202,16 @@ impl Guard {
     pub fn finish(mut self) -> CallTime {
         let opened = self.opened.take().filter(|_| !cfg!(gpu_timed_off));
         let receipt = opened.and_then(|opened| {
-            opened.end(Tick::now(), |local, ending| {
+            opened.end(Tick::now(), |local, mut ending| {
                 let tree = &local.log.registry.tree;
-                let has_no_stream =
-                    |frame: &Frame| frame.stream.is_host() && tree.source(frame.row).is_guess();
-                let mut own = local
-                    .frames
-                    .iter()
-                    .filter(|frame| frame.serial == opened.serial())
-                    .peekable();
-                let is_timed = own.peek().is_some()
-                    && own.all(|frame| frame.timing.is_some() && !has_no_stream(frame));
-                let receipt = is_timed.then(Arc::default);
-                close(
-                    local,
-                    &Ending {
-                        receipt: receipt.as_ref(),
-                        ..ending
-                    },
-                );
+                let will_have_time = |frame: &Frame| {
+                    frame.is_timed && !(frame.stream.is_host() && tree.source(frame.row).is_guess())
+                };
+                let own = local.frames.of(ending.serial);
+                let receipt =
+                    (!own.is_empty() && own.iter().all(will_have_time)).then(Arc::default);
+                ending.receipt = receipt.clone();
+                close(local, &ending);
                 receipt
             })
         });
@@ -240,16 +227,9 @@ impl Guard {
     /// The call's start mark on its first stream, for a backend whose marks only the caller can write.
     #[allow(dead_code, reason = "only some features have such a backend")]
     pub(crate) fn span(&self) -> Option<Handle> {
-        let serial = self
-            .opened
-            .filter(|opened| opened.has(Opened::TIMED))?
-            .serial();
-        thread::with(|local| {
-            local
-                .frames_of(serial)
-                .find_map(Frame::span_mut)?
-                .start_mark()
-        })?
+        let serial = self.opened.filter(|it| it.has(Opened::TIMED))?.serial();
+        let start_mark = |frame: &Frame| frame.span.start_mark();
+        thread::with(|local| local.frames.of(serial).iter().find_map(start_mark))?
     }
 }
 

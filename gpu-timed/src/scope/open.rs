@@ -1,7 +1,7 @@
 //! Begins a call.
 
 use super::current::{self, Current, key_of};
-use super::frame::{Frame, Reach, Timing, Total, enclosing_spans};
+use super::frame::{Frame, Reach, Total, enclosing_spans};
 use super::guard::{Opened, TimedOn};
 use super::sampling::Pick;
 use super::thread::Local;
@@ -18,10 +18,7 @@ use crate::report::StreamSource;
 /// nothing to do. It leaves nothing in `call` that needs dropping.
 #[inline(never)]
 pub(super) fn open(call: &mut Call<'_>) -> Option<Opened> {
-    let switches = call
-        .local
-        .seen
-        .only(State::FILTER | State::RANGES | State::TIMING);
+    let switches = (call.local.seen).only(State::FILTER | State::RANGES | State::TIMING);
     // Most calls are callees that inherit their stream, and then much is known at compile time.
     match current::inherit(call).filter(|_| switches == State::TIMING) {
         Some(key) => count::<true>(call, &key),
@@ -31,49 +28,27 @@ pub(super) fn open(call: &mut Call<'_>) -> Option<Opened> {
 
 #[inline(never)]
 fn open_otherwise(call: &mut Call<'_>) -> Option<Opened> {
-    let mut opened = open_with_switches(call);
-    if (call.site.root || call.stream.is_some() || call.is_named()) && hand_down(call) {
-        opened = Some(
-            opened
-                .unwrap_or(Opened::new(call.serial, TimedOn::None))
-                .with_current(),
-        );
-    }
-    opened
-}
-
-#[inline(always)]
-fn open_with_switches(call: &mut Call<'_>) -> Option<Opened> {
-    let state = call.local.seen;
-    if state.has(State::FILTER) && !call.passes_filter() {
-        return None;
-    }
-    let has_range = state.has(State::RANGES) && open_range(call);
-    let opened = state
-        .has(State::TIMING)
-        .then(|| {
+    let (state, mut opened, mut duties) = (call.local.seen, None, 0);
+    if !state.has(State::FILTER) || call.passes_filter() {
+        if state.has(State::RANGES) && open_range(call) {
+            duties |= Opened::RANGE;
+        }
+        if state.has(State::TIMING) {
             let key = current::choose(call);
-            count::<false>(call, &key)
-        })
-        .flatten();
-    match has_range {
-        true => Some(
-            opened
-                .unwrap_or(Opened::new(call.serial, TimedOn::None))
-                .with_range(),
-        ),
-        false => opened,
+            opened = count::<false>(call, &key);
+        }
     }
+    if (call.site.root || call.stream.is_some() || call.is_named()) && hand_down(call) {
+        duties |= Opened::CURRENT;
+    }
+    let untimed = || (duties != 0).then(|| Opened::new(call.serial, TimedOn::None));
+    Some(opened.or_else(untimed)?.with(duties))
 }
 
 /// Says whether a range was pushed that the call's end must pop.
 #[inline(never)]
 fn open_range(call: &mut Call<'_>) -> bool {
-    if call
-        .stream
-        .as_ref()
-        .is_some_and(Stream::is_measured_elsewhere)
-    {
+    if call.is_measured_elsewhere() {
         return false;
     }
     let name = call.local.log.registry.tree.range(call.site, call.label);
@@ -106,40 +81,33 @@ fn count_with_care(call: &mut Call<'_>, key: StreamKey, inherits: bool) -> Optio
 
 #[inline(always)]
 fn begin<const INHERITS: bool>(call: &mut Call<'_>, pick: Pick, key: &StreamKey) -> Opened {
-    let on_stream = |is_timed| {
-        if is_timed {
-            TimedOn::Stream
-        } else {
-            TimedOn::None
-        }
-    };
     let timer = match () {
-        _ if !INHERITS && call.has_others => on_stream(begin_on_streams(call, pick)),
+        _ if !INHERITS && call.has_others => begin_on_streams(call, pick),
         _ if !pick.is_timed() => TimedOn::None,
         _ if key.is_host() => begin_on_host(call, pick),
-        _ if !INHERITS && call.source.is_guess() => on_stream(begin_on_guess(call, pick)),
-        _ => on_stream(begin_on_its_stream(call, pick)),
+        _ => begin_on_its_stream(call, pick),
     };
+    // The end of a call on a guessed stream gathers the evidence for the guess.
+    if !INHERITS
+        && call.source.is_guess()
+        && timer == TimedOn::Stream
+        && let Some(frame) = call.local.frames.last_mut()
+    {
+        frame.is_simple = false;
+    }
     Opened::new(call.serial, timer)
 }
 
-/// Fills in all of a timing but when it began and what it has on a stream.
+/// Fills in what a timed call's frame has on any clock, but for when it began.
 #[inline(always)]
-fn start_timing<'a>(
-    frame: &'a mut Frame,
-    work: &Work,
-    is_async: bool,
-    pick: Pick,
-) -> (&'a mut Timing, &'a StreamKey) {
-    frame.total = Total::Timed;
-    let timing = frame.timing.set();
-    let sample = &mut timing.sample;
+fn start_timing(frame: &mut Frame, work: &Work, is_async: bool, pick: Pick) {
+    (frame.total, frame.is_timed) = (Total::Timed, true);
+    let sample = &mut frame.sample;
     (sample.row, sample.within, sample.weight) = (frame.row, RowId::NONE, pick.weight);
     (sample.caller_reports, sample.parts, sample.work) = (false, 1, *work);
     (sample.is_recursive, sample.is_outlier) = (frame.is_recursive, pick.is_outlier);
-    (timing.is_async, timing.is_early) = (is_async, pick.is_early);
-    timing.in_panic = std::thread::panicking();
-    (timing, &frame.stream)
+    (frame.is_async, frame.is_early) = (is_async, pick.is_early);
+    frame.in_panic = std::thread::panicking();
 }
 
 #[inline(always)]
@@ -148,195 +116,140 @@ fn begin_on_host(call: &mut Call<'_>, pick: Pick) -> TimedOn {
     let Some((frame, below)) = frames.split_last_mut() else {
         return TimedOn::None;
     };
-    let (timing, _) = start_timing(frame, &call.work, call.is_async, pick);
-    let owner = nesting::tie(
-        below,
-        timing,
-        &StreamKey::HOST,
-        None,
-        lanes,
-        |_| unreachable!(),
-    );
+    start_timing(frame, &call.work, call.is_async, pick);
+    nesting::tie(below, frame, None, lanes, |_| unreachable!());
     // Last, so that the call's time holds as little of ours as it can.
-    timing.sample.began = Tick::now();
-    if owner.is_some_and(|index| below[index].is_shared) {
-        frame.is_simple = false;
-    }
+    frame.sample.began = Tick::now();
     TimedOn::Host
 }
 
 #[inline(never)]
-fn begin_on_its_stream(call: &mut Call<'_>, pick: Pick) -> bool {
-    let (began, index) = (
-        call.began.unwrap_or_else(Tick::now),
-        call.local.frames.len() - 1,
-    );
-    begin_on_stream(call, pick, began, [index; 2], 1)
-}
-
-/// Its end has to gather the evidence for the guess.
-#[inline(never)]
-fn begin_on_guess(call: &mut Call<'_>, pick: Pick) -> bool {
-    call.local
-        .frames
-        .last_mut()
-        .into_iter()
-        .for_each(|frame| frame.is_simple = false);
-    begin_on_its_stream(call, pick)
+fn begin_on_its_stream(call: &mut Call<'_>, pick: Pick) -> TimedOn {
+    let began = call.began.unwrap_or_else(Tick::now);
+    let index = call.local.frames.len() - 1;
+    begin_on_stream(call, None, pick, began, [index; 2], 1)
 }
 
 /// Begins a call that names several streams and has been admitted on the first.
 #[inline(never)]
-fn begin_on_streams(call: &mut Call<'_>, pick: Pick) -> bool {
-    let (first, mut others) = (
-        call.local.frames.len() - 1,
-        std::mem::take(&mut call.local.other_streams),
-    );
+fn begin_on_streams(call: &mut Call<'_>, pick: Pick) -> TimedOn {
+    let first = call.local.frames.len() - 1;
+    let mut others = std::mem::take(&mut call.local.other_streams);
     if call.local.frames[first].is_recursive {
         others.clear();
     }
-    (others.iter()).for_each(|stream| admit::another(call, first, &key_of(stream), pick));
-    let (began, mut is_timed) = (call.began.unwrap_or_else(Tick::now), false);
-    for index in (first..call.local.frames.len()).filter(|_| pick.is_timed()) {
-        let own = &call.local.frames[first..];
-        let parts = own
-            .iter()
-            .filter(|it| it.row == own[index - first].row)
-            .count() as u16;
-        // Each takes its turn as the call's stream.
-        let mut swap = |call: &mut Call<'_>| {
-            let turn = call.stream.as_mut().zip((index - first).checked_sub(1));
-            turn.map(|(stream, other)| std::mem::swap(stream, &mut others[other]))
-        };
-        swap(call);
-        is_timed |= begin_on_stream(call, pick, began, [first, index], parts);
-        swap(call);
+    for stream in &others {
+        admit::another(call, first, &key_of(stream), pick);
+    }
+    let (began, mut timer) = (call.began.unwrap_or_else(Tick::now), TimedOn::None);
+    let streams = [None].into_iter().chain(others.iter().map(Some));
+    for (index, other) in (first..).zip(streams).filter(|_| pick.is_timed()) {
+        let frames = &call.local.frames;
+        let in_row = |it: &&Frame| it.row == frames[index].row;
+        let parts = frames[first..].iter().filter(in_row).count() as u16;
+        timer = timer.max(begin_on_stream(
+            call,
+            other,
+            pick,
+            began,
+            [first, index],
+            parts,
+        ));
     }
     let resumed = Tick::now();
-    (call.local.frames[first..]
-        .iter_mut()
-        .filter_map(Frame::marked))
-    .for_each(|it| it.resumed = resumed);
+    for frame in &mut call.local.frames[first..] {
+        frame.resumed = resumed;
+    }
     call.local.other_streams = others;
-    is_timed
+    timer
 }
 
-/// Sets the start mark of the frame at `index`, in a call whose frames start at `first`. Says
-/// whether that went well.
+/// Sets the start mark of the frame at `index`, in a call whose frames start at `first`. The mark goes
+/// on `other`, or else on the stream that the call names or inherits.
 #[inline(always)]
 fn begin_on_stream(
     call: &mut Call<'_>,
+    other: Option<&Stream>,
     pick: Pick,
     began: Tick,
     [first, index]: [usize; 2],
     parts: u16,
-) -> bool {
-    let Local {
-        frames,
-        currents,
-        lanes,
-        spare_callees,
-        log,
-        seen,
-        ..
-    } = call.local;
-    let inherited = || currents.last()?.stream.as_ref();
-    let (Some(stream), (below, [frame, ..])) = (
-        call.stream.as_ref().or_else(inherited),
-        frames.split_at_mut(index),
-    ) else {
-        return false;
+) -> TimedOn {
+    let local = &mut *call.local;
+    let inherited = || local.currents.last()?.stream.as_ref();
+    let stream = other.or(call.stream.as_ref()).or_else(inherited);
+    let (Some(stream), (below, [frame, ..])) = (stream, local.frames.split_at_mut(index)) else {
+        return TimedOn::None;
     };
     let abilities = stream.abilities();
-    let (timing, key) = start_timing(frame, &call.work, call.is_async, pick);
-    (
-        timing.sample.began,
-        timing.sample.parts,
-        timing.sample.serial,
-    ) = (began, parts, call.serial as u32);
-    timing.marked.set().abilities = abilities;
-    let spare = |row| spare_callees.take(row, true, log.registry.resets);
-    let owner = nesting::tie(&mut below[..first], timing, key, Some(stream), lanes, spare);
-    let owner = owner.map(|index| &below[index]);
-    let (innermost, is_shared) = owner.map_or((SpanId::NONE, false), |it| (it.span, it.is_shared));
-    let outer = owner.map(|it| &it.timing.used().marked.used().span);
-
-    let Some(marked) = timing.marked.as_mut() else {
-        return false;
-    };
+    start_timing(frame, &call.work, call.is_async, pick);
+    (frame.sample.began, frame.sample.parts) = (began, parts);
+    (frame.sample.serial, frame.abilities) = (call.serial as u32, abilities);
     // The lane of a span in an encoder keeps all that its end needs.
     if call.stream.is_some() && (abilities.is_queue || !abilities.is_read_late) || call.is_async {
-        marked.stream = Some(stream.clone());
+        frame.kept_stream = Some(stream.clone());
     }
+    let spare = |row| (local.spare_callees).take(row, true, local.log.registry.resets);
+    let (below, lanes) = (&mut below[..first], &mut local.lanes);
+    let owner = nesting::tie(below, frame, Some(stream), lanes, spare);
+    let (below, key) = (&*below, &frame.stream);
+    let outer = owner.map(|index| &below[index].span);
+    let callers = || enclosing_spans(below, key);
     let request = Request {
         start: Start {
             stream,
             at: began,
-            wants_delay: seen.has(State::TRACE),
+            wants_delay: local.seen.has(State::TRACE),
         },
         // Each stream thins on its own, which would leave few calls with a time on all of theirs.
-        is_rare: timing.is_early || pick.is_outlier || parts > 1,
+        is_rare: pick.is_early || pick.is_outlier || parts > 1,
         is_async: call.is_async,
         needs_floor: pick.weight > 1,
+        innermost: outer.map_or(SpanId::NONE, |span| span.id),
+        callers: abilities.is_queue.then_some(&callers),
     };
-    let below = &*below;
-    let callers = move || enclosing_spans(below, key);
     let begun = match key.is_unknown() {
-        false => lanes.begin(
-            &mut marked.span,
-            outer,
-            key,
-            &request,
-            abilities.is_queue.then_some((innermost, callers)),
-        ),
-        true => Err(stream
-            .key()
-            .map_or_else(Cause::from, |_| Cause::StreamChanged)),
+        false => lanes.begin(&mut frame.span, outer, key, &request),
+        true => Err(stream.key().err().map_or(Cause::StreamChanged, Cause::from)),
     };
     if let Err(cause) = begun {
         let stream = stream.clone();
         return begin_without_span(call, index, stream, cause);
     }
-    if marked.span.weight > 1 {
-        timing.sample.weight = pick.weight.saturating_mul(marked.span.weight);
-        nesting::make_sample(&mut timing.link);
+    if frame.span.weight > 1 {
+        frame.sample.weight = pick.weight.saturating_mul(frame.span.weight);
+        nesting::make_sample(&mut frame.link);
     }
-    marked.resumed = Tick::now();
-    (frame.span, frame.is_simple) = (marked.span.id, frame.is_simple & !is_shared);
-    true
+    frame.resumed = Tick::now();
+    TimedOn::Stream
 }
 
 /// A call that was refused a span either goes into the graph that is being captured, or has no time.
 #[cold]
-fn begin_without_span(call: &mut Call<'_>, index: usize, stream: Stream, cause: Cause) -> bool {
+fn begin_without_span(call: &mut Call<'_>, index: usize, stream: Stream, cause: Cause) -> TimedOn {
     let node = match cause {
         Cause::Capture => graph::begin_node(call, &stream, call.local.frames[index].stream),
         _ => Err(cause),
     };
     let frame = &mut call.local.frames[index];
-    let Some(mut timing) = frame.timing.take() else {
-        return false;
-    };
-    timing.link.take().map(|mut link| link.leave());
+    frame.link.take().map(|mut link| link.leave());
     frame.is_simple = false;
-    match (node, timing.marked.as_mut()) {
-        (Ok(node), Some(marked)) => {
-            (marked.node, marked.stream, marked.resumed) = (Some(node), Some(stream), Tick::now());
-            *frame.timing.set() = timing;
+    match node {
+        Ok(node) => {
+            (frame.node, frame.kept_stream) = (Some(node), Some(stream));
+            frame.resumed = Tick::now();
+            TimedOn::Stream
         }
-        (node, _) => {
-            let cause = node.err().unwrap_or(cause);
-            let is_estimated =
-                matches!(cause, Cause::Thinned | Cause::StreamFull | Cause::StreamCap);
-            frame.total = if is_estimated {
-                Total::Backlog
-            } else {
-                Total::Absent
+        Err(cause) => {
+            (frame.is_timed, frame.kept_stream) = (false, None);
+            frame.total = match cause {
+                Cause::Thinned | Cause::StreamFull | Cause::StreamCap => Total::Backlog,
+                _ => Total::Absent,
             };
-            call.local.log.registry.add(&timing.sample, &Err(cause));
+            call.local.log.registry.add(&frame.sample, &Err(cause));
+            TimedOn::None
         }
     }
-    frame.timing.is_some()
 }
 
 /// Sets what the call's callees inherit, also if the call itself is not counted. Says whether it did.
@@ -351,12 +264,7 @@ fn hand_down(call: &mut Call<'_>) -> bool {
         return false;
     }
     local.currents.push(Current::new(serial, inherited));
-    if call.site.root
-        && local
-            .frames
-            .last()
-            .is_none_or(|frame| frame.serial != serial)
-    {
+    if call.site.root && local.frames.last().is_none_or(|it| it.serial != serial) {
         local.frames.push(Frame::root(serial, Reach::Enclosing));
     }
     true

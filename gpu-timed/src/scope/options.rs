@@ -28,8 +28,6 @@ pub struct Call<'a> {
     pub(super) site: &'static Site,
     pub(super) serial: u64,
     pub(super) is_async: bool,
-    /// It is measured elsewhere, which costs the device nothing, so sampling passes it by.
-    pub(super) is_certain: bool,
     /// Which rule gave `stream`.
     pub(super) source: StreamSource,
     pub(super) stream: Option<Stream>,
@@ -50,7 +48,6 @@ impl<'a> Call<'a> {
             local,
             site,
             is_async: false,
-            is_certain: false,
             source: StreamSource::None,
             stream: None,
             has_others: false,
@@ -111,6 +108,11 @@ impl<'a> Call<'a> {
     #[cfg(feature = "opencl")]
     pub(crate) fn origin(&mut self) -> crate::collect::launches::Origin {
         self.local.origin()
+    }
+
+    #[inline]
+    pub(super) fn is_measured_elsewhere(&self) -> bool {
+        (self.stream.as_ref()).is_some_and(Stream::is_measured_elsewhere)
     }
 
     /// Whether the call names its stream, rather than inheriting or guessing one.

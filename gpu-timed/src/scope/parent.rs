@@ -135,18 +135,14 @@ impl Snapshot {
     }
 
     fn enter(&self, local: &mut Local) -> u64 {
-        local.catch_up_with(self.frames.first().map_or(0, Detached::resets));
+        local.catch_up_with(self.frames.first().map_or(0, |it| it.resets));
         let (serial, registry) = (local.next_serial(), &local.log.registry);
         local.frames.push(Frame::root(serial, Reach::Unrelated));
-        (local.frames).extend(
-            self.frames
-                .iter()
-                .rev()
-                .map(|it| it.copy().attach(serial, registry)),
-        );
-        local
-            .currents
-            .push(Current::new(serial, self.stream.clone()));
+        for frame in self.frames.iter().rev() {
+            local.frames.push(frame.copy().attach(serial, registry));
+        }
+        let current = Current::new(serial, self.stream.clone());
+        local.currents.push(current);
         serial
     }
 }

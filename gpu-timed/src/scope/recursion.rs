@@ -123,10 +123,10 @@ pub(super) fn place<'a>(
         return Some(frame);
     }
     log.counts().recursive(row).add(1);
-    match frames[first + outer].timing.as_mut() {
+    match &mut frames[first + outer] {
         _ if !work.is_given() => {}
-        Some(timing) => timing.sample.work.add(work),
-        None => log.counts().add_work(row, work),
+        outer if outer.is_timed => outer.sample.work.add(work),
+        _ => log.counts().add_work(row, work),
     }
     None
 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::frame::{Frame, Reach};
+use super::frame::Frame;
 
 /// The frames past `len` own nothing and have no timing.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Stack {
 
     #[cold]
     fn grow(&mut self) {
-        self.frames.push(Frame::root(0, Reach::Callers));
+        self.frames.push(Frame::default());
     }
 
     pub fn push(&mut self, frame: Frame) {
@@ -40,19 +40,23 @@ impl Stack {
     }
 
     pub fn pop(&mut self) -> Option<Frame> {
-        let frame = std::mem::replace(self.last_mut()?, Frame::root(0, Reach::Callers));
+        let frame = std::mem::take(self.last_mut()?);
         self.len -= 1;
         Some(frame)
     }
 
+    /// The index of the first frame of the call with this serial number, or of a later call.
+    pub fn start_of(&self, serial: u64) -> usize {
+        self.partition_point(|frame| frame.serial < serial)
+    }
+
+    /// The frames of the open call with this serial number.
+    pub fn of(&self, serial: u64) -> &[Frame] {
+        &self[self.start_of(serial)..self.start_of(serial + 1)]
+    }
+
     pub fn pop_if(&mut self, is_wanted: impl FnOnce(&Frame) -> bool) -> Option<Frame> {
         self.last().is_some_and(is_wanted).then(|| self.pop())?
-    }
-}
-
-impl Extend<Frame> for Stack {
-    fn extend<I: IntoIterator<Item = Frame>>(&mut self, frames: I) {
-        frames.into_iter().for_each(|frame| self.push(frame));
     }
 }
 
@@ -71,54 +75,5 @@ impl DerefMut for Stack {
     fn deref_mut(&mut self) -> &mut [Frame] {
         // SAFETY: as above.
         unsafe { self.frames.get_unchecked_mut(..self.len) }
-    }
-}
-
-/// An `Option` that keeps its value's room, so that setting it need not write all of it.
-#[derive(Default)]
-pub(super) struct Reusable<T> {
-    is_set: bool,
-    value: T,
-}
-
-impl<T: Default> Reusable<T> {
-    #[inline(always)]
-    pub fn is_some(&self) -> bool {
-        self.is_set
-    }
-
-    #[inline(always)]
-    pub fn as_ref(&self) -> Option<&T> {
-        self.is_set.then_some(&self.value)
-    }
-
-    #[inline(always)]
-    pub fn as_mut(&mut self) -> Option<&mut T> {
-        self.is_set.then_some(&mut self.value)
-    }
-
-    /// The value as it was last left, whether it is set or not.
-    #[inline(always)]
-    pub fn used(&self) -> &T {
-        &self.value
-    }
-
-    /// Gives the value as it was last left.
-    #[inline(always)]
-    pub fn set(&mut self) -> &mut T {
-        self.is_set = true;
-        &mut self.value
-    }
-
-    /// Drops nothing, and gives the value to be emptied.
-    #[inline(always)]
-    pub fn unset(&mut self) -> &mut T {
-        self.is_set = false;
-        &mut self.value
-    }
-
-    pub fn take(&mut self) -> Option<T> {
-        let Self { is_set, value } = std::mem::take(self);
-        is_set.then_some(value)
     }
 }

@@ -99,22 +99,17 @@ impl<'a> Polling<'a> {
     fn begin(task: &'a mut Suspended) -> Self {
         let run = |local: &mut Local| {
             let serial = task.resume(local);
-            let first = local.frames.partition_point(|frame| frame.serial < serial);
+            let first = local.frames.start_of(serial);
             let (below, own) = local.frames.split_at_mut(first);
             for frame in own {
                 if frame.repeat.is_some() {
                     recursion::promote_if_outlasted(frame, &local.log);
                 }
-                let stream = frame.stream;
-                let callers = || {
-                    enclosing_spans(below, &stream)
-                        .into_iter()
-                        .chain(task.callers.iter().copied())
-                        .collect()
-                };
-                if let Some(span) = frame.span_mut() {
-                    span.resume(callers);
-                }
+                frame.span.resume(&|| {
+                    let mut callers = enclosing_spans(below, &frame.stream);
+                    callers.extend_from_slice(&task.callers);
+                    callers
+                });
             }
             serial
         };
@@ -146,18 +141,14 @@ impl Suspended {
             Some(own) => (own.stream, false),
             None => (local.current_stream().cloned(), true),
         };
-        let first = local.frames.partition_point(|frame| frame.serial < serial);
-        let (below, own) = local.frames.split_at(first);
-        let callers = own
-            .first()
-            .map(|frame| enclosing_spans(below, &frame.stream));
+        let (below, own) = local.frames.split_at(local.frames.start_of(serial));
+        let callers = own.first().map(|it| enclosing_spans(below, &it.stream));
         let stand_in = below.last().filter(|_| own.is_empty());
+        let stand_in = stand_in.map(|it| Detached::new(it.copy(), &local.log.registry));
         let mut task = Self {
             trace_id: thread::trace_id(serial),
-            frames: SmallVec::from_iter(
-                stand_in.map(|it| Detached::new(it.copy(), &local.log.registry)),
-            ),
-            is_timed: own.iter().any(|frame| frame.timing.is_some()),
+            frames: SmallVec::from_iter(stand_in),
+            is_timed: own.iter().any(|frame| frame.is_timed),
             callers: callers.into_iter().flatten().collect(),
             is_borrowed: is_inherited && current.as_ref().is_some_and(Stream::is_lent),
             has_lost_stream: false,
@@ -172,24 +163,20 @@ impl Suspended {
 
     /// Makes this call the innermost on the thread, under a new serial number.
     fn resume(&mut self, local: &mut Local) -> u64 {
-        local.catch_up_with(self.frames.first().map_or(0, Detached::resets));
+        local.catch_up_with(self.frames.first().map_or(0, |it| it.resets));
         self.check_loan(local);
         let (serial, registry) = (local.next_serial(), &local.log.registry);
+        let top = local.frames.last().map(|top| top.path);
         let is_under_caller = |it: &Detached| {
-            let is_caller = local
-                .frames
-                .last()
-                .is_some_and(|last| last.path == it.frame.path);
-            it.frame.is_copy && it.resets() == registry.resets && is_caller
+            it.frame.is_copy && it.resets == registry.resets && top == Some(it.frame.path)
         };
         if !self.frames.last().is_some_and(is_under_caller) {
-            local
-                .frames
-                .extend(self.frames.drain(..).map(|it| it.attach(serial, registry)));
+            for frame in self.frames.drain(..) {
+                local.frames.push(frame.attach(serial, registry));
+            }
         }
-        local
-            .currents
-            .push(Current::new(serial, self.current.clone()));
+        let current = Current::new(serial, self.current.clone());
+        local.currents.push(current);
         serial
     }
 
@@ -198,15 +185,12 @@ impl Suspended {
         close::close_above(local, serial);
         let mut weight = 0;
         while let Some(mut frame) = local.frames.pop_if(|frame| frame.serial == serial) {
-            weight = frame
-                .timing
-                .as_ref()
-                .map_or(weight, |timing| timing.sample.weight);
-            if let Some(span) = frame.span_mut() {
-                span.suspend();
+            if frame.is_timed {
+                weight = frame.sample.weight;
+                frame.span.suspend();
             }
-            self.frames
-                .insert(0, Detached::new(frame, &local.log.registry));
+            let frame = Detached::new(frame, &local.log.registry);
+            self.frames.insert(0, frame);
         }
         if let Some(poller) = local.frames.last_mut() {
             poller.callees_host_ns =
@@ -217,18 +201,11 @@ impl Suspended {
 
     /// A borrowed stream is known to be alive only while its lender is below us on the thread.
     fn check_loan(&mut self, local: &Local) {
-        let Some(key) = self
-            .current
-            .as_ref()
-            .filter(|_| self.is_borrowed)
-            .map(Stream::key)
-        else {
+        let Some(borrowed) = self.current.as_ref().filter(|_| self.is_borrowed) else {
             return;
         };
-        let mut below = local
-            .currents
-            .iter()
-            .filter_map(|current| current.stream.as_ref());
+        let key = borrowed.key();
+        let mut below = local.currents.iter().filter_map(|it| it.stream.as_ref());
         if !below.any(|stream| stream.is_lent() && stream.key() == key) {
             (self.current, self.is_borrowed, self.has_lost_stream) = (None, false, true);
         }
@@ -237,29 +214,18 @@ impl Suspended {
     /// Puts the call back on a thread, to end there as any other does.
     fn end(mut self, local: &mut Local, at: Tick, state: State) {
         let serial = self.resume(local);
-        for index in local.frames.partition_point(|frame| frame.serial < serial)..local.frames.len()
-        {
+        for index in local.frames.start_of(serial)..local.frames.len() {
             let frame = &local.frames[index];
-            let stream = frame
-                .timing
-                .as_ref()
-                .and_then(|it| it.marked.as_ref()?.stream.as_ref());
             // A default stream is that of whichever thread and context asks for it.
-            if stream.is_some_and(|it| {
-                self.has_lost_stream || it.key().is_ok_and(|key| key != frame.stream)
-            }) {
+            let is_another = |it: &Stream| it.key().is_ok_and(|key| key != frame.stream);
+            if (frame.kept_stream.as_ref()).is_some_and(|it| self.has_lost_stream || is_another(it))
+            {
                 close::abandon(local, index, self.failure.unwrap_or(Cause::StreamChanged));
             }
         }
-        let (task, failure) = (Some((self.trace_id, self.polls_ns)), self.failure);
-        close::close(
-            local,
-            &Ending {
-                task,
-                failure,
-                ..Ending::new(serial, at, state)
-            },
-        );
+        let mut ending = Ending::new(serial, at, state);
+        (ending.task, ending.failure) = (Some((self.trace_id, self.polls_ns)), self.failure);
+        close::close(local, &ending);
         self.range.into_iter().for_each(nvtx::end);
     }
 }

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::current::Current;
-use super::frame::Frame;
 use super::graph::Graph;
 use super::sampling::Sampling;
 use super::stack::Stack;
@@ -285,14 +284,6 @@ impl Local {
         self.filter = filter;
     }
 
-    /// The frames of the open call with this serial number.
-    pub fn frames_of(&mut self, serial: u64) -> impl Iterator<Item = &mut Frame> {
-        let first = self.frames.partition_point(|frame| frame.serial < serial);
-        self.frames[first..]
-            .iter_mut()
-            .take_while(move |frame| frame.serial == serial)
-    }
-
     #[inline]
     pub fn current_stream(&self) -> Option<&Stream> {
         self.currents.last()?.stream.as_ref()
@@ -301,17 +292,10 @@ impl Local {
     /// A `use_stream` guard may drop in any order, so the one to remove need not be the last.
     #[inline(never)]
     pub fn remove_current(&mut self, serial: u64) {
-        let later = self
-            .currents
-            .iter()
-            .rev()
-            .take_while(|current| current.serial > serial);
-        let end = self.currents.len() - later.count();
-        if self.currents[..end]
-            .last()
-            .is_some_and(|current| current.serial == serial)
+        if let Some(at) = self.currents.iter().rposition(|it| it.serial <= serial)
+            && self.currents[at].serial == serial
         {
-            self.currents.remove(end - 1);
+            self.currents.remove(at);
         }
     }
 }

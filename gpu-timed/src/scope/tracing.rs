@@ -6,8 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::close::close;
-use super::ending::Ending;
-use super::frame::Total;
+use super::frame::{Frame, Total};
 use super::{Call, Guard, admit, thread};
 use crate::backend::devices;
 use crate::base::clock::Tick;
@@ -33,6 +32,23 @@ enum Kind {
     Device(Arc<Receipt>, u64),
 }
 
+impl Kind {
+    /// `None` if the call, which returned `at` that time, is sure to count.
+    fn of(frame: &Frame, at: Tick) -> Option<Self> {
+        if !frame.is_timed {
+            return (frame.total == Total::Sampled).then_some(Self::Skipped(frame.row));
+        }
+        if frame.stream.is_host() {
+            let has_panicked = std::thread::panicking() && !frame.in_panic;
+            return (at.since(frame.sample.began) <= LONGEST_NS && !has_panicked)
+                .then_some(Self::Host);
+        }
+        let floor = devices::floor_ns(frame.stream.device);
+        let longest = floor.map_or(LONGEST_NS, |ns| LONGEST_NS.min(ns * LONGEST_FLOORS));
+        Some(Self::Device(Arc::default(), longest))
+    }
+}
+
 impl Guard {
     pub(crate) fn is_open(&self) -> bool {
         self.opened.is_some()
@@ -40,16 +56,15 @@ impl Guard {
 
     /// Gives the call another label, unless it has had a timed callee, which is listed under the old one.
     pub(crate) fn relabel(&self, label: &dyn Display) {
-        let Some(serial) = self
-            .opened
-            .map(|opened| opened.serial())
-            .filter(|_| !State::load().has(State::FINAL))
-        else {
+        let Some(opened) = self.opened.filter(|_| !State::load().has(State::FINAL)) else {
             return;
         };
         thread::with(|local| {
             local.state();
-            let frame = local.frames.last().filter(|it| it.serial == serial)?;
+            let frame = local
+                .frames
+                .last()
+                .filter(|it| it.serial == opened.serial())?;
             let (tree, site) = (&local.log.registry.tree, frame.site?);
             let (step, kind) = tree
                 .row_path(frame.row)
@@ -78,39 +93,17 @@ impl Guard {
     pub(crate) fn end_tentatively(mut self) -> Option<Tentative> {
         let opened = self.opened.take()?;
         let serial = opened.serial();
-        opened.end(Tick::now(), |local, ending| {
-            let frame = local
-                .frames
-                .last()
-                .filter(|it| it.serial == serial && local.serial == serial);
-            let frame =
-                frame.filter(|it| it.site.is_some() && it.repeat.is_none() && !it.is_recursive);
-            let call = frame.and_then(|frame| match frame.timing.as_ref() {
-                Some(timing) if !timing.marked.is_some() => {
-                    let is_short = ending.at.since(timing.sample.began) <= LONGEST_NS;
-                    (is_short && (timing.in_panic || !std::thread::panicking()))
-                        .then_some(Kind::Host)
-                }
-                Some(_) => {
-                    let floor = devices::floor_ns(frame.stream.device);
-                    let longest =
-                        floor.map_or(LONGEST_NS, |ns| LONGEST_NS.min(ns * LONGEST_FLOORS));
-                    Some(Kind::Device(Arc::default(), longest))
-                }
-                None => (frame.total == Total::Sampled).then_some(Kind::Skipped(frame.row)),
-            });
-            let receipt = match &call {
-                Some(Kind::Device(receipt, _)) => Some(receipt),
-                _ => None,
-            };
-            close(
-                local,
-                &Ending {
-                    receipt,
-                    is_tentative: call.is_some(),
-                    ..ending
-                },
-            );
+        opened.end(Tick::now(), |local, mut ending| {
+            let had_no_callee = |it: &&Frame| it.serial == serial && local.serial == serial;
+            let is_plain =
+                |it: &&Frame| it.site.is_some() && it.repeat.is_none() && !it.is_recursive;
+            let frame = local.frames.last().filter(had_no_callee).filter(is_plain);
+            let call = frame.and_then(|frame| Kind::of(frame, ending.at));
+            if let Some(Kind::Device(receipt, _)) = &call {
+                ending.receipt = Some(receipt.clone());
+            }
+            ending.is_tentative = call.is_some();
+            close(local, &ending);
             call.map(|call| Tentative {
                 serial,
                 resets: local.log.registry.resets,
