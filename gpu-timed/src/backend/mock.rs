@@ -224,7 +224,7 @@ impl Spans for MockSpans {
     fn read(
         &self,
         effort: Effort,
-        batch: &mut [Box<Marks>],
+        batch: &mut [&mut Marks],
         into: &mut [Reading],
     ) -> Result<(), Fault> {
         if effort == Effort::Report {

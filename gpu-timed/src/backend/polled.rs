@@ -47,7 +47,7 @@ impl Spans for Polled {
     fn read(
         &self,
         effort: Effort,
-        batch: &mut [Box<Marks>],
+        batch: &mut [&mut Marks],
         into: &mut [Reading],
     ) -> Result<(), Fault> {
         for (measurement, reading) in batch.iter_mut().map(|marks| measurement(marks)).zip(into) {

@@ -105,7 +105,7 @@ pub(crate) trait Spans: Send + Sync {
     fn read(
         &self,
         effort: Effort,
-        batch: &mut [Box<Marks>],
+        batch: &mut [&mut Marks],
         into: &mut [Reading],
     ) -> Result<(), Fault>;
 
@@ -115,7 +115,7 @@ pub(crate) trait Spans: Send + Sync {
     }
 
     /// Frees whatever the marks hold, in any state. It is the last call on this value.
-    fn release(&self, _all: &mut dyn Iterator<Item = Box<Marks>>) {}
+    fn release(&self, _all: &mut dyn Iterator<Item = &mut Marks>) {}
 
     /// For a device that gives up its last spans only when it is made to. Each report gets one of
     /// these, and calls it before every reading.

@@ -43,7 +43,6 @@ pub(crate) const MILLISECOND: u64 = 1_000_000;
 
 impl Tick {
     pub const ZERO: Self = Self(0);
-    pub const MAX: Self = Self(u64::MAX);
 
     #[inline]
     pub fn now() -> Self {

@@ -23,8 +23,10 @@ use crate::registry::{Registry, RowId};
 /// From one position of a stream to another.
 type Interval = Range<i64>;
 
+#[derive(Default)]
 pub(crate) struct Callees(Mutex<Ledger>);
 
+#[derive(Default)]
 struct Ledger {
     row: RowId,
     resets: u32,
@@ -45,7 +47,9 @@ struct Ledger {
 }
 
 /// What has become of the call.
+#[derive(Default)]
 enum Fate {
+    #[default]
     Unread,
     /// It is in its row's total, at this position if that is known.
     Counted(Option<Interval>),
@@ -88,19 +92,20 @@ fn length(interval: Interval) -> u64 {
 }
 
 impl Ledger {
-    fn new(row: RowId, resets: u32) -> Self {
-        Self {
-            row,
-            resets,
-            fate: Fate::Unread,
-            ns: Some(0),
-            has_ended: false,
-            outer: None,
-            stretches: Slab::new(),
-            running: None,
-            prepaid_ns: 0,
-            pieces: Vec::new(),
+    /// Makes it the ledger of a new call, and keeps only its memory.
+    #[inline(always)]
+    fn renew(&mut self, row: RowId, is_timed: bool, resets: u32) {
+        (self.row, self.resets, self.prepaid_ns) = (row, resets, 0);
+        // A call that is not timed is in its row's total already, as an estimate.
+        (self.fate, self.ns) = match is_timed {
+            true => (Fate::Unread, Some(0)),
+            false => (Fate::Counted(None), None),
+        };
+        (self.has_ended, self.outer, self.running) = (false, None, None);
+        if !self.stretches.is_empty() {
+            self.stretches.clear();
         }
+        self.pieces.clear();
     }
 
     #[inline(always)]
@@ -141,6 +146,21 @@ impl Ledger {
             if let Some(outer) = self.outer.as_ref().filter(|_| !outside.is_empty()) {
                 outer.0.lock().add_piece(outside, weight, registry);
             }
+        }
+    }
+
+    /// Adds the callees that were waiting for the call's fate. `link` is the call's own.
+    #[inline(never)]
+    fn place_callees(&mut self, link: Option<&Link>, registry: &Registry) {
+        if !self.has_ended {
+            self.outer = link.map(|link| link.callees.clone());
+        }
+        while let Some(piece) = self.pieces.pop() {
+            self.add_piece(piece, 1, registry);
+        }
+        self.pieces.shrink_to(64);
+        if let Some(index) = self.running {
+            self.credit_stretch(index, registry);
         }
     }
 
@@ -231,23 +251,21 @@ impl Callees {
     ) -> bool {
         let outer = outer.and_then(Self::of_open_call);
         let mut ledger = self.0.lock();
-        let cover = ledger
-            .running
-            .and_then(|index| ledger.stretches[index].cover.take());
-        if ledger.running.is_none() {
+        let Some(index) = ledger.running else {
             (ledger.has_ended, ledger.outer) = (true, outer);
             return false;
-        }
+        };
+        let cover = ledger.stretches[index].cover.take();
         drop(ledger);
         let stream = cover.as_ref().map(|cover| cover.1.clone());
         self.end_cover(cover);
         let mut begin_cover =
             stream.map(|stream| move || Some((begin_span(&stream)?, stream.clone())));
-        let mut heir = outer
-            .as_ref()
-            .and_then(|outer| outer.join(begin_cover.as_mut().map(|it| it as _)));
-        heir.as_ref()
-            .inspect(|heir| heir.with_stretch(|stretch| stretch.is_compound = true));
+        let begin_cover = begin_cover.as_mut().map(|it| it as _);
+        let mut heir = outer.as_ref().and_then(|outer| outer.join(begin_cover));
+        if let Some(heir) = &heir {
+            heir.with_stretch(|stretch| stretch.is_compound = true);
+        }
 
         let mut ledger = self.0.lock();
         (ledger.has_ended, ledger.outer) = (true, outer);
@@ -280,7 +298,7 @@ impl Callees {
         let mut ledger = self.0.lock();
         (ledger.row, ledger.fate) = (row, Fate::Counted(start.map(|start| interval(start, ns))));
         if start.is_some() || !ledger.pieces.is_empty() {
-            Self::place_callees(&mut ledger, link, registry);
+            ledger.place_callees(link, registry);
         }
         ledger.ns.take().unwrap_or(0)
     }
@@ -294,23 +312,9 @@ impl Callees {
     pub fn pass_on(&self, link: Option<&Link>, registry: &Registry) {
         let mut ledger = self.0.lock();
         ledger.fate = Fate::Failed;
-        Self::place_callees(&mut ledger, link, registry);
+        ledger.place_callees(link, registry);
         let ns = ledger.ns.take().unwrap_or(0);
         ledger.add(ns, registry);
-    }
-
-    #[inline(never)]
-    fn place_callees(ledger: &mut Ledger, link: Option<&Link>, registry: &Registry) {
-        if !ledger.has_ended {
-            ledger.outer = link.map(|link| link.callees.clone());
-        }
-        while let Some(piece) = ledger.pieces.pop() {
-            ledger.add_piece(piece, 1, registry);
-        }
-        ledger.pieces.shrink_to(64);
-        if let Some(index) = ledger.running {
-            ledger.credit_stretch(index, registry);
-        }
     }
 }
 
@@ -352,10 +356,8 @@ impl Link {
     /// Without `may_mark` the stream may be gone.
     #[inline(never)]
     fn leave_stretch(&mut self, may_mark: bool) -> bool {
-        let Some(index) = self
-            .stretch()
-            .filter(|_| std::mem::take(&mut self.is_running))
-        else {
+        let was_running = std::mem::take(&mut self.is_running);
+        let Some(index) = self.stretch().filter(|_| was_running) else {
             return false;
         };
         let mut ledger = self.callees.0.lock();
@@ -397,21 +399,12 @@ impl Link {
     #[inline(never)]
     fn credit_with_care(&self, ns: u64, start: Option<i64>, weight: u32, registry: &Registry) {
         let mut ledger = self.callees.0.lock();
-        match (self.stretch(), start) {
-            (None, None) => ledger.add(ns.saturating_mul(weight.into()), registry),
-            (None, Some(start)) => ledger.add_piece(interval(start, ns), weight, registry),
-            (Some(index), _) => Self::credit_in_stretch(&mut ledger, index, ns, start, registry),
-        }
-    }
-
-    #[inline(never)]
-    fn credit_in_stretch(
-        ledger: &mut Ledger,
-        index: usize,
-        ns: u64,
-        start: Option<i64>,
-        registry: &Registry,
-    ) {
+        let Some(index) = self.stretch() else {
+            return match start {
+                None => ledger.add(ns.saturating_mul(weight.into()), registry),
+                Some(start) => ledger.add_piece(interval(start, ns), weight, registry),
+            };
+        };
         let has_outlasted = ledger.has_ended && ledger.running == Some(index);
         let stretch = &mut ledger.stretches[index];
         if stretch.is_covered {
@@ -463,42 +456,20 @@ pub(crate) struct Spares {
 }
 
 impl Spares {
-    /// For a call in `row`. One that is not timed is in the row's total already, as an estimate.
+    /// For a call in `row`.
     pub fn take(&mut self, row: RowId, is_timed: bool, resets: u32) -> Arc<Callees> {
-        let fate = || {
-            if is_timed {
-                Fate::Unread
-            } else {
-                Fate::Counted(None)
-            }
-        };
         // One that is still in use is passed over, so that a long call holds up no other.
         for _ in 0..2 {
-            self.latest = if self.latest + 1 < self.all.len() {
-                self.latest + 1
-            } else {
-                0
-            };
-            if let Some(last) = self.all.get_mut(self.latest)
-                && let Some(unused) = Arc::get_mut(last)
+            self.latest = (self.latest + 1) * usize::from(self.latest + 1 < self.all.len());
+            if let Some(spare) = self.all.get_mut(self.latest)
+                && let Some(unused) = Arc::get_mut(spare)
             {
-                let ledger = unused.0.get_mut();
-                (ledger.row, ledger.resets, ledger.fate, ledger.ns) =
-                    (row, resets, fate(), is_timed.then_some(0));
-                (ledger.has_ended, ledger.outer, ledger.running) = (false, None, None);
-                if !ledger.stretches.is_empty() {
-                    ledger.stretches.clear();
-                }
-                ledger.prepaid_ns = 0;
-                ledger.pieces.clear();
-                return last.clone();
+                unused.0.get_mut().renew(row, is_timed, resets);
+                return spare.clone();
             }
         }
-        let new = Arc::new(Callees(Mutex::new(Ledger {
-            fate: fate(),
-            ns: is_timed.then_some(0),
-            ..Ledger::new(row, resets)
-        })));
+        let new = Arc::<Callees>::default();
+        new.0.lock().renew(row, is_timed, resets);
         if self.all.len() < THINNING_FROM {
             self.all.push(new.clone());
         }

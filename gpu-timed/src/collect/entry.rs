@@ -35,12 +35,11 @@ pub(crate) struct Entry {
     pub receipt: Option<Arc<Receipt>>,
     /// The span is empty, and measures the device's floor.
     pub(super) floor: Option<Arc<FloorClaim>>,
-    /// How many spans of the lane ended before it.
-    pub(super) order: u64,
 }
 
 impl Entry {
-    fn row_in(&self, registry: &Registry) -> RowId {
+    /// The call's row, unless a reset has come since.
+    pub(super) fn row_in(&self, registry: &Registry) -> RowId {
         if self.resets == registry.resets {
             self.sample.row
         } else {

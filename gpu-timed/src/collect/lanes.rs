@@ -76,9 +76,9 @@ impl Lanes {
         let mut was_lost = false;
         loop {
             match lane.begin(request) {
-                Ok((id, weight, marks)) => {
+                Ok((id, weight, pending)) => {
                     (span.id, span.weight) = (id, weight);
-                    span.open.get_or_insert((lane, marks));
+                    span.open.get_or_insert((lane, pending));
                     return Ok(());
                 }
                 Err(refusal) => lane = self.find_another(lane, refusal, stream, &mut was_lost)?,
@@ -113,9 +113,8 @@ impl Lanes {
 
     #[inline(never)]
     fn find(&mut self, stream: &Stream, key: &LaneKey) -> Result<Arc<Lane>, Cause> {
-        if let Some(lane) = (self.last.0 == *key)
-            .then(|| self.last.1.upgrade())
-            .flatten()
+        if self.last.0 == *key
+            && let Some(lane) = self.last.1.upgrade()
         {
             return Ok(lane);
         }
@@ -142,12 +141,7 @@ impl Lanes {
         sweep();
         devices::introduce(key.0.device, || spans.describe());
         // Declared before the guard, so that a lane that is not needed is dropped after it.
-        let lane = Arc::new(Lane::new(
-            key.0,
-            stream.abilities(),
-            spans,
-            Arc::downgrade(&self.alive),
-        ));
+        let lane = Arc::new(Lane::new(key.0, stream, spans, Arc::downgrade(&self.alive)));
         let mut table = TABLE.lock();
         if let Some(lane) = table.lanes.get(&key) {
             return Ok(lane.clone());
@@ -213,7 +207,7 @@ pub(super) fn all_if_free() -> Vec<Arc<Lane>> {
 
 /// Reads a lane, and says whether waiting would bring more.
 pub(super) fn read(lane: &Arc<Lane>, effort: Effort) -> Waiting {
-    let Err(fault) = lane.read(effort) else {
+    let Err(fault) = lane.read(effort, &mut lane.queue.lock()) else {
         return Waiting::Helps;
     };
     if let Fault::Lost(_) = fault {
@@ -233,11 +227,7 @@ pub(super) fn close_if_drained(lane: &Arc<Lane>) {
 impl Table {
     fn remove(&mut self, lane: &Arc<Lane>) {
         let key = (lane.key, lane.abilities.is_measured_elsewhere);
-        if self
-            .lanes
-            .get(&key)
-            .is_some_and(|open| Arc::ptr_eq(open, lane))
-        {
+        if (self.lanes.get(&key)).is_some_and(|open| Arc::ptr_eq(open, lane)) {
             self.lanes.remove(&key);
         }
     }
@@ -267,15 +257,14 @@ pub(super) fn lose(lane: &Arc<Lane>, fault: Fault) {
         (context(key.0) == context(lane.key) && !other.abilities.is_programs_own)
             .then(|| other.clone())
     });
-    let is_well = |other: &Arc<Lane>| match other.read(Effort::InCall) {
-        Err(fault @ Fault::Lost(_)) => {
+    let is_well = |other: &Arc<Lane>| {
+        let read = other.read(Effort::InCall, &mut other.queue.lock());
+        if let Err(fault @ Fault::Lost(_)) = read {
             fail(other, fault);
-            false
+            return false;
         }
-        _ => {
-            close_if_drained(other);
-            other.with_queue(|queue| queue.in_flight > 0)
-        }
+        close_if_drained(other);
+        other.queue.lock().in_flight > 0
     };
     siblings.filter(is_well).take(SWEEP).for_each(drop);
 }

@@ -24,9 +24,9 @@ const PAUSE: Duration = Duration::from_millis(1);
 static IN_FLIGHT: Mutex<InFlight> = Mutex::new(InFlight {
     launches: Launches {
         slots: Vec::new(),
-        displaced: Recent::new(),
+        displaced: Forgetful::new(),
     },
-    nodes: Recent::new(),
+    nodes: Forgetful::new(),
     missing: Missing::NONE,
 });
 
@@ -35,7 +35,7 @@ pub(crate) type Origin = Option<(Launcher, u32)>;
 
 struct InFlight {
     launches: Launches,
-    nodes: Recent<u64, CapturedIn, NODES>,
+    nodes: Forgetful<u64, CapturedIn, NODES>,
     missing: Missing,
 }
 
@@ -43,7 +43,7 @@ struct Launches {
     /// The latest launches, each at its number modulo [`SLOTS`].
     slots: Vec<Option<Launch>>,
     /// Those that could still have runs when a later launch took their slot.
-    displaced: Recent<u32, Launch, LAUNCHES>,
+    displaced: Forgetful<u32, Launch, LAUNCHES>,
 }
 
 #[derive(Clone, Copy)]
@@ -93,12 +93,12 @@ struct Missing {
 }
 
 /// A map that forgets what has gone unused while `N` newer entries were kept.
-struct Recent<K, V, const N: usize> {
+struct Forgetful<K, V, const N: usize> {
     newer: FxHashMap<K, V>,
     older: FxHashMap<K, V>,
 }
 
-impl<K: Hash + Eq + Copy, V: Clone, const N: usize> Recent<K, V, N> {
+impl<K: Hash + Eq + Copy, V: Clone, const N: usize> Forgetful<K, V, N> {
     const fn new() -> Self {
         Self {
             newer: FxHashMap::with_hasher(FxBuildHasher),

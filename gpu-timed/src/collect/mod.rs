@@ -19,9 +19,9 @@ use crate::backend::{self, Effort, Waiting};
 use crate::registry::{Registry, RowId};
 pub(crate) use callees::{Callees, Link, Spares};
 pub(crate) use entry::Entry;
+use lane::Lane;
 pub(crate) use lane::Request;
 pub(crate) use lanes::Lanes;
-use queue::Callers;
 pub(crate) use queue::{SpanId, SpanIds};
 pub(crate) use receipt::Receipt;
 pub(crate) use span::Span;
@@ -44,13 +44,14 @@ pub(crate) fn poll(registry: &Registry) {
 pub(crate) fn flush(timeout: Duration, registry: &Registry) -> Vec<Option<RowId>> {
     let started = Instant::now();
     let lanes = lanes::all().into_iter().filter(|lane| !lane.is_given_up());
-    let mut lanes = Vec::from_iter(lanes.map(|lane| (lane.spans_ended(), lane.prompt(), lane)));
+    let goal = |lane: &Lane| lane.queue.lock().ended;
+    let mut lanes = Vec::from_iter(lanes.map(|lane| (goal(&lane), lane.spans.prompt(), lane)));
     let mut pause = FIRST_PAUSE;
     loop {
         lanes.retain_mut(|(goal, prompt, lane)| {
             let prompted = prompt.as_mut().map_or(Waiting::Helps, |prompt| prompt());
             let read = lanes::read(lane, Effort::Report);
-            [prompted, read] == [Waiting::Helps; 2] && !lane.has_read(*goal)
+            [prompted, read] == [Waiting::Helps; 2] && !lane.queue.lock().has_read(*goal)
         });
         if lanes.is_empty() || started.elapsed() >= timeout {
             launches::flush(timeout.saturating_sub(started.elapsed()), registry.resets);

@@ -1,14 +1,11 @@
 //! The bookkeeping of one stream's spans. Nothing here calls a backend.
 
-#![expect(
-    clippy::vec_box,
-    reason = "marks change hands three times in each call"
-)]
-
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+
 use super::Entry;
-use crate::backend::{Abilities, Marks};
+use crate::backend::{Abilities, Fault, Marks};
 use crate::base::Cause;
 use crate::base::caps::{MAX_IN_FLIGHT, THINNING_FROM};
 use crate::base::clock::Tick;
@@ -25,18 +22,22 @@ const ROOM_FOR_SAMPLES: usize = MAX_IN_FLIGHT - 8192;
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct SpanId(u64);
 
+pub(crate) type SpanIds = SmallVec<[SpanId; 8]>;
+
 /// Lists the spans that a call's callers hold on its stream.
 pub(crate) type Callers<'a> = &'a dyn Fn() -> SpanIds;
 
-pub(crate) type SpanIds = smallvec::SmallVec<[SpanId; 8]>;
-
-/// Ended spans, in the order in which they ended.
+/// A span from its start mark until it has been read. Then it serves for another, with its events.
 #[derive(Default)]
-pub(super) struct Batch {
-    pub marks: Vec<Box<Marks>>,
-    /// One for each of the marks, and then spare ones.
-    pub entries: Vec<Entry>,
+pub(super) struct Pending {
+    pub marks: Marks,
+    pub entry: Entry,
+    /// How many spans of the stream ended before it.
+    pub order: u64,
 }
+
+/// Ended spans, with room for exactly [`BATCH`]. On a stream that runs in order, the earliest is first.
+pub(super) type Batch = Vec<Box<Pending>>;
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -46,17 +47,26 @@ pub(super) struct Queue {
     pub unread: usize,
     /// How many spans have ended.
     pub ended: u64,
-    older: VecDeque<Batch>,
-    newest: Batch,
+    /// The unread spans that no thread is reading, oldest first. No batch here is empty.
+    pub waiting: VecDeque<Batch>,
     /// For each batch that a thread is reading: its earliest span, and when the thread took it.
     pub being_read: Vec<(u64, Tick)>,
-    pub spare_marks: Vec<Box<Marks>>,
+    #[expect(
+        clippy::vec_box,
+        reason = "a span changes hands four times in each call"
+    )]
+    pub spare: Vec<Box<Pending>>,
+    /// It takes no more spans, and why if its device was lost.
+    pub closed: Option<Option<Fault>>,
+    pub last_used: Tick,
+    pub last_read: Tick,
+    pub since_read: u32,
+    /// Room for a batch, so that reading need not allocate.
     spare_batches: Vec<Batch>,
     /// The spans whose calls are running on the host, each with whether it has overlapped another.
     running: Vec<(SpanId, bool)>,
     begun: u64,
-    /// This many more spans may be in flight before thinning begins.
-    slack: usize,
+    abilities: Abilities,
     random: Option<fastrand::Rng>,
 }
 
@@ -64,21 +74,11 @@ impl SpanId {
     pub const NONE: Self = Self(0);
 }
 
-impl Batch {
-    /// How many spans ended before the earliest here.
-    pub fn order(&self) -> u64 {
-        self.entries[..self.marks.len()]
-            .iter()
-            .map(|entry| entry.order)
-            .min()
-            .unwrap_or(u64::MAX)
-    }
-}
-
 impl Queue {
     pub fn new(abilities: Abilities) -> Self {
         Self {
-            slack: usize::from(abilities.is_read_late) * 2 * THINNING_FROM,
+            abilities,
+            last_used: Tick::now(),
             ..Self::default()
         }
     }
@@ -91,15 +91,7 @@ impl Queue {
     pub fn admit(&mut self, is_rare: bool, is_async: bool) -> Result<(SpanId, u32), Cause> {
         let weight = match self.in_flight < THINNING_FROM {
             true => 1,
-            // Many open async calls thin only their own kind.
-            false => self.thin(
-                is_rare,
-                if is_async {
-                    self.in_flight
-                } else {
-                    self.unread
-                },
-            )?,
+            false => self.thin(is_rare, is_async)?,
         };
         self.in_flight += 1;
         self.begun += 1;
@@ -107,13 +99,14 @@ impl Queue {
     }
 
     #[cold]
-    fn thin(&mut self, is_rare: bool, load: usize) -> Result<u32, Cause> {
+    fn thin(&mut self, is_rare: bool, is_async: bool) -> Result<u32, Cause> {
+        // Many open async calls thin only their own kind.
+        let load = [self.unread, self.in_flight][usize::from(is_async)];
         if self.in_flight >= MAX_IN_FLIGHT || load >= ROOM_FOR_SAMPLES && !is_rare {
             return Err(Cause::StreamFull);
         }
-        let excess = load
-            .checked_sub(THINNING_FROM + self.slack)
-            .filter(|_| !is_rare);
+        let from = THINNING_FROM * if self.abilities.is_read_late { 3 } else { 1 };
+        let excess = load.checked_sub(from).filter(|_| !is_rare);
         let period = excess.map_or(1, |excess| 2 << (excess / THINNING_STEP));
         let seed = || fastrand::Rng::with_seed(Tick::ZERO.elapsed());
         let is_kept = self.random.get_or_insert_with(seed).u32(..period) == 0;
@@ -138,7 +131,7 @@ impl Queue {
         let others = self
             .running
             .iter_mut()
-            .filter(|(id, _)| !callers.contains(id));
+            .filter(|it| !callers.contains(&it.0));
         others.map(|(_, overlapped)| *overlapped = true).count() > 0
     }
 
@@ -147,7 +140,7 @@ impl Queue {
     pub fn stop(&mut self, id: SpanId) -> bool {
         match self.running.pop_if(|last| last.0 == id) {
             Some((_, overlapped)) => overlapped,
-            None => self.stop_another(id),
+            None => !self.running.is_empty() && self.stop_another(id),
         }
     }
 
@@ -157,108 +150,74 @@ impl Queue {
         at.is_some_and(|at| self.running.remove(at).1)
     }
 
-    /// Adds an ended span. Its entry owns nothing, and is otherwise as an earlier span left it.
+    /// Keeps a span that has ended until it is read.
     #[inline(always)]
-    pub fn push(&mut self, marks: Box<Marks>) -> &mut Entry {
-        if self.newest.marks.len() >= self.newest.entries.len() {
-            self.make_room();
+    pub fn push(&mut self, id: SpanId, mut span: Box<Pending>) {
+        span.entry.has_overlapped |= self.stop(id);
+        span.order = self.ended;
+        self.ended += 1;
+        self.unread += 1;
+        self.add_last(span);
+    }
+
+    #[inline(always)]
+    fn add_last(&mut self, span: Box<Pending>) {
+        match self.waiting.back_mut() {
+            Some(batch) if batch.len() < batch.capacity() => batch.push(span),
+            _ => self.begin_batch(span),
         }
-        let Batch {
-            marks: all,
-            entries,
-        } = &mut self.newest;
-        all.push(marks);
-        &mut entries[all.len() - 1]
     }
 
     #[inline(never)]
-    fn make_room(&mut self) {
-        if self.newest.marks.len() == BATCH {
-            self.begin_batch();
-        }
-        if self.newest.marks.len() == self.newest.entries.len() {
-            self.newest.entries.push(Entry::default());
-        }
-    }
-
-    /// Takes back the span that was just added.
-    pub fn pop(&mut self) -> Entry {
-        self.spare_marks.extend(self.newest.marks.pop());
-        (self.in_flight, self.unread) = (self.in_flight - 1, self.unread - 1);
-        std::mem::take(&mut self.newest.entries[self.newest.marks.len()])
-    }
-
-    #[inline(never)]
-    fn begin_batch(&mut self) {
-        let spare = self.spare_batches.pop().unwrap_or_default();
-        self.older
-            .push_back(std::mem::replace(&mut self.newest, spare));
-    }
-
-    /// Oldest first.
-    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
-        self.older
-            .iter()
-            .chain(Some(&self.newest).filter(|batch| !batch.marks.is_empty()))
-    }
-
-    pub fn batch_count(&self) -> usize {
-        self.older.len() + usize::from(!self.newest.marks.is_empty())
-    }
-
-    /// Takes out the marks that are spare or belong to ended spans.
-    pub fn drain_marks(&mut self) -> impl Iterator<Item = Box<Marks>> {
-        let batches = self.older.iter_mut().chain([&mut self.newest]);
-        batches
-            .flat_map(|batch| batch.marks.drain(..))
-            .chain(self.spare_marks.drain(..))
+    fn begin_batch(&mut self, span: Box<Pending>) {
+        let mut batch = (self.spare_batches.pop()).unwrap_or_else(|| Vec::with_capacity(BATCH));
+        batch.push(span);
+        self.waiting.push_back(batch);
     }
 
     /// Gives up the place of a span that will not be read.
-    pub fn forget(&mut self, id: SpanId, marks: Box<Marks>) {
+    #[cold]
+    pub fn forget(&mut self, id: SpanId, span: Box<Pending>) {
         self.stop(id);
         self.in_flight -= 1;
-        self.spare_marks.push(marks);
+        self.spare.push(span);
     }
 
-    /// Takes the oldest batch out, until [`Queue::put_back`].
-    pub fn take(&mut self, is_in_order: bool) -> Option<(Batch, u64)> {
-        if self.older.is_empty() && !self.newest.marks.is_empty() {
-            self.begin_batch();
+    /// The order of the batch's earliest span.
+    fn order_of(&self, batch: &Batch) -> u64 {
+        match self.abilities.finishes_in_order {
+            true => batch[0].order,
+            false => batch.iter().map(|span| span.order).min().unwrap_or(0),
         }
-        let batch = self.older.pop_front()?;
-        let order = if is_in_order {
-            batch.entries[0].order
-        } else {
-            batch.order()
-        };
+    }
+
+    /// Takes out the oldest batch, until [`Queue::put_back`], and gives its order with it.
+    pub fn take(&mut self) -> Option<(Batch, u64)> {
+        let batch = self.waiting.pop_front()?;
+        let order = self.order_of(&batch);
         self.being_read.push((order, Tick::now()));
         Some((batch, order))
     }
 
-    /// Takes back a batch that had `order`, of which only the first `kept` spans are still unread.
-    /// Where spans finish in any order, those go behind the others.
-    pub fn put_back(&mut self, mut batch: Batch, order: u64, kept: usize, finishes_in_order: bool) {
+    /// Takes back a batch, of which only the first `kept` spans are still unread. Where spans finish
+    /// in any order, those go behind the others.
+    pub fn put_back(&mut self, mut batch: Batch, order: u64, kept: usize) {
         let at = self.being_read.iter().position(|it| it.0 == order);
         at.map(|at| self.being_read.swap_remove(at));
-        let read = batch.marks.len() - kept;
-        (self.in_flight, self.unread) = (self.in_flight - read, self.unread - read);
-        match kept {
-            0 => self.spare_marks.append(&mut batch.marks),
-            _ => self.spare_marks.extend(batch.marks.drain(kept..)),
+        self.in_flight -= batch.len() - kept;
+        self.unread -= batch.len() - kept;
+        self.spare.extend(batch.drain(kept..));
+        if self.abilities.finishes_in_order && kept > 0 {
+            let earlier = self.waiting.iter().take_while(|it| it[0].order < order);
+            return self.waiting.insert(earlier.count(), batch);
         }
-        // A stalled stream's only batch fills up before another is begun.
-        if finishes_in_order && kept > 0 && self.batch_count() > 0 {
-            let at = self
-                .older
-                .iter()
-                .take_while(|other| other.order() < order)
-                .count();
-            return self.older.insert(at, batch);
-        }
-        for (marks, entry) in batch.marks.drain(..).zip(&mut batch.entries) {
-            std::mem::swap(self.push(marks), entry);
-        }
+        batch.drain(..).for_each(|span| self.add_last(span));
         self.spare_batches.push(batch);
+    }
+
+    /// Whether the first `count` spans to end have reached their rows.
+    pub fn has_read(&self, count: u64) -> bool {
+        let mut waiting = self.waiting.iter().map(|batch| self.order_of(batch));
+        waiting.all(|order| order >= count) && self.being_read.iter().all(|it| it.0 >= count)
     }
 }

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::lane::Lane;
-use super::{Callers, Entry, Link, SpanId, lanes};
-use crate::backend::{Fault, Handle, Marks, usable};
+use super::queue::{Callers, Pending};
+use super::{Entry, Lane, Link, SpanId, lanes};
+use crate::backend::{Fault, Handle, usable};
+use crate::base::clock::Tick;
 
 /// Dropping it gives up its place in the lane, with no time.
 #[derive(Default)]
 pub(crate) struct Span {
     /// `None` until it begins, and once it has ended.
-    pub(super) open: Option<(Arc<Lane>, Box<Marks>)>,
+    pub(super) open: Option<(Arc<Lane>, Box<Pending>)>,
     pub id: SpanId,
     /// The inverse of the chance that a crowded stream gave it.
     pub weight: u32,
-    has_overlapped: bool,
 }
 
 impl Span {
@@ -25,26 +25,28 @@ impl Span {
 
     /// A span that is not open, and only tells callees which one they are inside.
     pub fn only_id(&self) -> Self {
-        let mut span = Self::default();
-        span.id = self.id;
-        span
+        Self {
+            open: None,
+            ..*self
+        }
     }
 
     /// For a backend whose marks only the caller can write.
     pub fn start_mark(&self) -> Option<Handle> {
-        Some(self.open.as_ref()?.1.start)
+        Some(self.open.as_ref()?.1.marks.start)
     }
 
     /// An async call stops running until its next poll.
     pub fn suspend(&mut self) {
-        let stop = |lane: &Arc<Lane>| lane.with_queue(|queue| queue.stop(self.id));
-        self.has_overlapped |= self.lane().is_some_and(stop);
+        if let Some((lane, span)) = &mut self.open {
+            span.entry.has_overlapped |= lane.queue.lock().stop(self.id);
+        }
     }
 
     /// An async call runs again, under `callers`.
     pub fn resume(&self, callers: Callers<'_>) {
         if let Some(lane) = self.lane() {
-            lane.with_queue(|queue| queue.run(self.id, SpanId::NONE, callers));
+            lane.queue.lock().run(self.id, SpanId::NONE, callers);
         }
     }
 
@@ -58,26 +60,21 @@ impl Span {
         ask_if_started: bool,
         fill: impl FnOnce(&mut Entry),
     ) {
-        let Some((lane, mut marks)) = self.open.take() else {
+        let Some((lane, mut span)) = self.open.take() else {
             return;
         };
-        let marked = lane.spans.end(&mut marks, ask_if_started);
+        let Pending { marks, entry, .. } = &mut *span;
+        let marked = lane.spans.end(marks, ask_if_started);
         // After the mark, so that a sibling that begins now cannot lie across it.
         marks.wants_position = link.as_mut().is_some_and(Link::leave) || is_outlasted;
-        let ended_elsewhere = std::mem::take(&mut marks.ended_elsewhere);
-        lane.enqueue(
-            self.id,
-            marks,
-            marked.as_ref().err(),
-            #[inline(always)]
-            |entry| {
-                entry.marked_at = ended_elsewhere;
-                fill(entry);
-                std::mem::swap(&mut entry.link, link);
-                entry.has_overlapped = std::mem::take(&mut self.has_overlapped);
-            },
-        );
-        if let Err(fault @ Fault::Lost(_)) = marked {
+        entry.marked_at = std::mem::replace(&mut marks.ended_elsewhere, Tick::ZERO);
+        fill(entry);
+        std::mem::swap(&mut entry.link, link);
+        let Err(fault) = marked else {
+            return lane.enqueue(self.id, span);
+        };
+        lane.fail_span(self.id, span, fault.into());
+        if let Fault::Lost(_) = fault {
             lanes::lose(&lane, fault);
         }
     }
@@ -85,9 +82,9 @@ impl Span {
 
 impl Drop for Span {
     fn drop(&mut self) {
-        if let Some((lane, mut marks)) = self.open.take().filter(|_| usable().is_ok()) {
-            lane.spans.cancel(&mut marks);
-            lane.forget(self.id, marks);
+        if let Some((lane, mut span)) = self.open.take().filter(|_| usable().is_ok()) {
+            lane.spans.cancel(&mut span.marks);
+            lane.queue.lock().forget(self.id, span);
         }
     }
 }

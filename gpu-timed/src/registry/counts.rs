@@ -25,15 +25,6 @@ impl Counter {
     }
 }
 
-/// A call is counted when it begins, so that none can be lost.
-#[derive(Default)]
-pub(crate) struct Counts {
-    /// Calls that have an outcome, or will.
-    pub started: Counter,
-    /// Calls that sampling left out.
-    pub skipped: Counter,
-}
-
 /// What few rows have.
 #[derive(Default)]
 struct RareCounts {
@@ -43,12 +34,14 @@ struct RareCounts {
     work_given: AtomicU8,
 }
 
-struct Page {
-    counts: [Counts; PAGE],
+/// The counts of some neighbouring rows. A call is counted when it begins, so that none can be lost.
+pub(crate) struct CountPage {
+    /// The calls that sampling left out, and those that are timed.
+    calls: [[Counter; 2]; PAGE],
     rare: OnceLock<Box<[RareCounts; PAGE]>>,
 }
 
-pub(crate) struct CountTable(Box<[OnceLock<Arc<Page>>]>);
+pub(super) struct CountTable(Box<[OnceLock<Arc<CountPage>>]>);
 
 /// One row's counts, summed over all threads.
 #[derive(Default)]
@@ -59,90 +52,58 @@ pub(super) struct Totals {
     pub work: Work,
 }
 
-/// One row of a [`CountTable`].
-pub(crate) struct RowCounts {
-    page: Arc<Page>,
-    index: u8,
-}
-
-impl Page {
+impl CountPage {
+    /// The calls that have an outcome or will, or else those that sampling left out.
     #[inline(always)]
-    fn rare(&self, index: usize) -> &RareCounts {
-        let new = || Box::new(std::array::from_fn(|_| RareCounts::default()));
-        &self.rare.get_or_init(new)[index % PAGE]
+    pub fn calls(&self, row: RowId, is_timed: bool) -> &Counter {
+        &self.calls[row.index() % PAGE][usize::from(is_timed)]
     }
 
+    pub fn recursive(&self, row: RowId) -> &Counter {
+        &self.rare(row).recursive
+    }
+
+    /// Adds the work of a call that is in no sample.
     #[inline(always)]
-    fn add_work(&self, index: usize, work: &Work) {
-        let rare = self.rare(index);
-        for (sum, amount) in rare.work.iter().zip(work.amounts) {
-            sum.store(
-                (f64::from_bits(sum.load(Relaxed)) + amount).to_bits(),
-                Relaxed,
-            );
+    pub fn add_work(&self, row: RowId, work: &Work) {
+        if work.is_given() {
+            let rare = self.rare(row);
+            for (bits, amount) in rare.work.iter().zip(work.amounts) {
+                let sum = f64::from_bits(bits.load(Relaxed)) + amount;
+                bits.store(sum.to_bits(), Relaxed);
+            }
+            (rare.work_given).store(rare.work_given.load(Relaxed) | work.given, Relaxed);
         }
-        (rare.work_given).store(rare.work_given.load(Relaxed) | work.given, Relaxed);
+    }
+
+    #[inline(always)]
+    fn rare(&self, row: RowId) -> &RareCounts {
+        let new = || Box::new(std::array::from_fn(|_| RareCounts::default()));
+        &self.rare.get_or_init(new)[row.index() % PAGE]
     }
 }
 
-impl RowCounts {
-    #[inline(always)]
-    pub fn get(&self) -> &Counts {
-        &self.page.counts[usize::from(self.index) % PAGE]
-    }
-
-    #[inline(always)]
-    pub fn add_work(&self, work: &Work) {
-        self.page.add_work(self.index.into(), work);
+impl Default for CountTable {
+    fn default() -> Self {
+        Self(vec![OnceLock::new(); ROW_IDS.div_ceil(PAGE)].into())
     }
 }
 
 impl CountTable {
-    pub(super) fn new() -> Self {
-        Self(
-            (0..ROW_IDS.div_ceil(PAGE))
-                .map(|_| OnceLock::new())
-                .collect(),
-        )
-    }
-
-    #[inline]
-    fn page(&self, row: RowId) -> &Arc<Page> {
+    pub fn page(&self, row: RowId) -> &Arc<CountPage> {
         self.0[row.index() / PAGE].get_or_init(|| {
-            Arc::new(Page {
-                counts: std::array::from_fn(|_| Counts::default()),
+            Arc::new(CountPage {
+                calls: std::array::from_fn(|_| Default::default()),
                 rare: OnceLock::new(),
             })
         })
     }
 
-    #[inline]
-    pub fn of(&self, row: RowId) -> &Counts {
-        &self.page(row).counts[row.index() % PAGE]
-    }
-
-    /// The same for a caller that keeps it.
-    pub fn row(&self, row: RowId) -> RowCounts {
-        RowCounts {
-            page: self.page(row).clone(),
-            index: row.index() as u8,
-        }
-    }
-
-    pub fn recursive(&self, row: RowId) -> &Counter {
-        &self.page(row).rare(row.index()).recursive
-    }
-
-    /// Adds the work of a call that is in no sample.
-    pub fn add_work(&self, row: RowId, work: &Work) {
-        self.page(row).add_work(row.index(), work);
-    }
-
-    pub(super) fn sum<'a>(tables: impl Iterator<Item = &'a Self>, row: RowId) -> Totals {
+    pub fn sum<'a>(tables: impl Iterator<Item = &'a Self>, row: RowId) -> Totals {
         let (mut started, mut skipped, mut recursive, mut work) = (0, 0, 0, Work::NONE);
         for page in tables.filter_map(|table| table.0[row.index() / PAGE].get()) {
-            started += page.counts[row.index() % PAGE].started.get();
-            skipped += page.counts[row.index() % PAGE].skipped.get();
+            started += page.calls(row, true).get();
+            skipped += page.calls(row, false).get();
             if let Some(rare) = page.rare.get().map(|rare| &rare[row.index() % PAGE]) {
                 recursive += rare.recursive.get();
                 work.add(&Work {

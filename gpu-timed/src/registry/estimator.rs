@@ -3,7 +3,7 @@
 //! Every timed call counts for what was measured. Each of the others is taken to be like the mean
 //! sample, so the exact count of calls keeps the estimate steady.
 
-use super::Times;
+use super::Measured;
 use super::series::Series;
 use crate::report::{Draw, Running};
 
@@ -19,24 +19,26 @@ pub(super) struct Estimator {
     outliers_ns: [u128; 2],
 }
 
-fn pair(times: Times) -> [u64; 2] {
-    [times.ns, times.host_ns.unwrap_or(0)]
-}
-
 impl Estimator {
     #[inline(always)]
-    pub fn add(&mut self, weight: u32, is_outlier: bool, times: Times) {
+    pub fn add(&mut self, weight: u32, is_outlier: bool, times: &Measured) {
         self.time.add(times.ns, weight);
         if let Some(ns) = times.host_ns {
             self.host.add(ns, weight);
         }
         if weight > 1 || is_outlier {
-            self.add_unusual(weight, is_outlier, times.ns, pair(times)[1], times.floor_ns);
+            self.add_unusual(weight, is_outlier, times.pair(), times.floor_ns);
         }
     }
 
     #[inline(never)]
-    fn add_unusual(&mut self, weight: u32, is_outlier: bool, ns: u64, host_ns: u64, floor_ns: u32) {
+    fn add_unusual(
+        &mut self,
+        weight: u32,
+        is_outlier: bool,
+        [ns, host_ns]: [u64; 2],
+        floor_ns: u32,
+    ) {
         if is_outlier {
             self.outliers += 1;
             self.outliers_ns[0] += u128::from(ns);
@@ -51,10 +53,8 @@ impl Estimator {
     pub fn add_blind(&mut self, weight: u32) {
         let mean = self.mean_ns();
         self.guessed += mean.map_or(0, |_| weight.into());
-        (self.draw).add_blind(
-            mean.unwrap_or_default()
-                .map(|ns| (ns * f64::from(weight)) as u64),
-        );
+        let weighted = |ns: f64| (ns * f64::from(weight)) as u64;
+        self.draw.add_blind(mean.unwrap_or_default().map(weighted));
     }
 
     fn sums_ns(&self) -> [u128; 2] {
@@ -72,19 +72,19 @@ impl Estimator {
             .or_else(|| (usual > 0).then(|| [0, 1].map(mean)))
     }
 
-    fn measured_ns(&self, first: Times) -> [u64; 2] {
-        let sum = |clock: usize| self.sums_ns()[clock] + u128::from(pair(first)[clock]);
+    fn measured_ns(&self, first: &Measured) -> [u64; 2] {
+        let sum = |clock: usize| self.sums_ns()[clock] + u128::from(first.pair()[clock]);
         [0, 1].map(|clock| u64::try_from(sum(clock)).unwrap_or(u64::MAX))
     }
 
     /// The best estimate for the timed calls and `left_out` more.
-    pub fn total_ns(&self, first: Times, left_out: f64) -> [u64; 2] {
+    pub fn total_ns(&self, first: &Measured, left_out: f64) -> [u64; 2] {
         let rest = (self.mean_ns().unwrap_or_default()).map(|ns| (ns * left_out).round() as u64);
         [0, 1].map(|clock| self.measured_ns(first)[clock].saturating_add(rest[clock]))
     }
 
     /// A rougher estimate, which never falls. It has no work yet.
-    pub fn running(&self, first: Times) -> Running {
+    pub fn running(&self, first: &Measured) -> Running {
         let mut draw = self.draw;
         if !draw.is_empty() {
             draw.stddev_ns = self.time.measured_stddev_ns();

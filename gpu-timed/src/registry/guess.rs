@@ -53,20 +53,12 @@ impl Evidence {
 pub(super) fn withhold_times(summaries: &mut [Option<Summary>]) {
     let mut groups = FxHashMap::<_, Vec<usize>>::default();
     for (index, summary) in summaries.iter().enumerate() {
-        let Some(Summary {
-            row,
-            step,
-            evidence,
-            ..
-        }) = summary
-        else {
+        let Some(summary @ Summary { row, .. }) = summary else {
             continue;
         };
-        if row.stream_source.is_guess() && (row.clock().is_host() || !evidence.holds()) {
-            groups
-                .entry((*step, row.stream_source, row.is_async))
-                .or_default()
-                .push(index);
+        if row.stream_source.is_guess() && (row.clock().is_host() || !summary.evidence.holds()) {
+            let key = (summary.step, row.stream_source, row.is_async);
+            groups.entry(key).or_default().push(index);
         }
     }
     for group in groups.into_values() {
@@ -78,15 +70,15 @@ pub(super) fn withhold_times(summaries: &mut [Option<Summary>]) {
         sum.add(&whole.row);
         for part in parts {
             sum.add(&part.row);
-            part.causes
-                .into_iter()
-                .for_each(|(cause, calls)| *whole.causes.entry(cause).or_default() += calls);
+            for (cause, calls) in part.causes {
+                *whole.causes.entry(cause).or_default() += calls;
+            }
         }
         let row = &mut whole.row;
         *row = sum.finish();
-        whole
-            .causes
-            .extend(Some((Cause::UnknownStream, row.timed)).filter(|_| row.timed > 0));
+        if row.timed > 0 {
+            whole.causes.insert(Cause::UnknownStream, row.timed);
+        }
         row.withhold_time(Reason::UnknownStream);
         (row.backend, row.device, whole.device) = (DeviceId::HOST.backend(), None, DeviceId::HOST);
         summaries[group[0]] = Some(whole);

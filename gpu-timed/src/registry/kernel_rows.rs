@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::kernels::{SumKey, Sums};
+use super::kernels::KernelSums;
 use super::summary::Summary;
 use super::tree::RowData;
 use super::{Path, PathId, RowId, Tree};
@@ -13,7 +13,7 @@ use crate::report::Kernel;
 
 /// `summaries` has an entry for each of `rows`. `blank` makes one for a row that has kernels and no calls.
 pub(super) fn add(
-    sums: &Sums,
+    sums: &KernelSums,
     tree: &Tree,
     rows: &[(RowId, &RowData)],
     summaries: &mut [Option<Summary>],
@@ -37,16 +37,8 @@ pub(super) fn add(
         };
         by_path.get(&path.id)?.iter().copied().min_by_key(rank)
     };
-    for &(
-        SumKey {
-            launcher,
-            name,
-            device,
-        },
-        (calls, total_ns),
-    ) in &sums.totals
-    {
-        let own = launcher.row.index();
+    for &(key, (calls, total_ns)) in &sums.totals {
+        let (launcher, device, own) = (key.launcher, key.device, key.launcher.row.index());
         let Some((_, row)) = rows.get(own) else {
             continue;
         };
@@ -55,7 +47,7 @@ pub(super) fn add(
             let summary = &mut summaries[index].get_or_insert_with(|| blank(index)).row;
             summary.kernel_ns = Some(summary.kernel_ns.unwrap_or(0).saturating_add(total_ns));
             if rows[index].1.path.id == row.path.id {
-                let name = &sums.names[name as usize];
+                let name = &sums.names[key.name as usize];
                 summary.kernels.push(Kernel {
                     name: name.text().to_string(),
                     kind: name.kind,
@@ -70,10 +62,7 @@ pub(super) fn add(
     let seen = BTreeSet::from_iter(sums.totals.iter().map(|(key, _)| key.device.backend()));
     for Summary { row, .. } in summaries.iter_mut().flatten() {
         row.kernels = Kernel::sum(&row.kernels);
-        if seen
-            .iter()
-            .any(|&seen| kernels::sees_all(row.backend, seen))
-        {
+        if (seen.iter()).any(|&seen| kernels::sees_all(row.backend, seen)) {
             row.kernel_ns.get_or_insert(0);
         }
     }

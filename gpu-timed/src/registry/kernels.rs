@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::site::{self, OTHER_NAME};
-use super::{LabelId, Path, PathId, Registry, RowId, RowKey, RowKind, Step, Tree};
+use super::{Path, PathId, Registry, RowId, RowKey, RowKind, Step, Tree};
 use crate::backend::DeviceId;
 use crate::backend::kernels::Run;
 use crate::base::caps::{MAX_KERNEL_NAMES, MAX_KERNEL_SUMS};
@@ -45,7 +45,7 @@ pub(super) struct SumKey {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Sums {
+pub(super) struct KernelSums {
     pub names: Vec<Arc<KernelName>>,
     /// Runs and nanoseconds.
     pub totals: Vec<(SumKey, (u64, u64))>,
@@ -53,8 +53,8 @@ pub(super) struct Sums {
 }
 
 #[derive(Default)]
-struct Inner {
-    sums: Sums,
+struct Summing {
+    sums: KernelSums,
     by_symbol: FxHashMap<(Box<[u8]>, KernelKind), u32>,
     /// Where each total is.
     by_key: FxHashMap<SumKey, usize>,
@@ -65,7 +65,7 @@ struct Inner {
 }
 
 #[derive(Default)]
-pub(super) struct Kernels(Mutex<Inner>);
+pub(super) struct Kernels(Mutex<Summing>);
 
 impl Launcher {
     pub const NONE: Self = Self {
@@ -78,40 +78,33 @@ impl KernelName {
     pub fn text(&self) -> &Arc<str> {
         let demangled = || {
             let symbol = Some(&*self.symbol).filter(|it| it.starts_with(b"_Z"))?;
-            let symbol = Symbol::new_with_options(
-                symbol,
-                &ParseOptions::default().recursion_limit(DEMANGLING_DEPTH),
-            )
-            .ok()?;
-            symbol
-                .demangle_with_options(&DemangleOptions::new().recursion_limit(DEMANGLING_DEPTH))
-                .ok()
+            let parsing = ParseOptions::default().recursion_limit(DEMANGLING_DEPTH);
+            let printing = DemangleOptions::new().recursion_limit(DEMANGLING_DEPTH);
+            let symbol = Symbol::new_with_options(symbol, &parsing).ok()?;
+            symbol.demangle_with_options(&printing).ok()
         };
-        self.text.get_or_init(|| {
-            demangled()
-                .unwrap_or_else(|| String::from_utf8_lossy(&self.symbol).into())
-                .into()
-        })
+        let as_given = || String::from_utf8_lossy(&self.symbol).into();
+        (self.text).get_or_init(|| demangled().unwrap_or_else(as_given).into())
     }
 }
 
 impl Kernels {
-    pub fn sums(&self) -> Sums {
+    pub fn sums(&self) -> KernelSums {
         lock_unless_stuck(&self.0)
-            .map(|inner| inner.sums.clone())
+            .map(|summing| summing.sums.clone())
             .unwrap_or_default()
     }
 
     pub fn clear(&self) {
-        let inner = std::mem::take(&mut *self.0.lock());
-        drop(inner);
+        let summing = std::mem::take(&mut *self.0.lock());
+        drop(summing);
     }
 }
 
 impl Registry {
     pub fn kernels(&self) -> Option<Adding<'_>> {
         Some(Adding {
-            inner: lock_unless_stuck(&self.kernels.0)?,
+            summing: lock_unless_stuck(&self.kernels.0)?,
             registry: self,
             now: State::load().has(State::TRACE).then(Tick::now),
         })
@@ -120,7 +113,7 @@ impl Registry {
 
 /// The sums, locked for a batch of runs.
 pub(crate) struct Adding<'a> {
-    inner: MutexGuard<'a, Inner>,
+    summing: MutexGuard<'a, Summing>,
     registry: &'a Registry,
     /// When the batch came, if there is a timeline.
     now: Option<Tick>,
@@ -130,19 +123,19 @@ impl Adding<'_> {
     /// Adds a run that has a time. One of a graph's node also has the calls that it was captured in.
     #[inline(always)]
     pub fn add(&mut self, run: &Run<'_>, mut launcher: Launcher, captured: Option<&CapturedIn>) {
-        let (inner, registry) = (&mut *self.inner, self.registry);
+        let (summing, registry) = (&mut *self.summing, self.registry);
         if launcher.row == RowId::NONE || captured.is_some() {
-            launcher = inner.place(&registry.tree, launcher, run.device, captured);
+            launcher = summing.place(&registry.tree, launcher, run.device, captured);
         }
-        let name = inner.add(launcher, run);
+        let name = summing.add(launcher, run);
         if let Some(now) = self.now {
-            let name = inner.sums.names[name as usize].clone();
+            let name = summing.sums.names[name as usize].clone();
             registry.timeline.add_run(*run, launcher.row, name, now);
         }
     }
 }
 
-impl Inner {
+impl Summing {
     /// Gives the number of the run's name.
     #[inline(always)]
     fn add(&mut self, launcher: Launcher, run: &Run<'_>) -> u32 {
@@ -216,18 +209,11 @@ impl Inner {
         if self.places.len() >= MAX_KERNEL_SUMS {
             self.places.clear();
         }
-        let key = (
-            launcher,
-            device,
-            captured.map_or(0, |calls| calls.as_ptr().addr()),
-        );
-        let place = || {
-            (
-                place(tree, launcher, device, captured.map_or(&[], |calls| calls)),
-                captured.cloned(),
-            )
-        };
-        self.places.entry(key).or_insert_with(place).0
+        let address = captured.map_or(0, |calls| calls.as_ptr().addr());
+        let calls = captured.map_or(&[][..], |calls| calls);
+        let place = || (place(tree, launcher, device, calls), captured.cloned());
+        let entry = self.places.entry((launcher, device, address));
+        entry.or_insert_with(place).0
     }
 }
 
@@ -248,36 +234,20 @@ fn place(
         }
     };
     for (path, kind) in captured {
-        let site = path.step.site;
-        let step = Step {
-            site,
-            caller: launcher.path,
-            label: path
-                .label()
-                .map_or(LabelId::NONE, |text| tree.label(site, text)),
-        };
-        if !tree
-            .upwards(launcher.path)
-            .any(|it| (it.step.site, it.step.label) == (site, step.label))
-        {
+        let step = tree.step_under(launcher.path, path);
+        let is_same = |it: &Path| (it.step.site, it.step.label) == (step.site, step.label);
+        if !tree.upwards(launcher.path).any(is_same) {
             launcher = go_to(step, *kind);
         }
     }
     if launcher.row != RowId::NONE {
         return launcher;
     }
-    let outside = Step {
-        site: &site::OUTSIDE,
-        caller: PathId::ROOT,
-        label: LabelId::NONE,
-    };
+    let step = tree.path(launcher.path).map(|path| path.step);
     let kind = RowKind {
         device,
         source: StreamSource::None,
         is_async: false,
     };
-    go_to(
-        tree.path(launcher.path).map_or(outside, |path| path.step),
-        kind,
-    )
+    go_to(step.unwrap_or(Step::outermost(&site::OUTSIDE)), kind)
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::counts::{CountTable, Counter};
+use super::counts::{CountPage, CountTable, Counter};
 use super::{HostSample, Registry, RowId};
+use crate::base::clock::Tick;
 use crate::base::state::lock_unless_stuck;
 
 const BATCH: usize = 128;
@@ -18,11 +19,12 @@ struct Samples {
     len: usize,
 }
 
+#[derive(Default)]
 pub(super) struct Log {
     pub counts: CountTable,
     /// Host time spent in drivers: as measured, and as estimated where it cannot be.
-    pub driver_ticks: Counter,
-    pub driver_ns: Counter,
+    driver_ticks: Counter,
+    driver_ns: Counter,
     /// A report holds this only to swap it for `being_read`.
     unread: Mutex<Samples>,
     being_read: Mutex<Samples>,
@@ -36,20 +38,14 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(registry: Arc<Registry>) -> Self {
-        let log = Arc::new(Log {
-            counts: CountTable::new(),
-            driver_ticks: Counter::default(),
-            driver_ns: Counter::default(),
-            unread: Mutex::default(),
-            being_read: Mutex::default(),
-        });
+        let log = Arc::<Log>::default();
         registry.logs.push(log.clone());
         Self { registry, log }
     }
 
-    #[inline]
-    pub fn counts(&self) -> &CountTable {
-        &self.log.counts
+    /// The page that has `row`.
+    pub fn counts(&self, row: RowId) -> &Arc<CountPage> {
+        self.log.counts.page(row)
     }
 
     #[inline]
@@ -75,10 +71,8 @@ impl Writer {
     pub fn withdraw(&self) {
         let unread = &mut *self.log.unread.lock();
         if let Some(last) = unread.len.checked_sub(1) {
-            self.counts()
-                .of(unread.samples[last].sample.row)
-                .started
-                .add(-1);
+            let row = unread.samples[last].sample.row;
+            self.counts(row).calls(row, true).add(-1);
             unread.len = last;
         }
     }
@@ -96,12 +90,10 @@ impl Samples {
                 row = host.sample.row;
                 held = registry.tree.stats(row);
             }
-            match &mut held {
-                Some(stats) if host.sample.is_plain() => {
-                    stats.add_plain(&host.sample, &host.measured())
-                }
-                Some(stats) => stats.add(&host.sample, &Ok(host.measured())),
-                None => {}
+            let Some(stats) = &mut held else { continue };
+            match host.sample.is_plain() {
+                true => stats.add_timed::<true>(&host.sample, &host.measured()),
+                false => stats.add(&host.sample, &Ok(host.measured())),
             }
         }
         drop(held);
@@ -110,6 +102,10 @@ impl Samples {
 }
 
 impl Log {
+    pub fn driver_time_ns(&self) -> u64 {
+        Tick::ticks_to_ns(self.driver_ticks.get() as u64) + self.driver_ns.get() as u64
+    }
+
     /// Moves all the samples to their rows.
     pub fn read(&self, registry: &Registry) -> Option<()> {
         let mut samples = lock_unless_stuck(&self.being_read)?;

@@ -28,12 +28,11 @@ use parking_lot::Mutex;
 use crate::base::clock::Tick;
 use crate::base::state::lock_unless_stuck;
 use crate::report::{Note, NoteKind};
-pub(crate) use counts::{Counter, Counts, RowCounts};
+pub(crate) use counts::CountPage;
 pub(crate) use guess::shows_work;
 pub(crate) use kernels::{CapturedIn, Launcher};
 use log::Log;
 pub(crate) use log::Writer;
-use sample::Times;
 pub(crate) use sample::{HostSample, Measured, Outcome, Sample, Work};
 pub(crate) use summary::Circumstances;
 pub(crate) use timeline::{HostSlice, Thread};
@@ -46,7 +45,7 @@ static CURRENT: LazyLock<Mutex<Arc<Registry>>> = LazyLock::new(|| Mutex::new(Reg
 
 pub(crate) struct Registry {
     pub tree: Tree,
-    pub timeline: timeline::Recent,
+    pub timeline: timeline::Slices,
     kernels: kernels::Kernels,
     /// How many resets came before.
     pub resets: u32,
@@ -79,11 +78,8 @@ pub(crate) fn reset() {
     drop(current);
     // A thread keeps the old registry until its next call, so free what it does not need.
     for (row, _) in old.tree.rows() {
-        drop(
-            old.tree
-                .stats(row)
-                .map(|mut stats| std::mem::take(&mut *stats)),
-        );
+        let stats = old.tree.stats(row).map(|mut it| std::mem::take(&mut *it));
+        drop(stats);
     }
     old.timeline.clear();
     old.kernels.clear();
@@ -93,7 +89,7 @@ impl Registry {
     fn new(resets: u32) -> Arc<Self> {
         Arc::new(Self {
             tree: Tree::new(resets),
-            timeline: timeline::Recent::default(),
+            timeline: timeline::Slices::default(),
             kernels: kernels::Kernels::default(),
             resets,
             began: OnceLock::new(),
@@ -118,7 +114,7 @@ impl Registry {
     #[inline(always)]
     pub fn add_plain(&self, sample: &Sample, measured: &Measured) {
         if let Some(mut stats) = self.tree.stats(sample.row) {
-            stats.add_plain(sample, measured);
+            stats.add_timed::<true>(sample, measured);
         }
     }
 

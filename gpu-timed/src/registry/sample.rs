@@ -85,18 +85,18 @@ impl Sample {
     /// A time of this call, with that of the calls that it stands for.
     #[inline(always)]
     pub fn weighted(&self, ns: u64) -> u64 {
-        if self.weight == 1 {
-            ns
-        } else {
-            ns.saturating_mul(self.weight.into())
+        match self.weight {
+            1 => ns,
+            weight => ns.saturating_mul(weight.into()),
         }
     }
+}
 
-    /// A call on one stream that was sure to be timed, has no work and lies within no other.
-    #[inline]
-    pub fn new(row: RowId, began: Tick) -> Self {
+impl Default for Sample {
+    /// A span of our own, which counts in no row.
+    fn default() -> Self {
         Self {
-            row,
+            row: RowId::NONE,
             within: RowId::NONE,
             caller_reports: false,
             is_recursive: false,
@@ -104,15 +104,9 @@ impl Sample {
             parts: 1,
             serial: 0,
             weight: 1,
-            began,
+            began: Tick::ZERO,
             work: Work::NONE,
         }
-    }
-}
-
-impl Default for Sample {
-    fn default() -> Self {
-        Self::new(RowId::NONE, Tick::ZERO)
     }
 }
 
@@ -141,12 +135,11 @@ pub(crate) struct Measured {
     pub overlapped: bool,
 }
 
-/// The part of a [`Measured`] that goes into a row's distributions and totals.
-#[derive(Clone, Copy)]
-pub(super) struct Times {
-    pub ns: u64,
-    pub host_ns: Option<u64>,
-    pub floor_ns: u32,
+impl Measured {
+    /// On the row's own clock, and on the host's.
+    pub(super) fn pair(&self) -> [u64; 2] {
+        [self.ns, self.host_ns.unwrap_or(0)]
+    }
 }
 
 /// A timed call on the host's clock, on its way through a thread's log.

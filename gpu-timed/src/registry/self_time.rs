@@ -22,21 +22,11 @@ pub(super) struct Nesting {
 }
 
 /// Time that lies within the calls of one row.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Within {
-    caller: RowId,
-    caller_reports: bool,
+    /// [`Sample::within`] and [`Sample::caller_reports`].
+    caller: (RowId, bool),
     ns: u64,
-}
-
-impl Default for Within {
-    fn default() -> Self {
-        Self {
-            caller: RowId::NONE,
-            caller_reports: false,
-            ns: 0,
-        }
-    }
 }
 
 #[inline(always)]
@@ -48,43 +38,26 @@ impl Nesting {
     #[inline(always)]
     pub fn add(&mut self, sample: &Sample, weight: u32, is_recursive: bool, measured: &Measured) {
         let weighted = |ns: u64| ns.saturating_mul(weight.into());
-        if (self.latest.caller, self.latest.caller_reports)
-            != (sample.within, sample.caller_reports)
-        {
-            self.turn_to(sample);
+        if self.latest.caller != (sample.within, sample.caller_reports) {
+            self.turn_to((sample.within, sample.caller_reports));
         }
         add(&mut self.latest.ns, weighted(measured.ns));
         if measured.callees_ns | measured.callees_host_ns != 0 {
-            self.add_callees(measured.callees_ns);
-            add(
-                &mut self.callees_host_ns,
-                weighted(measured.callees_host_ns),
-            );
+            let host_ns = weighted(measured.callees_host_ns);
+            add(&mut self.callees_ns, measured.callees_ns);
+            add(&mut self.callees_host_ns, host_ns);
         }
         if is_recursive {
+            let host_ns = weighted(measured.host_ns.unwrap_or(measured.ns));
             add(&mut self.recursive_ns, weighted(measured.ns));
-            add(
-                &mut self.recursive_host_ns,
-                weighted(measured.host_ns.unwrap_or(measured.ns)),
-            );
+            add(&mut self.recursive_host_ns, host_ns);
         }
     }
 
     #[inline(never)]
-    fn turn_to(&mut self, sample: &Sample) {
-        let (caller, caller_reports) = (sample.within, sample.caller_reports);
-        let known = self
-            .others
-            .iter()
-            .position(|it| (it.caller, it.caller_reports) == (caller, caller_reports));
-        let next = known.map_or(
-            Within {
-                caller,
-                caller_reports,
-                ns: 0,
-            },
-            |at| self.others.swap_remove(at),
-        );
+    fn turn_to(&mut self, caller: (RowId, bool)) {
+        let known = self.others.iter().position(|it| it.caller == caller);
+        let next = known.map_or(Within { caller, ns: 0 }, |at| self.others.swap_remove(at));
         let last = std::mem::replace(&mut self.latest, next);
         self.others.extend(Some(last).filter(|last| last.ns > 0));
     }
@@ -101,7 +74,7 @@ impl Nesting {
 
 /// The callees' time within one row.
 #[derive(Clone, Copy, Default)]
-struct Callees {
+struct CalleeTime {
     weighted_ns: u128,
     /// The part in calls that were not timed, and so report nothing.
     unreported_ns: u128,
@@ -112,20 +85,16 @@ struct Callees {
 
 /// `rows` has an entry for each of the registry's.
 pub(super) fn subtract_callees(rows: &mut [Option<Summary>]) {
-    let mut callees = vec![Callees::default(); rows.len()];
+    let mut callees = vec![CalleeTime::default(); rows.len()];
     for Summary { row, nesting, .. } in rows.iter().flatten() {
         let Some(time) = &row.time else { continue };
         let all_ns: u128 = nesting.within().map(|part| u128::from(part.ns)).sum();
         let scale = (time.total_ns as f64 + nesting.recursive_ns as f64) / all_ns.max(1) as f64;
-        for part in nesting.within() {
-            if let Some(sum) = callees.get_mut(part.caller.index()) {
-                sum.weighted_ns += u128::from(part.ns);
-                sum.unreported_ns += if part.caller_reports {
-                    0
-                } else {
-                    u128::from(part.ns)
-                };
-                sum.total_ns += part.ns as f64 * scale;
+        for &Within { caller, ns } in nesting.within() {
+            if let Some(sum) = callees.get_mut(caller.0.index()) {
+                sum.weighted_ns += u128::from(ns);
+                sum.unreported_ns += u128::from(if caller.1 { 0 } else { ns });
+                sum.total_ns += ns as f64 * scale;
                 sum.is_estimated |= time.estimated;
             }
         }

@@ -3,9 +3,9 @@
 use super::histogram::Histogram;
 use crate::report::Time;
 
-/// Sums over some times, each of which may count several times.
+/// Moments over some times, each of which may count several times.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sums {
+pub(super) struct Moments {
     pub count: u64,
     pub ns: u128,
     /// Of the distances from the series' first time, which keeps the variance precise.
@@ -16,16 +16,16 @@ pub(super) struct Sums {
 #[derive(Clone, Default)]
 pub(super) struct Series {
     /// Each time counted once.
-    pub measured: Sums,
+    pub measured: Moments,
     /// Each time counted for the other calls that it stands for.
-    others: Sums,
+    others: Moments,
     origin: u64,
     min: u64,
     max: u64,
     histogram: Histogram,
 }
 
-impl Sums {
+impl Moments {
     #[inline(always)]
     fn add(&mut self, ns: u64, origin: u64, count: u32) {
         self.count += u64::from(count);
@@ -62,8 +62,8 @@ impl Series {
         self.others.add(ns, self.origin, weight - 1);
     }
 
-    fn weighted(&self) -> Sums {
-        Sums {
+    fn weighted(&self) -> Moments {
+        Moments {
             count: self.measured.count + self.others.count,
             ns: self.measured.ns + self.others.ns,
             squares: self.measured.squares + self.others.squares,
@@ -71,7 +71,7 @@ impl Series {
     }
 
     pub fn mean(&self) -> Option<u64> {
-        let Sums { count, ns, .. } = self.weighted();
+        let Moments { count, ns, .. } = self.weighted();
         ns.checked_div(count.into()).map(|mean| mean as u64)
     }
 

@@ -9,7 +9,7 @@ use super::estimator::Estimator;
 use super::guess::Evidence;
 use super::self_time::Nesting;
 use super::series::Series;
-use super::{Measured, Outcome, Sample, Times, Work};
+use super::{Measured, Outcome, Sample, Work};
 use crate::base::Cause;
 use crate::base::clock::Tick;
 use crate::report::{Reason, Row, Time};
@@ -22,9 +22,7 @@ pub(super) struct Stats {
     /// failed ones.
     stood_for_in_vain: u64,
     /// The timed call that began first, which need not be the first to be read.
-    first: Option<Box<(Sample, Times)>>,
-    /// A call that began at or after this is not the first.
-    first_began: Earliest,
+    first: Option<(Sample, Measured)>,
     estimator: Estimator,
     /// Of the samples that count in the total.
     work: Work,
@@ -37,15 +35,6 @@ pub(super) struct Stats {
     pub marked: u64,
     /// Calls on several streams of one device: how many parts are in, and the one that decides.
     partial: FxHashMap<(Tick, u32), (u16, Sample, Outcome)>,
-}
-
-#[derive(Clone)]
-struct Earliest(Tick);
-
-impl Default for Earliest {
-    fn default() -> Self {
-        Self(Tick::MAX)
-    }
 }
 
 /// Weighted counts of timed calls. Only a sample is asked whether it had started.
@@ -145,14 +134,9 @@ impl Stats {
         }
     }
 
-    /// [`Stats::add`] for a plain sample that has a time.
+    /// `IS_PLAIN` says that the sample [is](Sample::is_plain).
     #[inline(always)]
-    pub fn add_plain(&mut self, sample: &Sample, measured: &Measured) {
-        self.add_timed::<true>(sample, measured);
-    }
-
-    #[inline(always)]
-    fn add_timed<const IS_PLAIN: bool>(&mut self, sample: &Sample, measured: &Measured) {
+    pub fn add_timed<const IS_PLAIN: bool>(&mut self, sample: &Sample, measured: &Measured) {
         let weight = if IS_PLAIN { 1 } else { sample.weight };
         let is_recursive = !IS_PLAIN && sample.is_recursive;
         self.nesting.add(sample, weight, is_recursive, measured);
@@ -170,39 +154,23 @@ impl Stats {
         if measured.host_ns.is_some() {
             self.host_bound.add(measured, weight.into());
         }
-        let Measured {
-            ns,
-            host_ns,
-            floor_ns,
-            ..
-        } = *measured;
-        match self.first_began.0 <= sample.began {
-            true => self.estimator.add(
-                weight,
-                !IS_PLAIN && sample.is_outlier,
-                Times {
-                    ns,
-                    host_ns,
-                    floor_ns,
-                },
-            ),
-            false => self.replace_first(sample, ns, host_ns, floor_ns),
+        match self
+            .first
+            .as_ref()
+            .is_some_and(|first| first.0.began <= sample.began)
+        {
+            true => (self.estimator).add(weight, !IS_PLAIN && sample.is_outlier, measured),
+            false => self.replace_first(sample, measured.ns, measured.host_ns, measured.floor_ns),
         }
     }
 
+    /// Takes the times one by one, so that a [`Measured`] can stay in registers.
     #[cold]
     fn replace_first(&mut self, sample: &Sample, ns: u64, host_ns: Option<u64>, floor_ns: u32) {
-        self.first_began = Earliest(sample.began);
-        if let Some(later) = self.first.replace(Box::new((
-            *sample,
-            Times {
-                ns,
-                host_ns,
-                floor_ns,
-            },
-        ))) {
-            self.estimator
-                .add(later.0.weight, later.0.is_outlier, later.1);
+        let mut times = Measured::default();
+        (times.ns, times.host_ns, times.floor_ns) = (ns, host_ns, floor_ns);
+        if let Some((later, times)) = self.first.replace((*sample, times)) {
+            self.estimator.add(later.weight, later.is_outlier, &times);
         }
     }
 
@@ -232,9 +200,7 @@ impl Stats {
         for (reason, count) in causes.chain(others).filter(|&(_, count)| count > 0) {
             *row.untimed.entry(reason).or_default() += count;
         }
-        if let Some(first) = &self.first {
-            self.add_totals(&mut row, first, counts, is_on_host);
-        }
+        self.add_totals(&mut row, counts, is_on_host);
         // Replays overlap when they are long, so those that were timed cannot stand for many others.
         let overwritten = self.causes.get(&Cause::Overwritten).copied().unwrap_or(0);
         if overwritten * 100 > overwritten + timed
@@ -246,15 +212,11 @@ impl Stats {
         row
     }
 
-    fn add_totals(
-        &self,
-        row: &mut Row,
-        first: &(Sample, Times),
-        counts: &Totals,
-        is_on_host: bool,
-    ) {
-        let estimator = &self.estimator;
-        let mut running = estimator.running(first.1);
+    fn add_totals(&self, row: &mut Row, counts: &Totals, is_on_host: bool) {
+        let (Some((sample, first)), estimator) = (&self.first, &self.estimator) else {
+            return;
+        };
+        let mut running = estimator.running(first);
         // Calls that were left out would have been captured, or have failed, as often as the samples.
         let in_vain = self.stood_for_in_vain as f64;
         let counting = 1.0 - in_vain / (in_vain + running.draw.others() as f64).max(1.0);
@@ -262,7 +224,7 @@ impl Stats {
         let left_out = counts.skipped as f64 * counting + backlog as f64;
 
         let estimated = counts.skipped + backlog > 0;
-        let [total_ns, host_ns] = estimator.total_ns(first.1, left_out);
+        let [total_ns, host_ns] = estimator.total_ns(first, left_out);
         let margin_ns = (running.draw.margin_ns(left_out, row.timed)).filter(|_| estimated);
         let time = |series: &Series, first_ns: u64, ns: u64| Time {
             total_ns: ns,
@@ -273,15 +235,12 @@ impl Stats {
                 .map(|it| (it as f64 * (ns as f64 / total_ns.max(1) as f64)) as u64),
             ..series.time(first_ns)
         };
-        row.time = Some(time(&estimator.time, first.1.ns, total_ns));
-        (row.host, running.host_ns) = match first.1.host_ns {
-            Some(first_ns) => (
-                Some(time(&estimator.host, first_ns, host_ns)),
-                running.host_ns,
-            ),
-            None if is_on_host => (row.time.clone(), Some(running.time_ns)),
-            None => (None, None),
-        };
+        row.time = Some(time(&estimator.time, first.ns, total_ns));
+        row.host = first.host_ns.map(|ns| time(&estimator.host, ns, host_ns));
+        if row.host.is_none() {
+            row.host = row.time.clone().filter(|_| is_on_host);
+            running.host_ns = is_on_host.then_some(running.time_ns);
+        }
 
         let work = |share_of_left_out: f64| {
             let mut work = counts.work.times(share_of_left_out);
@@ -290,7 +249,7 @@ impl Stats {
         };
         [row.bytes, row.flops, row.items] = work(counting);
         [running.bytes, running.flops, running.items] = work(1.0);
-        row.first_work = first.0.work.figures();
+        row.first_work = sample.work.figures();
         row.running = Some(running);
     }
 }

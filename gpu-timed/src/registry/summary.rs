@@ -9,7 +9,6 @@ use super::self_time::{Nesting, subtract_callees};
 use super::site::{self, Identities};
 use super::{Registry, RowId, Step, kernel_rows, notes, tree};
 use crate::backend::{DeviceId, devices};
-use crate::base::clock::Tick;
 use crate::base::{Cause, clock};
 use crate::report::{Device, Reason, Report, Row};
 
@@ -53,27 +52,17 @@ impl Registry {
         let summary =
             |&(id, row): &(RowId, &tree::RowData)| self.summary(id, row, &identities, &devices);
         let has_calls = |it: &Summary| it.row.calls + it.row.recursive_calls > 0;
-        let mut rows = Vec::from_iter(
-            tree_rows
-                .iter()
-                .map(|row| Some(summary(row)).filter(has_calls)),
-        );
+        let summaries = tree_rows.iter().map(summary);
+        let mut rows = Vec::from_iter(summaries.map(|it| Some(it).filter(has_calls)));
         subtract_callees(&mut rows);
         kernel_rows::add(&kernels, &self.tree, &tree_rows, &mut rows, |index| {
             summary(&tree_rows[index])
         });
 
         drop(identities);
-        let driver_ns: u64 = logs()
-            .map(|log| {
-                Tick::ticks_to_ns(log.driver_ticks.get() as u64) + log.driver_ns.get() as u64
-            })
-            .sum();
-        let own_ns: f64 = rows
-            .iter()
-            .flatten()
-            .map(|row| row.estimated_cost(&devices))
-            .sum();
+        let driver_ns: u64 = logs().map(|log| log.driver_time_ns()).sum();
+        let own_cost = |row: &Summary| row.estimated_cost(&devices);
+        let own_ns: f64 = rows.iter().flatten().map(own_cost).sum();
         guess::withhold_times(&mut rows);
         let mut report = Report {
             resets: self.resets,
@@ -94,11 +83,8 @@ impl Registry {
         report.rows.shrink_to_fit();
         report.rows.sort_unstable_by(|a, b| {
             let [a_steps, b_steps] = [a, b].map(|row| row.path.iter().zip(&row.sites));
-            (a_steps.cmp(b_steps)).then((a.clock(), a.stream_source, a.is_async).cmp(&(
-                b.clock(),
-                b.stream_source,
-                b.is_async,
-            )))
+            let kind = |row: &Row| (row.clock(), row.stream_source, row.is_async);
+            a_steps.cmp(b_steps).then_with(|| kind(a).cmp(&kind(b)))
         });
         report
     }

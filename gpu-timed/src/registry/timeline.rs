@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::kernels::KernelName;
@@ -33,14 +33,14 @@ pub(crate) struct HostSlice {
 /// A stream, how long after the call began the stream started it, and how long it took there.
 type DeviceSlice = (StreamKey, u64, u64);
 
-struct Entry {
+struct KeptCall {
     row: RowId,
     began: Tick,
     host: HostSlice,
     device: Option<DeviceSlice>,
 }
 
-struct KernelEntry {
+struct KeptRun {
     row: RowId,
     name: Arc<KernelName>,
     stream: (DeviceId, u32),
@@ -50,108 +50,114 @@ struct KernelEntry {
     ns: u64,
 }
 
-#[derive(Default)]
-struct Entries {
-    kernels: VecDeque<KernelEntry>,
-    calls: VecDeque<Entry>,
-    arrows: VecDeque<(u64, u64)>,
-}
-
-/// A report takes what is `new` in one step and adds it to what is `kept`, so that timed calls
-/// never wait while it works.
-#[derive(Default)]
-pub(crate) struct Recent {
-    new: Mutex<Entries>,
-    kept: Mutex<Entries>,
+/// The last [`MAX_SLICES`] items. A report takes what is `new` in one step and adds it to what is
+/// `kept`, so that timed calls never wait while it works.
+struct Latest<T> {
+    new: Mutex<VecDeque<T>>,
+    kept: Mutex<VecDeque<T>>,
     added: AtomicU64,
-    kernels_added: AtomicU64,
 }
 
-fn push_bounded<T>(latest: &mut VecDeque<T>, item: T) {
-    if latest.len() == MAX_SLICES {
-        latest.pop_front();
+#[derive(Default)]
+pub(crate) struct Slices {
+    calls: Latest<KeptCall>,
+    runs: Latest<KeptRun>,
+    arrows: Latest<(u64, u64)>,
+}
+
+impl<T> Default for Latest<T> {
+    fn default() -> Self {
+        let (new, kept, added) = Default::default();
+        Self { new, kept, added }
     }
-    // All at once, since growing would copy megabytes inside a timed call.
-    latest.reserve_exact(MAX_SLICES - latest.len());
-    latest.push_back(item);
 }
 
-impl Recent {
+impl<T> Latest<T> {
+    fn push_to(items: &mut VecDeque<T>, item: T) {
+        if items.len() == MAX_SLICES {
+            items.pop_front();
+        }
+        // All at once, since growing would copy megabytes inside a timed call.
+        items.reserve_exact(MAX_SLICES - items.len());
+        items.push_back(item);
+    }
+
+    fn push(&self, item: T) {
+        if let Some(mut new) = lock_unless_stuck(&self.new) {
+            Self::push_to(&mut new, item);
+            self.added.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn all(&self) -> Option<MutexGuard<'_, VecDeque<T>>> {
+        let mut kept = lock_unless_stuck(&self.kept)?;
+        let new = lock_unless_stuck(&self.new).map(|mut new| std::mem::take(&mut *new));
+        for item in new.unwrap_or_default() {
+            Self::push_to(&mut kept, item);
+        }
+        Some(kept)
+    }
+
+    fn clear(&self) {
+        drop([&self.new, &self.kept].map(|items| std::mem::take(&mut *items.lock())));
+    }
+}
+
+impl Slices {
     pub fn add(&self, sample: &Sample, host: HostSlice, device: Option<DeviceSlice>) {
-        let entry = Entry {
-            row: sample.row,
-            began: sample.began,
+        let Sample { row, began, .. } = *sample;
+        self.calls.push(KeptCall {
+            row,
+            began,
             host,
             device,
-        };
-        push_bounded(&mut self.new.lock().calls, entry);
-        self.added.fetch_add(1, Ordering::Relaxed);
+        });
     }
 
     #[cold]
-    pub(super) fn add_run(&self, run: Run<'_>, row: RowId, name: Arc<KernelName>, now: Tick) {
+    pub(super) fn add_run(&self, run: Run<'_>, row: RowId, name: Arc<KernelName>, seen: Tick) {
         // A tracked command is on the timeline as a call, and has no age.
-        if let (Some(ns), Some(age_ns), Some(mut new)) =
-            (run.ns, run.age_ns, lock_unless_stuck(&self.new))
-        {
+        if let Some((ns, age_ns)) = run.ns.zip(run.age_ns) {
             let stream = (run.device, run.stream);
-            push_bounded(
-                &mut new.kernels,
-                KernelEntry {
-                    row,
-                    name,
-                    stream,
-                    seen: now,
-                    age_ns,
-                    ns,
-                },
-            );
-            self.kernels_added.fetch_add(1, Ordering::Relaxed);
+            self.runs.push(KeptRun {
+                row,
+                name,
+                stream,
+                seen,
+                age_ns,
+                ns,
+            });
         }
     }
 
     /// Notes that the call `to` waited for the call `from`.
     pub fn add_arrow(&self, from: u64, to: u64) {
-        push_bounded(&mut self.new.lock().arrows, (from, to));
+        self.arrows.push((from, to));
     }
 
     pub(super) fn clear(&self) {
-        let entries = [&self.new, &self.kept].map(|entries| std::mem::take(&mut *entries.lock()));
-        drop(entries);
+        self.calls.clear();
+        self.runs.clear();
+        self.arrows.clear();
     }
 
     /// How many calls and kernels the cap has pushed out.
     pub(super) fn dropped(&self) -> u64 {
-        let dropped = |added: &AtomicU64| {
-            added
-                .load(Ordering::Relaxed)
-                .saturating_sub(MAX_SLICES as u64)
-        };
-        dropped(&self.added) + dropped(&self.kernels_added)
+        let dropped = |added: &AtomicU64| added.load(Relaxed).saturating_sub(MAX_SLICES as u64);
+        dropped(&self.calls.added) + dropped(&self.runs.added)
     }
 }
 
 impl Registry {
     pub fn make_timeline(&self) -> Option<Timeline> {
-        let mut kept = lock_unless_stuck(&self.timeline.kept)?;
-        let new = lock_unless_stuck(&self.timeline.new).map(|mut new| std::mem::take(&mut *new));
-        let new = new.unwrap_or_default();
-        new.calls
-            .into_iter()
-            .for_each(|call| push_bounded(&mut kept.calls, call));
-        new.kernels
-            .into_iter()
-            .for_each(|run| push_bounded(&mut kept.kernels, run));
-        new.arrows
-            .into_iter()
-            .for_each(|arrow| push_bounded(&mut kept.arrows, arrow));
-
+        // First, so that the tree has every row that they name.
+        let (calls, runs) = (self.timeline.calls.all()?, self.timeline.runs.all()?);
         let paths = Vec::from_iter(self.tree.rows().map(|(_, row)| &*row.path));
         let identities = Identities::of(paths.iter().copied());
         let name = |path| Arc::<str>::from(&*identities.get(path).name);
         let names = Vec::from_iter(paths.into_iter().map(name));
         let origin = self.began.get().copied().unwrap_or_else(Tick::now);
-        let run = |run: &KernelEntry| {
+        let run = |run: &KeptRun| {
             Some(KernelRun {
                 name: run.name.text().clone(),
                 caller: names.get(run.row.index())?.clone(),
@@ -164,52 +170,40 @@ impl Registry {
             })
         };
         let mut timeline = Timeline {
-            kernels: kept.kernels.iter().filter_map(run).collect(),
-            arrows: kept.arrows.iter().copied().collect(),
+            kernels: runs.iter().filter_map(run).collect(),
+            arrows: self.timeline.arrows.all()?.iter().copied().collect(),
             dropped: self.timeline.dropped(),
             origin_unix_ns: origin.unix_ns(),
             ..Timeline::default()
         };
         let (mut streams, mut streams_per_device) = (FxHashMap::default(), FxHashMap::default());
-        for Entry {
-            row,
-            began,
-            host,
-            device,
-        } in &kept.calls
-        {
-            let Some(row_name) = names.get(row.index()) else {
+        for call in calls.iter() {
+            let (Some(name), thread) = (names.get(call.row.index()), &call.host.thread) else {
                 continue;
             };
-            let (start_ns, Thread { number, name }) = (began.since(origin), &*host.thread);
-            (timeline.threads.entry(*number))
-                .or_insert_with(|| name.clone().unwrap_or_else(|| format!("thread {number}")));
-            let device = device.map(|(key, delay_ns, length_ns)| {
+            let unnamed = || format!("thread {}", thread.number);
+            (timeline.threads.entry(thread.number))
+                .or_insert_with(|| thread.name.clone().unwrap_or_else(unnamed));
+            let slice = |delay_ns: u64, length_ns| Slice {
+                start_ns: call.began.since(origin).saturating_add(delay_ns),
+                length_ns,
+            };
+            let device = call.device.map(|(key, delay_ns, length_ns)| {
                 let next = streams.len() as u64;
                 let stream = *streams.entry(key).or_insert_with(|| {
                     let count: &mut u32 = streams_per_device.entry(key.device).or_default();
                     *count += 1;
-                    timeline
-                        .streams
-                        .insert(next, format!("{} stream {count}", key.device.clock()));
+                    let name = format!("{} stream {count}", key.device.clock());
+                    timeline.streams.insert(next, name);
                     next
                 });
-                (
-                    stream,
-                    Slice {
-                        start_ns: start_ns.saturating_add(delay_ns),
-                        length_ns,
-                    },
-                )
+                (stream, slice(delay_ns, length_ns))
             });
             timeline.calls.push(timeline::TimedCall {
-                id: host.id,
-                name: row_name.clone(),
-                thread: *number,
-                host: Slice {
-                    start_ns,
-                    length_ns: host.length_ns,
-                },
+                id: call.host.id,
+                name: name.clone(),
+                thread: thread.number,
+                host: slice(0, call.host.length_ns),
                 device,
             });
         }

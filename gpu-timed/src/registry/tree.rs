@@ -141,6 +141,16 @@ impl RowKey {
 }
 
 impl Step {
+    /// A call with no caller and no label.
+    pub(super) fn outermost(site: &'static Site) -> Self {
+        let (caller, label) = (PathId::ROOT, LabelId::NONE);
+        Self {
+            site,
+            caller,
+            label,
+        }
+    }
+
     /// Whether the two are calls of one function, whatever their labels.
     pub fn is_same_function(&self, other: &Self) -> bool {
         self.site == other.site && (!self.site.is_named_by_label() || self.label == other.label)
@@ -265,15 +275,12 @@ impl Tree {
             false => (&self.has_met_row_cap, 1),
         };
         cap.store(true, Ordering::Relaxed);
-        let mut keys = self
-            .coarser_keys(key)
-            .into_iter()
-            .zip(ROW_LIMITS)
-            .skip(first);
-        let found = keys.find_map(|(coarser, limit)| {
+        let keys = self.coarser_keys(key).into_iter().zip(ROW_LIMITS);
+        let found = keys.skip(first).find_map(|(coarser, limit)| {
+            let is_moved =
+                (coarser.step.caller, coarser.step.site) != (key.step.caller, key.step.site);
             Some(Place {
-                is_moved: coarser.step.caller != key.step.caller
-                    || coarser.step.site != key.step.site,
+                is_moved,
                 ..self.row(&coarser, limit)?
             })
         });
@@ -287,19 +294,12 @@ impl Tree {
         if step.label != LabelId::NONE && !step.site.is_named_by_label() {
             step.label = self.label(step.site, OTHER_NAME);
         }
-        let other = Step {
-            site: &site::OTHER,
-            caller: PathId::ROOT,
-            label: LabelId::NONE,
-        };
+        let other = Step::outermost(&site::OTHER);
         let caller = self.intern_path(&mut self.index.write(), other).id;
         let [same, unlabelled, moved, by_device] =
             [key.step, step, Step { caller, ..step }, other].map(|step| RowKey { step, kind });
-        (kind.device, kind.source, kind.is_async) = (
-            DeviceId::new(kind.device.backend(), None),
-            StreamSource::Option,
-            false,
-        );
+        kind.device = DeviceId::new(kind.device.backend(), None);
+        (kind.source, kind.is_async) = (StreamSource::Option, false);
         let by_backend = RowKey { step: other, kind };
         [same, unlabelled, moved, by_device, by_backend]
     }
@@ -346,13 +346,20 @@ impl Tree {
         if path.resets == self.resets {
             return path.id;
         }
-        let site = path.step.site;
-        let step = Step {
-            site,
-            caller: (path.caller.as_ref()).map_or(PathId::ROOT, |caller| self.import(caller)),
-            label: (path.label()).map_or(LabelId::NONE, |text| self.label(site, text)),
-        };
+        let caller = (path.caller.as_ref()).map_or(PathId::ROOT, |caller| self.import(caller));
+        let step = self.step_under(caller, path);
         self.intern_path(&mut self.index.write(), step).id
+    }
+
+    /// The last call of `path`, which may be from before a reset, under another caller.
+    pub(super) fn step_under(&self, caller: PathId, path: &Path) -> Step {
+        let site = path.step.site;
+        let label = (path.label()).map_or(LabelId::NONE, |text| self.label(site, text));
+        Step {
+            site,
+            caller,
+            label,
+        }
     }
 
     /// `None` for no row, or one whose lock is stuck at exit.

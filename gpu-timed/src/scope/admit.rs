@@ -8,24 +8,35 @@ use super::stack::Stack;
 use super::thread::Local;
 use crate::backend::StreamKey;
 use crate::collect::SpanId;
-use crate::registry::{PathId, Place, RowId, RowKey, RowKind, Step, Writer};
+use crate::registry::{PathId, Place, RowId, RowKey, RowKind, Step, Work, Writer};
 use crate::report::StreamSource;
 
+/// The key of a call under `caller`.
 #[inline(always)]
-pub(super) fn row_key(call: &Call<'_>, caller: PathId, stream: &StreamKey) -> RowKey {
+fn key_under(call: &Call<'_>, caller: PathId, stream: &StreamKey) -> RowKey {
     let (site, label, source, is_async) = (call.site, call.label, call.source, call.is_async);
-    RowKey {
-        step: Step {
+    let (step, device) = (
+        Step {
             site,
             caller,
             label,
         },
+        stream.device,
+    );
+    RowKey {
+        step,
         kind: RowKind {
-            device: stream.device,
+            device,
             source,
             is_async,
         },
     }
+}
+
+/// The key of a call that has no frame yet.
+pub(super) fn row_key(call: &Call<'_>, stream: &StreamKey) -> RowKey {
+    let caller = call.local.frames.last().filter(|_| !call.site.root);
+    key_under(call, caller.map_or(PathId::ROOT, |it| it.path), stream)
 }
 
 /// Puts a frame for a call on top. It counts as left out until its timing begins.
@@ -65,111 +76,86 @@ pub(super) fn at_once<const INHERITS: bool>(
     if is_folded || call.local.capturing.is_some() {
         return None;
     }
-    let mut key = row_key(call, caller, stream);
+    let mut key = key_under(call, caller, stream);
     if INHERITS {
         key.kind.source = StreamSource::Current;
     }
     // A time that is measured elsewhere costs the device nothing, so sampling passes it by.
     let is_certain = !INHERITS && call.is_measured_elsewhere();
-    let local = &mut *call.local;
+    let (local, work) = (&mut *call.local, &call.work);
     let known = local.cache.find(&key).filter(|it| it.is_plain)?;
-    push(
-        &mut local.frames,
-        call.serial,
-        key.step,
-        known.place,
-        stream,
-    );
+    let (place, registry) = (known.place, &local.log.registry);
+    push(&mut local.frames, call.serial, key.step, place, stream);
     let mut pick = match is_certain {
         true => Pick::CERTAIN,
-        false => (local.sampling).pick(
-            known.place.row,
-            call.site,
-            stream,
-            &call.work,
-            &local.log.registry,
-        ),
+        false => (local.sampling).pick(place.row, call.site, stream, work, registry),
     };
-    if pick.is_timed() {
-        pick.count(known.counts.get());
-    } else {
-        known.counts.get().skipped.add(1);
-        if call.work.is_given() {
-            known.counts.add_work(&call.work);
-        }
-    }
+    pick.count(&known.counts, place.row, work);
     Some(pick)
 }
 
 /// The same for a call that is the first of its row on this thread, a repeat, past a cap, or captured.
 /// `None` for recursion that needs no frame.
 pub(super) fn with_care(call: &mut Call<'_>, stream: &StreamKey) -> Option<Pick> {
-    let caller = call.local.frames.last().filter(|_| !call.site.root);
-    let key = row_key(call, caller.map_or(PathId::ROOT, |it| it.path), stream);
-    let frame = recursion::place(call, key, stream)?;
-    let (row, is_recursive) = (frame.row, frame.is_recursive);
-    let has_certain_row = frame.repeat.is_none();
     // A captured call is one of many replays.
     let is_captured = call.local.capturing.is_some() && !stream.is_host();
     let is_certain = is_captured || call.is_measured_elsewhere();
+    let frame = recursion::place(call, row_key(call, stream), stream)?;
+    let (row, is_recursive, is_repeat) = (frame.row, frame.is_recursive, frame.repeat.is_some());
     let Local { sampling, log, .. } = call.local;
     let mut pick = match is_certain {
         true => Pick::CERTAIN,
         false => sampling.pick(row, call.site, stream, &call.work, &log.registry),
     };
-    match is_recursive {
-        true => log.counts().recursive(row).add(1),
-        false => pick.count(log.counts().of(row)),
-    }
-    if !pick.is_timed() && call.work.is_given() && has_certain_row {
-        log.counts().add_work(row, &call.work);
+    // A repeat may yet go to another row, so its work is counted at its end.
+    let (counts, work) = (
+        log.counts(row),
+        if is_repeat { &Work::NONE } else { &call.work },
+    );
+    if !is_recursive {
+        pick.count(counts, row, work);
+    } else {
+        counts.recursive(row).add(1);
+        counts.add_work(row, if pick.is_timed() { &Work::NONE } else { work });
     }
     Some(pick)
 }
 
 /// Admits a call on another of its streams. Those of one device share a row, in which it counts once.
-pub(super) fn another(call: &mut Call<'_>, first: usize, stream: &StreamKey, pick: Pick) {
+pub(super) fn another(call: &mut Call<'_>, first: usize, stream: &StreamKey, mut pick: Pick) {
     let Frame { row, is_folded, .. } = call.local.frames[first];
-    let tree = &call.local.log.registry.tree;
-    let caller = tree
-        .row_path(row)
-        .map_or(PathId::ROOT, |(path, _)| path.step.caller);
-    let key = row_key(call, caller, stream);
-    let place = call.local.cache.place(key, &call.local.log);
-    if call.local.frames[first..]
-        .iter()
-        .all(|frame| frame.row != place.row)
-    {
-        pick.counter(call.local.log.counts().of(place.row)).add(1);
-        if !pick.is_timed() && call.work.is_given() {
-            call.local.log.counts().add_work(place.row, &call.work);
-        }
+    let path = call.local.log.registry.tree.row_path(row);
+    let caller = path.map_or(PathId::ROOT, |(path, _)| path.step.caller);
+    let key = key_under(call, caller, stream);
+    let (frames, log) = (&mut call.local.frames, &call.local.log);
+    let place = call.local.cache.place(key, log);
+    if frames[first..].iter().all(|frame| frame.row != place.row) {
+        pick.count(log.counts(place.row), place.row, &call.work);
     }
-    call.local.frames[first].is_simple = false;
-    let frame = push(&mut call.local.frames, call.serial, key.step, place, stream);
-    (frame.is_simple, frame.is_folded, frame.reach) =
-        (false, is_folded || place.is_moved, Reach::Callers);
+    frames[first].is_simple = false;
+    let frame = push(frames, call.serial, key.step, place, stream);
+    (frame.is_simple, frame.is_folded) = (false, is_folded || place.is_moved);
+    frame.reach = Reach::Callers;
 }
 
 /// Moves an open call to `row`, where it is no recursion. A call that already has its
 /// outcome, or that is on several streams of a device, stays. Says whether it moved.
 pub(super) fn recount(frame: &mut Frame, row: RowId, log: &Writer) -> bool {
-    let pick = match frame.is_timed {
+    match frame.is_timed {
         true if frame.sample.parts == 1 => {
-            (frame.sample.row, frame.sample.is_recursive) = (row, false);
-            Pick::CERTAIN
+            (frame.sample.row, frame.sample.is_recursive) = (row, false)
         }
-        false if frame.total == Total::Sampled => Pick::LEFT_OUT,
+        false if frame.total == Total::Sampled => {}
         _ => return false,
-    };
-    let (counts, old) = (log.counts(), std::mem::replace(&mut frame.row, row));
+    }
+    let old = std::mem::replace(&mut frame.row, row);
     if let Some((path, _)) = log.registry.tree.row_path(row) {
         frame.path = path.id;
     }
-    pick.counter(counts.of(row)).add(1);
+    log.counts(row).calls(row, frame.is_timed).add(1);
     match std::mem::take(&mut frame.is_recursive) {
-        true => counts.recursive(old).add(-1),
-        false => pick.counter(counts.of(old)).add(-1),
+        true => log.counts(old).recursive(old).add(-1),
+        false => log.counts(old).calls(old, frame.is_timed).add(-1),
     }
     true
 }

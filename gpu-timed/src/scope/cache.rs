@@ -1,11 +1,12 @@
 //! The labels and rows that a thread has used, so that a call takes no lock to find its own.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::registry::site::Site;
-use crate::registry::{LabelId, Place, RowCounts, RowId, RowKey, Tree, Writer};
+use crate::registry::{CountPage, LabelId, Place, RowId, RowKey, Tree, Writer};
 
 /// As many as fit in 4,096 buckets. A thread that uses more starts again.
 const CAPACITY: usize = 3584;
@@ -13,7 +14,7 @@ const CAPACITY: usize = 3584;
 #[derive(Default)]
 pub(super) struct Cache {
     rows: Vec<Known>,
-    index: FxHashMap<Key, usize>,
+    index: FxHashMap<KeyBits, usize>,
     /// The row of the latest call.
     latest: usize,
     /// By the hash of the site and the text.
@@ -21,13 +22,13 @@ pub(super) struct Cache {
     numbers: FxHashMap<(usize, u64), LabelId>,
 }
 
-type Key = (u64, u64, u64);
+type KeyBits = (u64, u64, u64);
 
 /// A row that the thread has used.
 pub(super) struct Known {
-    key: Key,
+    key: KeyBits,
     pub place: Place,
-    pub counts: RowCounts,
+    pub counts: Arc<CountPage>,
     /// It is neither a repeat nor past a cap, so a call can go there whatever else is open.
     pub is_plain: bool,
     /// The row of the call that came next the last time. Programs loop, so it mostly does again.
@@ -37,7 +38,7 @@ pub(super) struct Known {
 impl Cache {
     #[inline(always)]
     pub fn find(&mut self, key: &RowKey) -> Option<&Known> {
-        let (key, latest): (Key, _) = (key.bits().into(), self.latest);
+        let (key, latest): (KeyBits, _) = (key.bits().into(), self.latest);
         self.latest = self.rows.get(latest)?.next;
         if self.rows.get(self.latest)?.key == key {
             return self.rows.get(self.latest);
@@ -91,7 +92,7 @@ impl Cache {
         self.rows.push(Known {
             key: key.bits().into(),
             place,
-            counts: log.counts().row(place.row),
+            counts: log.counts(place.row).clone(),
             is_plain: !is_repeat && !place.is_moved,
             next: self.latest,
         });

@@ -7,7 +7,6 @@ use super::{nesting, recursion};
 use crate::backend::Abilities;
 use crate::base::Cause;
 use crate::base::clock::Tick;
-use crate::base::state::State;
 use crate::collect::Entry;
 use crate::registry::{Measured, RowId};
 
@@ -32,13 +31,10 @@ pub(super) fn close_timed<const ON_STREAM: bool>(local: &mut Local, serial: u64,
     let Some(frame) = top_if_simple(local, serial).filter(|_| !std::thread::panicking()) else {
         return false;
     };
-    let (ending, callees_host_ns) = (
-        Ending::new(serial, at, State::UNSEEN),
-        frame.callees_host_ns,
-    );
+    let callees_host_ns = frame.callees_host_ns;
     let ended = match ON_STREAM {
-        false => end_on_host::<true>(local, &ending, callees_host_ns),
-        true => end_on_stream::<true>(local, &ending, callees_host_ns, false),
+        false => end_on_host(local, at, None, callees_host_ns),
+        true => end_on_stream(local, at, None, callees_host_ns, false),
     };
     local.frames.pop_emptied();
     ended.charge(local, at);
@@ -48,7 +44,7 @@ pub(super) fn close_timed<const ON_STREAM: bool>(local: &mut Local, serial: u64,
 /// Ends the call, and any that were opened after it. If a caller ended first, nothing is left.
 #[inline(never)]
 pub(super) fn close(local: &mut Local, ending: &Ending) {
-    let serial = ending.serial;
+    let Ending { serial, at, .. } = *ending;
     close_above(local, serial);
     let (mut ended, mut callees_host_ns) = (Ended::default(), 0);
     while let Some(frame) = local.frames.last().filter(|frame| frame.serial == serial) {
@@ -56,14 +52,14 @@ pub(super) fn close(local: &mut Local, ending: &Ending) {
         let is_estimated = matches!(frame.total, Total::Sampled | Total::Backlog) && !frame.is_copy;
         let is_outlasted = end_among_others(local, ending);
         let failed = fail_if_unfinished(local, ending);
-        let ending = failed.as_ref().unwrap_or(ending);
+        let ending = failed.as_ref().or(Some(ending));
         if let Some(frame) = local.frames.last_mut().filter(|frame| frame.is_timed) {
             if frame.sample.weight > 1 {
                 nesting::follow(frame);
             }
             ended = match frame.stream.is_host() {
-                true => end_on_host::<false>(local, ending, callees_host_ns),
-                false => end_on_stream::<false>(local, ending, callees_host_ns, is_outlasted),
+                true => end_on_host(local, at, ending, callees_host_ns),
+                false => end_on_stream(local, at, ending, callees_host_ns, is_outlasted),
             };
         } else if !is_estimated {
             // The call has no time of its own, so its callees' host time comes off its caller.
@@ -73,7 +69,7 @@ pub(super) fn close(local: &mut Local, ending: &Ending) {
     }
     // An async call's polls have come off whichever calls made them.
     ended.host_ns *= u64::from(ending.task.is_none());
-    ended.charge(local, ending.at);
+    ended.charge(local, at);
     local.remove_current(serial);
 }
 

@@ -1,7 +1,7 @@
 //! Ends the top frame's timing, and hands it to the thread's log or to its stream's lane.
 //!
-//! `IS_SIMPLE` says that the frame [is](super::frame::Frame::is_simple), and that the [`Ending`] has
-//! only the time. The frame is then left empty.
+//! A [simple](super::frame::Frame::is_simple) frame needs no [`Ending`]. Without one, the compiler
+//! leaves the rare steps out, and the frame is left empty.
 
 use std::sync::Arc;
 
@@ -81,9 +81,10 @@ impl Ended {
 }
 
 #[inline(always)]
-pub(super) fn end_on_host<const IS_SIMPLE: bool>(
+pub(super) fn end_on_host(
     local: &mut Local,
-    ending: &Ending,
+    at: Tick,
+    ending: Option<&Ending>,
     callees_host_ns: u64,
 ) -> Ended {
     let Some((frame, below)) = local.frames.split_last_mut() else {
@@ -91,12 +92,12 @@ pub(super) fn end_on_host<const IS_SIMPLE: bool>(
     };
     frame.is_timed = false;
     let (sample, registry) = (&frame.sample, &local.log.registry);
-    let ns = ending.at.since(sample.began);
+    let ns = at.since(sample.began);
     let (host_ns, mut callees_ns) = (sample.weighted(ns), frame.callees_ns);
     if let Some(caller) = frame.caller.and_then(|at| below.get_mut(at as usize)) {
         caller.callees_ns = caller.callees_ns.wrapping_add(host_ns);
     }
-    if !IS_SIMPLE {
+    if let Some(ending) = ending {
         let position = Some(sample.began.since(Tick::ZERO) as i64);
         if let Some(callees) = &frame.callees {
             callees_ns += callees.settle(sample.row, ns, position, frame.link.as_ref(), registry);
@@ -111,7 +112,7 @@ pub(super) fn end_on_host<const IS_SIMPLE: bool>(
             registry.timeline.add(sample, slice, None);
         }
     }
-    match ending.task.filter(|_| !IS_SIMPLE) {
+    match ending.and_then(|it| it.task) {
         Some((_, polls_ns)) => {
             let measured = Measured {
                 host_ns: Some(polls_ns),
@@ -127,7 +128,7 @@ pub(super) fn end_on_host<const IS_SIMPLE: bool>(
             |host| {
                 (host.sample, host.ns, host.callees_ns) = (*sample, ns, callees_ns);
                 // Callees on other threads are not in this thread's sum.
-                host.callees_host_ns = callees_host_ns.max(if IS_SIMPLE { 0 } else { callees_ns });
+                host.callees_host_ns = callees_host_ns.max(ending.map_or(0, |_| callees_ns));
             },
         ),
     }
@@ -138,9 +139,10 @@ pub(super) fn end_on_host<const IS_SIMPLE: bool>(
 
 /// `is_outlasted` says that one of the call's callees is still running.
 #[inline(always)]
-pub(super) fn end_on_stream<const IS_SIMPLE: bool>(
+pub(super) fn end_on_stream(
     local: &mut Local,
-    ending: &Ending,
+    at: Tick,
+    ending: Option<&Ending>,
     callees_host_ns: u64,
     is_outlasted: bool,
 ) -> Ended {
@@ -150,15 +152,15 @@ pub(super) fn end_on_stream<const IS_SIMPLE: bool>(
     frame.is_timed = false;
     let (sample, registry) = (&frame.sample, &local.log.registry);
     let is_live = !frame.abilities.is_measured_elsewhere;
-    let open_ns = ending.at.since(frame.resumed);
+    let open_ns = at.since(frame.resumed);
     let (mut slice, mut receipt, mut host_ns) = (None, None, open_ns);
-    if !IS_SIMPLE {
+    if let Some(ending) = ending {
         if let Some(((graph, node), stream)) = frame.node.as_ref().zip(frame.kept_stream.as_ref()) {
             graph.end_node(*node, Ok((stream, frame.stream)));
             ending.sign(Err(Cause::Capture));
             registry.add(sample, &Err(Cause::Withdrawn));
         }
-        let length_ns = ending.at.since(sample.began) * u64::from(is_live);
+        let length_ns = at.since(sample.began) * u64::from(is_live);
         slice = (ending.state.has(State::TRACE))
             .then(|| local.thread_name.slice(ending.trace_id(), length_ns));
         receipt = ending.receipt.as_ref().filter(|_| frame.node.is_none());
@@ -167,7 +169,7 @@ pub(super) fn end_on_stream<const IS_SIMPLE: bool>(
     }
     // Short calls are asked about as often as long ones: a row's mean says little about each call.
     let asks = frame.is_early || local.sampling.random.u8(..).is_multiple_of(ASK_ONE_IN);
-    let asks = asks && (IS_SIMPLE || sample.row != RowId::NONE);
+    let asks = asks && (ending.is_none() || sample.row != RowId::NONE);
     frame.span.end(
         &mut frame.link,
         is_outlasted,
@@ -179,7 +181,7 @@ pub(super) fn end_on_stream<const IS_SIMPLE: bool>(
             entry.callees_host_ns = callees_host_ns;
             entry.asked_one_in = if frame.is_early { 1 } else { ASK_ONE_IN };
             std::mem::swap(&mut entry.callees, &mut frame.callees);
-            if !IS_SIMPLE {
+            if ending.is_some() {
                 (entry.slice, entry.receipt) = (slice.take(), receipt.cloned());
                 if registry.tree.source(sample.row).is_guess() {
                     entry.marked_at = Tick::now();

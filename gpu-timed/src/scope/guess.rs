@@ -6,7 +6,6 @@ use super::current::key_of;
 use super::{Call, admit};
 use crate::backend::{Stream, StreamKey, has_seen_capture};
 use crate::base::thread::thread_number;
-use crate::registry::PathId;
 use crate::report::{Note, NoteKind, StreamSource};
 
 /// The one thread for which the default stream is assumed.
@@ -34,12 +33,7 @@ pub(super) fn choose(call: &mut Call<'_>) -> StreamKey {
 #[inline(never)]
 fn unless_given_up(call: &mut Call<'_>) -> StreamKey {
     let key = call.stream.as_ref().map_or(StreamKey::HOST, key_of);
-    let caller = call.local.frames.last().filter(|_| !call.site.root);
-    let row = call.local.cache.row(&admit::row_key(
-        call,
-        caller.map_or(PathId::ROOT, |it| it.path),
-        &key,
-    ));
+    let row = call.local.cache.row(&admit::row_key(call, &key));
     if has_seen_capture() || row.is_some_and(|row| call.local.log.registry.is_guess_refuted(row)) {
         call.stream = None;
         return StreamKey::HOST;

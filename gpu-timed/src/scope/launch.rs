@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 
-use super::frame::{Frame, Reach};
+use super::frame::Frame;
 use super::thread::{self, Local};
 use crate::backend::kernels::{self, LaunchKind, Listener, Run};
 use crate::base::state::State;
@@ -35,12 +35,8 @@ impl Local {
             path: frame.path,
         };
         let is_on = self.state().has(State::KERNELS);
-        is_on.then(|| {
-            (
-                self.frames.last().map_or(Launcher::NONE, launcher),
-                self.log.registry.resets,
-            )
-        })
+        let launcher = || self.frames.last().map_or(Launcher::NONE, launcher);
+        is_on.then(|| (launcher(), self.log.registry.resets))
     }
 
     /// The open calls that began during the capture. If there is none, it is the call that captures.
@@ -53,22 +49,12 @@ impl Local {
             return Some(calls);
         }
         let (tree, began) = (&self.log.registry.tree, CAPTURE_BEGAN.get());
-        let first = self
-            .frames
-            .iter()
-            .rposition(|frame| frame.reach != Reach::Callers)
-            .unwrap_or(0);
-        let is_inside = |frame: &&Frame| {
-            frame.serial == serial || began.is_none_or(|began| frame.serial > began)
-        };
-        let calls = self.frames[first..]
-            .iter()
-            .filter(is_inside)
-            .filter_map(|frame| {
-                let (path, kind) = tree.row_path(frame.row)?;
-                Some((tree.path(path.id)?.clone(), kind))
-            });
-        let calls = CapturedIn::from_iter(calls);
+        let is_inside = |it: &&Frame| it.serial == serial || began.is_none_or(|at| it.serial > at);
+        let callers = self.frames[self.frames.first_caller()..].iter();
+        let calls = CapturedIn::from_iter(callers.filter(is_inside).filter_map(|frame| {
+            let (path, kind) = tree.row_path(frame.row)?;
+            Some((tree.path(path.id)?.clone(), kind))
+        }));
         LATEST_NODE.with(|latest| latest.replace(began.map(|_| (serial, calls.clone()))));
         Some(calls)
     }
@@ -101,9 +87,8 @@ impl Listener for Calls {
 
     #[cold]
     fn capture_begins() {
-        CAPTURE_BEGAN.set(Some(
-            thread::with_existing(|local| local.serial).unwrap_or(0),
-        ));
+        let serial = thread::with_existing(|local| local.serial);
+        CAPTURE_BEGAN.set(serial.or(Some(0)));
     }
 
     #[cold]
@@ -116,9 +101,7 @@ impl Listener for Calls {
         let calls = thread::with_existing(Local::captured_in).flatten();
         thread::muted(|| {
             launches::cancel(launch);
-            calls
-                .into_iter()
-                .for_each(|calls| launches::add_node(node, calls));
+            calls.map(|calls| launches::add_node(node, calls))
         });
     }
 

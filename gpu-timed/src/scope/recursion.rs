@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use super::Call;
 use super::admit::{push, recount};
-use super::frame::{Frame, Reach, Total};
-use super::thread::Local;
+use super::frame::{Frame, Total};
 use crate::backend::StreamKey;
 use crate::collect::Callees;
 use crate::registry::{PathId, Place, RowKey, Step, Tree, Work, Writer};
@@ -30,8 +29,8 @@ pub(super) struct Repeat {
 
 impl Repeat {
     fn count_work(&self, frame: &Frame, log: &Writer) {
-        if frame.total == Total::Sampled && self.work.is_given() {
-            log.counts().add_work(frame.row, &self.work);
+        if frame.total == Total::Sampled {
+            log.counts(frame.row).add_work(frame.row, &self.work);
         }
     }
 }
@@ -43,19 +42,11 @@ pub(super) fn place<'a>(
     mut key: RowKey,
     stream: &StreamKey,
 ) -> Option<&'a mut Frame> {
-    let (
-        Local {
-            frames, cache, log, ..
-        },
-        work,
-    ) = (&mut *call.local, &call.work);
+    let (frames, log, work) = (&mut call.local.frames, &call.local.log, &call.work);
     let (tree, step) = (&log.registry.tree, key.step);
     let first = match step.site.root {
         true => frames.len(),
-        false => (frames
-            .iter()
-            .rposition(|frame| frame.reach != Reach::Callers))
-        .unwrap_or(0),
+        false => frames.first_caller(),
     };
     let callers = &frames[first..];
     let find = |is_wanted: &dyn Fn(&Frame) -> bool| {
@@ -74,27 +65,21 @@ pub(super) fn place<'a>(
     };
     let mut is_folded = callers.last().is_some_and(|caller| caller.is_folded);
 
-    let outer = match find(&|it| {
-        it.site == Some(step.site) && it.label == step.label && !it.may_move
-    }) {
+    let is_same = |it: &Frame| it.site == Some(step.site) && it.label == step.label && !it.may_move;
+    let outer = match find(&is_same) {
         Some(outer) => outer,
         None => {
-            let mut around = namesakes(tree, step)
-                .map(|path| find(&|it| it.path == path && it.site == Some(step.site)));
-            let innermost = around.next();
-            let beside = beside(tree, key);
-            let is_enclosed = innermost
-                .into_iter()
-                .chain(around)
-                .all(|outer| outer.is_some());
+            let find_open = |path| find(&|it| it.path == path && it.site == Some(step.site));
+            let is_enclosed = namesakes(tree, step).all(|path| find_open(path).is_some());
+            let (innermost, beside) = (namesakes(tree, step).next(), beside(tree, key));
             if !is_enclosed {
                 (key, is_folded) = (beside, true);
             }
-            let place = cache.place(key, log);
+            let place = call.local.cache.place(key, log);
             let Some(outer) = find(&|it| it.row == place.row && !it.may_move) else {
-                let outer = innermost.flatten().filter(|_| is_enclosed);
+                let outer = innermost.and_then(find_open).filter(|_| is_enclosed);
                 let repeat = outer.and_then(|outer| repeat(&callers[outer], Some(beside), false));
-                let frame = push(&mut call.local.frames, call.serial, key.step, place, stream);
+                let frame = push(frames, call.serial, key.step, place, stream);
                 (frame.is_folded, frame.may_move) = (is_folded || place.is_moved, repeat.is_some());
                 (frame.is_simple, frame.repeat) = (repeat.is_none(), repeat);
                 return Some(frame);
@@ -106,9 +91,8 @@ pub(super) fn place<'a>(
     let (last, frame) = (&callers[callers.len() - 1], &callers[outer]);
     let row = frame.row;
     // With no call between the two, the inner one's time is the outer one's own already.
-    let is_direct = callers[outer..]
-        .iter()
-        .all(|it| (it.site, it.label) == (frame.site, frame.label));
+    let is_alike = |it: &Frame| (it.site, it.label) == (frame.site, frame.label);
+    let is_direct = callers[outer..].iter().all(is_alike);
     let may_outlast = frame.is_copy || key.kind.is_async;
     if (may_outlast || !is_direct) && frames.len() < MAX_FRAMES {
         let place = Place {
@@ -117,16 +101,15 @@ pub(super) fn place<'a>(
             is_moved: false,
         };
         let repeat = repeat(frame, None, is_direct);
-        let frame = push(&mut call.local.frames, call.serial, key.step, place, stream);
+        let frame = push(frames, call.serial, key.step, place, stream);
         (frame.is_recursive, frame.is_folded) = (true, is_folded);
         (frame.is_simple, frame.repeat) = (repeat.is_none(), repeat);
         return Some(frame);
     }
-    log.counts().recursive(row).add(1);
+    log.counts(row).recursive(row).add(1);
     match &mut frames[first + outer] {
-        _ if !work.is_given() => {}
         outer if outer.is_timed => outer.sample.work.add(work),
-        _ => log.counts().add_work(row, work),
+        _ => log.counts(row).add_work(row, work),
     }
     None
 }
@@ -141,10 +124,8 @@ fn namesakes(tree: &Tree, step: Step) -> impl Iterator<Item = PathId> {
 
 /// The key of a call that has the same caller as the outermost call of its function.
 fn beside(tree: &Tree, mut key: RowKey) -> RowKey {
-    if let Some(outermost) = namesakes(tree, key.step)
-        .last()
-        .and_then(|path| tree.path(path))
-    {
+    let outermost = namesakes(tree, key.step).last();
+    if let Some(outermost) = outermost.and_then(|path| tree.path(path)) {
         key.step.caller = outermost.step.caller;
     }
     key

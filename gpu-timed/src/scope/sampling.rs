@@ -5,7 +5,7 @@ use crate::backend::{DeviceId, StreamKey};
 use crate::base::clock::{self, Tick};
 use crate::base::thread::thread_number;
 use crate::registry::site::Site;
-use crate::registry::{Counter, Counts, Registry, RowId, Work};
+use crate::registry::{CountPage, Registry, RowId, Work};
 use crate::report::units::percent;
 use crate::report::{Note, NoteKind};
 
@@ -35,23 +35,19 @@ impl Pick {
     };
     pub const LEFT_OUT: Self = Self {
         weight: 0,
-        is_outlier: false,
-        is_early: false,
+        ..Self::CERTAIN
     };
 
-    #[inline]
-    pub fn counter(self, counts: &Counts) -> &Counter {
-        if self.is_timed() {
-            &counts.started
-        } else {
-            &counts.skipped
-        }
-    }
-
+    /// Counts the call in `row`, and its work too if no sample will carry that.
     #[inline(always)]
-    pub fn count(&mut self, counts: &Counts) {
-        self.counter(counts).add(1);
-        self.is_early = counts.started.get() <= FIRST_CALLS as i64;
+    pub fn count(&mut self, counts: &CountPage, row: RowId, work: &Work) {
+        if self.is_timed() {
+            counts.calls(row, true).add(1);
+            self.is_early = counts.calls(row, true).get() <= FIRST_CALLS as i64;
+        } else {
+            counts.calls(row, false).add(1);
+            counts.add_work(row, work);
+        }
     }
 
     #[inline]
@@ -81,12 +77,9 @@ impl Sampler {
             return Pick::LEFT_OUT;
         }
         self.draw_gap(random);
+        let is_certain = is_outlier || self.calls <= FIRST_CALLS;
         Pick {
-            weight: if is_outlier || self.calls <= FIRST_CALLS {
-                1
-            } else {
-                self.period
-            },
+            weight: if is_certain { 1 } else { self.period },
             is_outlier,
             is_early: false,
         }
@@ -94,10 +87,8 @@ impl Sampler {
 
     #[inline]
     fn is_outlier(&mut self, work: &Work) -> bool {
-        let (share, mut is_outlier) = (
-            1.0 / self.calls.min(WORK_MEMORY.into()) as u32 as f32,
-            false,
-        );
+        let share = 1.0 / self.calls.min(WORK_MEMORY.into()) as u32 as f32;
+        let mut is_outlier = false;
         for (mean, amount) in self.mean_work.iter_mut().zip(work.amounts) {
             let amount = amount as f32;
             is_outlier |= amount > OUTLIER * *mean;
@@ -243,24 +234,13 @@ mod tests {
     use super::*;
 
     fn picks(period: u32, items: impl Iterator<Item = f64>) -> Vec<Pick> {
-        let (mut sampler, mut random) = (
-            Sampler {
-                period,
-                ..Sampler::default()
-            },
-            fastrand::Rng::with_seed(7),
-        );
-        items
-            .map(|items| {
-                sampler.pick(
-                    &Work {
-                        amounts: [0.0, 0.0, items],
-                        given: u8::from(!items.is_nan()) << 2,
-                    },
-                    &mut random,
-                )
-            })
-            .collect()
+        let (mut sampler, mut random) = (Sampler::default(), fastrand::Rng::with_seed(7));
+        sampler.period = period;
+        let work = |items: f64| Work {
+            amounts: [0.0, 0.0, items],
+            given: u8::from(!items.is_nan()) << 2,
+        };
+        Vec::from_iter(items.map(|items| sampler.pick(&work(items), &mut random)))
     }
 
     #[test]
@@ -274,26 +254,10 @@ mod tests {
     #[test]
     fn every_call_of_a_long_burst_is_timed_and_no_ordinary_one_is_forced() {
         let is_burst = |call: usize| call % 5000 >= 4700;
-        let picks = picks(
-            100,
-            (0..50_000).map(|call| {
-                if is_burst(call) {
-                    500.0
-                } else {
-                    1.0 + (call % 3) as f64
-                }
-            }),
-        );
-        assert!(
-            picks
-                .iter()
-                .enumerate()
-                .all(|(call, pick)| pick.is_outlier == is_burst(call))
-        );
-        assert!(
-            picks
-                .iter()
-                .all(|pick| !pick.is_outlier || pick.weight == 1)
-        );
+        let items = |call: usize| if is_burst(call) { 500 } else { 1 + call % 3 } as f64;
+        for (call, pick) in picks(100, (0..50_000).map(items)).iter().enumerate() {
+            assert_eq!(pick.is_outlier, is_burst(call));
+            assert!(!pick.is_outlier || pick.weight == 1);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::frame::Frame;
+use super::frame::{Frame, Reach};
 
 /// The frames past `len` own nothing and have no timing.
 #[derive(Default)]
@@ -53,6 +53,12 @@ impl Stack {
     /// The frames of the open call with this serial number.
     pub fn of(&self, serial: u64) -> &[Frame] {
         &self[self.start_of(serial)..self.start_of(serial + 1)]
+    }
+
+    /// The index of the outermost frame that is in the path of a call which begins now.
+    pub fn first_caller(&self) -> usize {
+        let limit = self.iter().rposition(|it| it.reach != Reach::Callers);
+        limit.unwrap_or(0)
     }
 
     pub fn pop_if(&mut self, is_wanted: impl FnOnce(&Frame) -> bool) -> Option<Frame> {

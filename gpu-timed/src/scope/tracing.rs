@@ -124,7 +124,7 @@ impl Tentative {
         thread::with(|local| {
             if (local.serial, local.log.registry.resets) == (self.serial, self.resets) {
                 match self.call {
-                    Kind::Skipped(row) => local.log.counts().of(row).skipped.add(-1),
+                    Kind::Skipped(row) => local.log.counts(row).calls(row, false).add(-1),
                     Kind::Host => local.log.withdraw(),
                     Kind::Device(receipt, longest_ns) => receipt.withdraw_up_to(longest_ns),
                 }

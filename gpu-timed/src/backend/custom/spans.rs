@@ -108,7 +108,7 @@ impl<S: Source> Spans for SourceSpans<S> {
         *marks.state::<Given<S>>() = (None, None);
     }
 
-    fn read(&self, _: Effort, batch: &mut [Box<Marks>], into: &mut [Reading]) -> Result<(), Fault> {
+    fn read(&self, _: Effort, batch: &mut [&mut Marks], into: &mut [Reading]) -> Result<(), Fault> {
         for (marks, reading) in batch.iter_mut().zip(into) {
             let (_, span) = marks.state::<Given<S>>();
             let time =

@@ -120,7 +120,7 @@ impl<C: Context + ?Sized> Pairs<C> {
 /// holds for all the spans before it. A timed call asks only about the last.
 fn count_finished(
     context: &Bound<'_>,
-    batch: &[Box<Marks>],
+    batch: &[&mut Marks],
     effort: Effort,
 ) -> Result<usize, Fault> {
     let (mut finished, mut most, mut asked) = (0, batch.len(), batch.len());
@@ -176,7 +176,7 @@ impl<C: Context + ?Sized> Spans for Pairs<C> {
     fn read(
         &self,
         effort: Effort,
-        batch: &mut [Box<Marks>],
+        batch: &mut [&mut Marks],
         into: &mut [Reading],
     ) -> Result<(), Fault> {
         let mut context = bind(&self.context)?;
@@ -214,11 +214,11 @@ impl<C: Context + ?Sized> Spans for Pairs<C> {
         Ok(())
     }
 
-    fn release(&self, all: &mut dyn Iterator<Item = Box<Marks>>) {
+    fn release(&self, all: &mut dyn Iterator<Item = &mut Marks>) {
         // A context that cannot be bound has taken its events with it.
         if let Ok(context) = bind(&self.context) {
             let leftovers = std::mem::take(&mut *self.leftovers.lock());
-            let events = all.flat_map(|mut marks| take_events(&mut marks));
+            let events = all.flat_map(take_events);
             events
                 .chain(leftovers)
                 .for_each(|event| context.destroy(event));

@@ -101,7 +101,7 @@ impl Spans for MarkedSpans {
     fn read(
         &self,
         effort: Effort,
-        batch: &mut [Box<Marks>],
+        batch: &mut [&mut Marks],
         into: &mut [Reading],
     ) -> Result<(), Fault> {
         if effort == Effort::Report {
@@ -110,7 +110,7 @@ impl Spans for MarkedSpans {
         self.pairs.read(effort, batch, into)
     }
 
-    fn release(&self, all: &mut dyn Iterator<Item = Box<Marks>>) {
+    fn release(&self, all: &mut dyn Iterator<Item = &mut Marks>) {
         self.pairs.release(all);
     }
 

@@ -54,116 +54,73 @@ impl Foreign {
     }
 
     /// The argument's type, and what would make it give a stream.
-    pub fn found(&self) -> Option<(&'static str, String)> {
+    pub fn found(&self) -> Option<(&'static str, &'static str)> {
         let type_name = *self.type_name.get()?;
-        Some((type_name, remedy(type_name)?.text()))
+        Some((type_name, remedy(type_name)?))
     }
 }
 
-#[derive(Clone, Copy)]
-enum Remedy {
-    /// One of our features is for one version of the crate.
-    Feature {
-        name: &'static str,
-        is_on: bool,
-        version: &'static str,
-        otherwise: &'static str,
-    },
-    Text(&'static str),
-}
-
-impl Remedy {
-    fn text(self) -> String {
-        match self {
-            Self::Feature {
-                name,
-                is_on: false,
-                version,
-                ..
-            } => {
-                format!("Turn on gpu-timed's feature `{name}`, which is for {version}.")
-            }
-            Self::Feature {
-                name,
-                version,
-                otherwise,
-                ..
-            } => format!(
-                "The feature `{name}` is for {version}. For another version, {otherwise}. If the value is in a \
-                 collection, a lock or a generic parameter, name it with `stream =`."
-            ),
-            Self::Text(text) => text.into(),
-        }
-    }
-}
-
+/// The remedy for a crate that one of our features serves in one version.
 macro_rules! feature {
     ($name:literal, $version:literal, $otherwise:literal) => {
-        Remedy::Feature {
-            name: $name,
-            is_on: cfg!(feature = $name),
-            version: $version,
-            otherwise: $otherwise,
+        match cfg!(feature = $name) {
+            false => concat!("Turn on gpu-timed's feature `", $name, "`, which is for ", $version, "."),
+            true => concat!(
+                "The feature `", $name, "` is for ", $version, ". For another version, ", $otherwise,
+                ". If the value is in a collection, a lock or a generic parameter, name it with `stream =`."
+            ),
         }
     };
 }
 
 /// Goes by the crate and the last name of the path, since the modules between are private and move.
-fn remedy(type_name: &str) -> Option<Remedy> {
+fn remedy(type_name: &str) -> Option<&'static str> {
     let words = type_name.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
     let mut paths = words.filter_map(|path| path.split("::").next().zip(path.rsplit("::").next()));
-    Some(
-        match paths.find(|(_, name)| !name.is_empty() && !CONTAINERS.contains(name))? {
-            ("candle_core", "Tensor" | "Var" | "Device" | "CudaDevice") => feature!(
-                "candle-0_11",
-                "candle 0.11",
-                "pass the device's `cuda_stream().cu_stream()` to `Stream::borrow_cuda`"
-            ),
-            ("cudarc", "CudaStream" | "CudaSlice" | "CudaView" | "CudaViewMut" | "CudaDevice") => {
-                feature!(
-                    "cudarc",
-                    "cudarc 0.19",
-                    "pass the stream's `cu_stream()` to `Stream::borrow_cuda`"
-                )
-            }
-            ("opencl3", "CommandQueue") => {
-                feature!(
-                    "opencl",
-                    "opencl3 0.12",
-                    "pass the queue's `get()` to `Stream::from_opencl`"
-                )
-            }
-            ("ocl", "Queue" | "ProQue") | ("ocl_core", "CommandQueue") => {
-                feature!(
-                    "ocl",
-                    "ocl 0.19",
-                    "pass the queue's `as_ptr()` to `Stream::from_opencl`"
-                )
-            }
-            ("wgpu", "CommandEncoder" | "ComputePass" | "RenderPass") => Remedy::Text(
-                "Turn on gpu-timed's feature for your version of wgpu, `wgpu-30` or `wgpu-31`, and take the value \
-             as `&mut`. If that is so already, use `scope!` with `encoder =` in the body.",
-            ),
-            ("wgpu", "Queue") => Remedy::Text(
-                "With gpu-timed's feature `wgpu-30` or `wgpu-31`, annotate the functions that take an encoder, or \
-             give `stream =` the stream that `gpu_timed::wgpu::attach` returns.",
-            ),
-            ("cust" | "cuda_core", "Stream") => Remedy::Text(
-                "Pass its raw handle to `Stream::borrow_cuda`, and give that to `stream =`.",
-            ),
-            ("tch", "Tensor") => Remedy::Text(
-                "On CUDA, give `stream =` the default stream of the tensor's device, `Stream::cuda_default(ordinal)`. On the CPU, add `host`.",
-            ),
-            ("burn_tensor", "Tensor" | "Device")
-            | (
-                "metal",
-                "CommandQueue" | "CommandQueueRef" | "CommandBuffer" | "CommandBufferRef",
-            ) => Remedy::Text(
-                "Implement `gpu_timed::Source` for the device, and name its stream with `use_stream`.",
-            ),
-            _ => return None,
-        },
-    )
+    let path = paths.find(|(_, name)| !name.is_empty() && !CONTAINERS.contains(name))?;
+    Some(match path {
+        ("candle_core", "Tensor" | "Var" | "Device" | "CudaDevice") => feature!(
+            "candle-0_11",
+            "candle 0.11",
+            "pass the device's `cuda_stream().cu_stream()` to `Stream::borrow_cuda`"
+        ),
+        ("cudarc", "CudaStream" | "CudaSlice" | "CudaView" | "CudaViewMut" | "CudaDevice") => {
+            feature!(
+                "cudarc",
+                "cudarc 0.19",
+                "pass the stream's `cu_stream()` to `Stream::borrow_cuda`"
+            )
+        }
+        ("opencl3", "CommandQueue") => feature!(
+            "opencl",
+            "opencl3 0.12",
+            "pass the queue's `get()` to `Stream::from_opencl`"
+        ),
+        ("ocl", "Queue" | "ProQue") | ("ocl_core", "CommandQueue") => feature!(
+            "ocl",
+            "ocl 0.19",
+            "pass the queue's `as_ptr()` to `Stream::from_opencl`"
+        ),
+        ("wgpu", "CommandEncoder" | "ComputePass" | "RenderPass") => {
+            "Turn on gpu-timed's feature for your version of wgpu, `wgpu-30` or `wgpu-31`, and take the value \
+             as `&mut`. If that is so already, use `scope!` with `encoder =` in the body."
+        }
+        ("wgpu", "Queue") => {
+            "With gpu-timed's feature `wgpu-30` or `wgpu-31`, annotate the functions that take an encoder, or \
+             give `stream =` the stream that `gpu_timed::wgpu::attach` returns."
+        }
+        ("cust" | "cuda_core", "Stream") => {
+            "Pass its raw handle to `Stream::borrow_cuda`, and give that to `stream =`."
+        }
+        ("tch", "Tensor") => {
+            "On CUDA, give `stream =` the default stream of the tensor's device, `Stream::cuda_default(ordinal)`. On the CPU, add `host`."
+        }
+        ("burn_tensor", "Tensor" | "Device")
+        | ("metal", "CommandQueue" | "CommandQueueRef" | "CommandBuffer" | "CommandBufferRef") => {
+            "Implement `gpu_timed::Source` for the device, and name its stream with `use_stream`."
+        }
+        _ => return None,
+    })
 }
 
 #[cfg(test)]
@@ -191,7 +148,7 @@ mod tests {
             ),
             ("burn_tensor::tensor::api::base::Tensor<2>", "Source"),
         ] {
-            let text = remedy(type_name).expect(type_name).text();
+            let text = remedy(type_name).expect(type_name);
             assert!(text.contains(word), "{type_name}: {text}");
         }
     }

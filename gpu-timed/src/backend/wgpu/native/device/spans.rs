@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::marks::Edge;
 use super::{Device, UNAVAILABLE, unless_it_panics, wgpu};
+use crate::backend::span::Prompt;
 use crate::backend::wgpu::native::policy::Place;
 use crate::backend::wgpu::native::{RECORDED, SUBMITTED};
 use crate::backend::{
-    Abilities, DeviceId, DeviceInfo, Effort, Fault, Handle, Marks, Prompt, Reading, Spans, Start,
+    Abilities, DeviceId, DeviceInfo, Effort, Fault, Handle, Marks, Reading, Spans, Start,
     StreamKey, Target, Waiting,
 };
 use crate::base::state::State;
@@ -123,7 +124,7 @@ impl Spans for Timestamps {
         self.0.slots().cancel(marks.start);
     }
 
-    fn read(&self, _: Effort, batch: &mut [Box<Marks>], into: &mut [Reading]) -> Result<(), Fault> {
+    fn read(&self, _: Effort, batch: &mut [&mut Marks], into: &mut [Reading]) -> Result<(), Fault> {
         let mut slots = self.0.slots();
         for (marks, reading) in batch.iter().zip(into) {
             *reading = slots.take_outcome(marks.start);
