@@ -114,6 +114,7 @@ impl Entry {
     }
 
     /// For a sample that is not plain, or whose time others want too.
+    #[cold]
     #[inline(never)]
     fn deliver_with_care(&mut self, ns: u64, time: &SpanTime, lane: &Lane, registry: &Registry) {
         let mut entry = std::mem::take(self);

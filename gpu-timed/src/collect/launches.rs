@@ -64,7 +64,7 @@ impl Launches {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn displace(&mut self, launch: Launch) {
         self.slots.resize(SLOTS, None);
         if let Some(old) = self.slots[launch.number as usize % SLOTS].replace(launch) {
@@ -114,7 +114,7 @@ impl<K: Hash + Eq + Copy, V: Clone, const N: usize> Forgetful<K, V, N> {
         self.newer.insert(key, value);
     }
 
-    #[inline(never)]
+    #[cold]
     fn remove(&mut self, key: K) -> Option<V> {
         self.newer.remove(&key).or_else(|| self.older.remove(&key))
     }

@@ -144,7 +144,7 @@ impl Queue {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn stop_another(&mut self, id: SpanId) -> bool {
         let at = self.running.iter().rposition(|running| running.0 == id);
         at.is_some_and(|at| self.running.remove(at).1)
@@ -168,7 +168,7 @@ impl Queue {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn begin_batch(&mut self, span: Box<Pending>) {
         let mut batch = (self.spare_batches.pop()).unwrap_or_else(|| Vec::with_capacity(BATCH));
         batch.push(span);

@@ -147,6 +147,7 @@ impl Opened {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn close_with_care(self, at: Tick) {
         self.end(at, |local, ending| close(local, &ending));

@@ -61,7 +61,7 @@ impl Local {
 }
 
 /// For a thread that has made no timed call.
-#[inline(never)]
+#[cold]
 fn launching_outside_calls(launch: u32, kind: LaunchKind) {
     let origin = || (Launcher::NONE, registry::current().resets);
     let is_on = State::load().has(State::KERNELS);

@@ -70,6 +70,7 @@ fn count<const INHERITS: bool>(call: &mut Call<'_>, key: &StreamKey) -> Option<O
     }
 }
 
+#[cold]
 #[inline(never)]
 fn count_with_care(call: &mut Call<'_>, key: StreamKey, inherits: bool) -> Option<Opened> {
     if inherits {

@@ -17,10 +17,10 @@ use wgpu_31 as wgpu;
 use parking_lot::Mutex;
 
 use super::{Family, PAIRS, Workload};
+use crate::backend::span::Prompt;
 use crate::backend::wgpu::{AnyAdapter, AnyDevice, Begun, Hint, Recorder};
 use crate::backend::{
-    self, Abilities, DeviceInfo, Effort, Fault, Prompt, Reading, Spans, Start, Stream, StreamKey,
-    Target,
+    self, Abilities, DeviceInfo, Effort, Fault, Reading, Spans, Start, Stream, StreamKey, Target,
 };
 use crate::base::{Error, ErrorKind};
 use crate::report::Backend;
@@ -211,13 +211,13 @@ impl Spans for Marking {
     fn read(
         &self,
         effort: Effort,
-        batch: &mut [Box<backend::Marks>],
+        batch: &mut [&mut backend::Marks],
         into: &mut [Reading],
     ) -> Result<(), Fault> {
         self.0.read(effort, batch, into)
     }
 
-    fn release(&self, all: &mut dyn Iterator<Item = Box<backend::Marks>>) {
+    fn release(&self, all: &mut dyn Iterator<Item = &mut backend::Marks>) {
         self.0.release(all);
     }
 
