@@ -24,9 +24,7 @@ pub(crate) use devices::DeviceInfo;
 pub(crate) use fault::{Fault, has_seen_capture, see_capture, usable};
 pub(crate) use key::{DeviceId, Handle, StreamKey};
 pub(crate) use polled::Measurement;
-pub(crate) use span::{
-    Abilities, Effort, Marks, Prompt, Reading, SpanTime, Spans, Start, Target, Waiting,
-};
+pub(crate) use span::{Abilities, Effort, Marks, Reading, SpanTime, Spans, Start, Target, Waiting};
 pub use stream::{AsStream, Stream};
 
 /// Frees what a driver's callback could not, because it may not call the driver.
