@@ -170,6 +170,7 @@ impl<R: Recorder> Plan<R> {
     }
 
     /// Puts the call on the recorder's stream, unless the program has named another clock.
+    #[inline]
     pub fn choose(&mut self, call: &mut Call<'_>, recorder: &R) {
         if !call.is_counted() {
             return;
@@ -182,6 +183,7 @@ impl<R: Recorder> Plan<R> {
         self.is_on = true;
     }
 
+    #[inline]
     pub fn name(&mut self, call: &mut Call<'_>) {
         self.group = call.debug_group();
     }

@@ -55,8 +55,9 @@ pub(crate) struct Abilities {
     pub keeps_host_pace: bool,
     /// A span can be read only two submits after its own, so more are in flight than the device has work.
     pub is_read_late: bool,
-    /// An estimate of the host's nanoseconds that a span costs outside `begin` and `end`.
-    pub unseen_cost_ns: u16,
+    /// The host's nanoseconds for a span, where most are spent outside `begin` and `end`. Zero where
+    /// those two are measured instead.
+    pub estimated_cost_ns: u16,
 }
 
 impl Abilities {
@@ -68,7 +69,7 @@ impl Abilities {
         has_floor: true,
         keeps_host_pace: true,
         is_read_late: false,
-        unseen_cost_ns: 0,
+        estimated_cost_ns: 0,
     };
     pub const MEASURED: Self = Self {
         is_queue: false,

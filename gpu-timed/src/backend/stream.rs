@@ -11,7 +11,7 @@ use super::events::{Context, Pairs};
 #[cfg(feature = "opencl")]
 use super::opencl;
 use super::polled::Polled;
-use super::{Abilities, Fault, Handle, Measurement, Spans, StreamKey, Target, gpu};
+use super::{Abilities, DeviceId, Fault, Handle, Measurement, Spans, StreamKey, Target, gpu};
 use crate::report::Backend;
 
 /// A stream of any backend, or the host's clock. Cheap to clone, and it keeps what it was made
@@ -33,8 +33,19 @@ pub(super) enum Kind {
     /// Held in place, since a function's argument becomes one anew in each call.
     Gpu(gpu::Stream),
     Shared(Arc<dyn Target>),
+    /// A device by its ordinal. It keeps nothing alive, so a call can make one at no cost.
+    #[allow(dead_code, reason = "only some features have such a backend")]
+    Numbered(&'static Numbering, u32),
     Measured(Arc<dyn Measurement>),
     Unusable(Backend, Fault),
+}
+
+/// What the devices of a backend that numbers its own have in common.
+pub(super) struct Numbering {
+    pub backend: Backend,
+    pub abilities: Abilities,
+    /// As [`Target::open`], for the device with this ordinal.
+    pub open: fn(u32) -> Result<Box<dyn Spans>, Fault>,
 }
 
 impl Stream {
@@ -157,6 +168,7 @@ impl Stream {
             Kind::Host { .. } => Backend::Host,
             Kind::Gpu(stream) => stream.backend(),
             Kind::Shared(target) => target.backend(),
+            Kind::Numbered(numbering, _) => numbering.backend,
             Kind::Measured(measurement) => measurement.key().device.backend(),
             Kind::Unusable(backend, _) => *backend,
         }
@@ -212,12 +224,16 @@ impl Stream {
     }
 
     /// Which stream this is on this thread, now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn key(&self) -> Result<StreamKey, Fault> {
         match &self.0 {
             Kind::Host { .. } => Ok(StreamKey::HOST),
             Kind::Gpu(stream) => stream.key(),
             Kind::Shared(target) => target.key(),
+            Kind::Numbered(numbering, ordinal) => Ok(StreamKey {
+                device: DeviceId::new(numbering.backend, Some(*ordinal)),
+                ..StreamKey::HOST
+            }),
             Kind::Measured(measurement) => Ok(measurement.key()),
             Kind::Unusable(_, fault) => Err(*fault),
         }
@@ -242,6 +258,7 @@ impl Stream {
     pub(crate) fn abilities(&self) -> Abilities {
         match &self.0 {
             Kind::Shared(target) => target.abilities(),
+            Kind::Numbered(numbering, _) => numbering.abilities,
             Kind::Measured(_) => Abilities::MEASURED,
             Kind::Host { .. } | Kind::Gpu(_) | Kind::Unusable(..) => Abilities::EVENTS,
         }
@@ -251,6 +268,7 @@ impl Stream {
     pub(crate) fn open(&self, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
         match &self.0 {
             Kind::Shared(target) => target.clone().open(key),
+            Kind::Numbered(numbering, ordinal) => (numbering.open)(*ordinal),
             Kind::Measured(measurement) => Ok(Box::new(Polled(measurement.describe()))),
             Kind::Gpu(stream) => {
                 let gpu = stream.context(key)?;
@@ -266,7 +284,7 @@ impl Stream {
             Kind::Gpu(stream) => Ok(stream.context(key)?),
             Kind::Shared(target) => target.clone().context(),
             Kind::Unusable(_, fault) => Err(*fault),
-            Kind::Host { .. } | Kind::Measured(_) => {
+            Kind::Host { .. } | Kind::Numbered(..) | Kind::Measured(_) => {
                 Err(Fault::Unsupported("this stream has no events"))
             }
         }

@@ -197,15 +197,17 @@ impl Lane {
         if effort == Effort::InCall {
             left = left.min(BATCHES_PER_CALL);
         }
+        let may_have_outcomes = || !self.abilities.is_read_late || self.spans.may_have_outcomes();
         while left > 0
-            && (!self.abilities.is_read_late || self.spans.may_have_outcomes())
-            && let Some((mut batch, order)) = queue.take()
+            && may_have_outcomes()
+            && let Some(mut batch) = queue.take()
         {
             left -= 1;
             let (kept, read) = MutexGuard::unlocked(queue, || self.read_batch(effort, &mut batch));
-            queue.put_back(batch, order, kept);
+            let is_held_up = kept > 0 && (self.abilities.finishes_in_order || !may_have_outcomes());
+            queue.put_back(batch, kept, is_held_up);
             queue.closed.flatten().map_or(read, Err)?;
-            if self.abilities.finishes_in_order && kept > 0 {
+            if is_held_up {
                 return Ok(());
             }
         }
@@ -218,6 +220,10 @@ impl Lane {
 
     /// Moves the unfinished spans to the front, and says how many they are.
     fn read_batch(&self, effort: Effort, batch: &mut Batch) -> (usize, Result<(), Fault>) {
+        let batch = &mut batch.spans[..];
+        if self.abilities.is_read_late {
+            batch.iter().for_each(|span| span.prefetch());
+        }
         let readings: &mut [Reading] = &mut [None; BATCH][..batch.len()];
         let mut marks = SmallVec::<[_; BATCH]>::from_iter(batch.iter_mut().map(|it| &mut it.marks));
         let result = self.spans.read(effort, &mut marks, readings);
@@ -252,11 +258,14 @@ impl Lane {
     pub fn fail(&self, fault: Fault) {
         let mut queue = self.queue.lock();
         queue.closed = Some(Some(fault));
-        while let Some((mut batch, order)) = queue.take() {
-            let entries = batch.iter_mut().map(|it| std::mem::take(&mut it.entry));
+        while let Some(mut batch) = queue.take() {
+            let entries = batch
+                .spans
+                .iter_mut()
+                .map(|it| std::mem::take(&mut it.entry));
             let fail_all = || entries.for_each(|entry| entry.fail(fault.into()));
             MutexGuard::unlocked(&mut queue, fail_all);
-            queue.put_back(batch, order, 0);
+            queue.put_back(batch, 0, false);
         }
     }
 
@@ -294,15 +303,15 @@ impl Lane {
         let mut queue = self.queue.lock();
         let mut taken = Vec::from_iter(std::iter::from_fn(|| queue.take()));
         let row = MutexGuard::unlocked(&mut queue, || {
-            let mut spans = Vec::from_iter(taken.iter_mut().flat_map(|it| &mut it.0));
+            let mut spans = Vec::from_iter(taken.iter_mut().flat_map(|it| &mut it.spans));
             spans.retain(|span| span.entry.sample.row != RowId::NONE);
             spans.sort_by_key(|span| span.order);
             let at = (spans.iter_mut()).position(|it| self.spans.may_be_running(&mut it.marks))?;
             Some(spans[at].entry.row_in(registry))
         });
-        while let Some((batch, order)) = taken.pop() {
-            let kept = batch.len();
-            queue.put_back(batch, order, kept);
+        while let Some(batch) = taken.pop() {
+            let kept = batch.spans.len();
+            queue.put_back(batch, kept, true);
         }
         row.filter(|&row| row != RowId::NONE)
     }
@@ -312,7 +321,7 @@ impl Drop for Lane {
     fn drop(&mut self) {
         if usable().is_ok() {
             let Queue { waiting, spare, .. } = self.queue.get_mut();
-            let all = waiting.iter_mut().flatten().chain(spare);
+            let all = waiting.iter_mut().flat_map(|it| &mut it.spans).chain(spare);
             self.spans.release(&mut all.map(|span| &mut span.marks));
         }
     }

@@ -1,5 +1,7 @@
 //! The bookkeeping of one stream's spans. Nothing here calls a backend.
 
+#![expect(clippy::vec_box, reason = "a span changes hands in each call")]
+
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
@@ -36,8 +38,13 @@ pub(super) struct Pending {
     pub order: u64,
 }
 
-/// Ended spans, with room for exactly [`BATCH`]. On a stream that runs in order, the earliest is first.
-pub(super) type Batch = Vec<Box<Pending>>;
+/// Ended spans that are read together. On a stream that runs in order, they are in that order.
+pub(super) struct Batch {
+    /// It has room for exactly [`BATCH`].
+    pub spans: Vec<Box<Pending>>,
+    /// The lowest order among them.
+    order: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -51,10 +58,6 @@ pub(super) struct Queue {
     pub waiting: VecDeque<Batch>,
     /// For each batch that a thread is reading: its earliest span, and when the thread took it.
     pub being_read: Vec<(u64, Tick)>,
-    #[expect(
-        clippy::vec_box,
-        reason = "a span changes hands four times in each call"
-    )]
     pub spare: Vec<Box<Pending>>,
     /// It takes no more spans, and why if its device was lost.
     pub closed: Option<Option<Fault>>,
@@ -62,7 +65,7 @@ pub(super) struct Queue {
     pub last_read: Tick,
     pub since_read: u32,
     /// Room for a batch, so that reading need not allocate.
-    spare_batches: Vec<Batch>,
+    spare_batches: Vec<Vec<Box<Pending>>>,
     /// The spans whose calls are running on the host, each with whether it has overlapped another.
     running: Vec<(SpanId, bool)>,
     begun: u64,
@@ -72,6 +75,19 @@ pub(super) struct Queue {
 
 impl SpanId {
     pub const NONE: Self = Self(0);
+}
+
+impl Pending {
+    /// Loads fields from all over it. A span that has waited for some frames has left the cache, and
+    /// the processor fetches a whole batch in the time of a few if it is asked for them together.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        let Self { marks, entry, .. } = self;
+        let owns = entry.link.is_some() | entry.slice.is_some() | entry.receipt.is_some();
+        let times = entry.sample.began.ticks_since(entry.marked_at) ^ entry.host_ns.unwrap_or(0);
+        let counts = u64::from(entry.resets ^ entry.sample.weight) ^ marks.start.0.addr() as u64;
+        std::hint::black_box(times ^ counts ^ u64::from(owns));
+    }
 }
 
 impl Queue {
@@ -163,16 +179,20 @@ impl Queue {
     #[inline(always)]
     fn add_last(&mut self, span: Box<Pending>) {
         match self.waiting.back_mut() {
-            Some(batch) if batch.len() < batch.capacity() => batch.push(span),
+            Some(Batch { spans, order }) if spans.len() < spans.capacity() => {
+                *order = span.order.min(*order);
+                spans.push(span);
+            }
             _ => self.begin_batch(span),
         }
     }
 
     #[cold]
     fn begin_batch(&mut self, span: Box<Pending>) {
-        let mut batch = (self.spare_batches.pop()).unwrap_or_else(|| Vec::with_capacity(BATCH));
-        batch.push(span);
-        self.waiting.push_back(batch);
+        let mut spans = (self.spare_batches.pop()).unwrap_or_else(|| Vec::with_capacity(BATCH));
+        let order = span.order;
+        spans.push(span);
+        self.waiting.push_back(Batch { spans, order });
     }
 
     /// Gives up the place of a span that will not be read.
@@ -183,41 +203,32 @@ impl Queue {
         self.spare.push(span);
     }
 
-    /// The order of the batch's earliest span.
-    fn order_of(&self, batch: &Batch) -> u64 {
-        match self.abilities.finishes_in_order {
-            true => batch[0].order,
-            false => batch.iter().map(|span| span.order).min().unwrap_or(0),
-        }
-    }
-
-    /// Takes out the oldest batch, until [`Queue::put_back`], and gives its order with it.
-    pub fn take(&mut self) -> Option<(Batch, u64)> {
+    /// Takes out the first batch, until [`Queue::put_back`].
+    pub fn take(&mut self) -> Option<Batch> {
         let batch = self.waiting.pop_front()?;
-        let order = self.order_of(&batch);
-        self.being_read.push((order, Tick::now()));
-        Some((batch, order))
+        self.being_read.push((batch.order, Tick::now()));
+        Some(batch)
     }
 
-    /// Takes back a batch, of which only the first `kept` spans are still unread. Where spans finish
-    /// in any order, those go behind the others.
-    pub fn put_back(&mut self, mut batch: Batch, order: u64, kept: usize) {
+    /// Takes back a batch, of which only the first `kept` spans are still unread. Unless they keep
+    /// their place, they go last, so that they hide no span that has finished.
+    pub fn put_back(&mut self, Batch { mut spans, order }: Batch, kept: usize, keeps_place: bool) {
         let at = self.being_read.iter().position(|it| it.0 == order);
         at.map(|at| self.being_read.swap_remove(at));
-        self.in_flight -= batch.len() - kept;
-        self.unread -= batch.len() - kept;
-        self.spare.extend(batch.drain(kept..));
-        if self.abilities.finishes_in_order && kept > 0 {
-            let earlier = self.waiting.iter().take_while(|it| it[0].order < order);
-            return self.waiting.insert(earlier.count(), batch);
+        self.in_flight -= spans.len() - kept;
+        self.unread -= spans.len() - kept;
+        self.spare.extend(spans.drain(kept..));
+        if keeps_place && let Some(order) = spans.iter().map(|span| span.order).min() {
+            let earlier = self.waiting.iter().take_while(|it| it.order < order);
+            return self.waiting.insert(earlier.count(), Batch { spans, order });
         }
-        batch.drain(..).for_each(|span| self.add_last(span));
-        self.spare_batches.push(batch);
+        spans.drain(..).for_each(|span| self.add_last(span));
+        self.spare_batches.push(spans);
     }
 
     /// Whether the first `count` spans to end have reached their rows.
     pub fn has_read(&self, count: u64) -> bool {
-        let mut waiting = self.waiting.iter().map(|batch| self.order_of(batch));
-        waiting.all(|order| order >= count) && self.being_read.iter().all(|it| it.0 >= count)
+        self.waiting.iter().all(|batch| batch.order >= count)
+            && self.being_read.iter().all(|it| it.0 >= count)
     }
 }

@@ -49,10 +49,10 @@ impl Writer {
     }
 
     #[inline]
-    pub fn add_driver_time(&self, ticks: u64, unseen_ns: u16) {
+    pub fn add_driver_time(&self, ticks: u64, estimate_ns: u16) {
         let log = &*self.log;
         log.driver_ticks.add(ticks as i64);
-        log.driver_ns.add(unseen_ns.into());
+        log.driver_ns.add(estimate_ns.into());
     }
 
     /// `fill` is given an earlier sample to overwrite.

@@ -28,7 +28,7 @@ impl Current {
 }
 
 /// Which stream this is. If that cannot be told, the call's start will find out why.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn key_of(stream: &Stream) -> StreamKey {
     stream
         .key()

@@ -34,7 +34,7 @@ pub(super) struct Ending {
 pub(super) struct Ended {
     /// The weighted host time that comes off the caller's.
     pub host_ns: u64,
-    /// What the start marks took: in ticks, and in nanoseconds that no clock here could see.
+    /// What the marks take: the ticks of the start marks, or else an estimate of all in nanoseconds.
     mark_cost: Option<(u64, u16)>,
 }
 
@@ -72,10 +72,13 @@ impl Ended {
         if let Some(caller) = local.frames.last_mut() {
             caller.callees_host_ns = caller.callees_host_ns.wrapping_add(self.host_ns);
         }
-        if let Some((start_ticks, unseen_ns)) = self.mark_cost {
-            let ticks = start_ticks + Tick::now().ticks_since(at);
-            local.log.add_driver_time(ticks, unseen_ns);
-            (local.sampling).charge(|| Some(Tick::ticks_to_ns(ticks) + u64::from(unseen_ns)));
+        if let Some((start_ticks, estimate_ns)) = self.mark_cost {
+            let ticks = match estimate_ns {
+                0 => start_ticks + Tick::now().ticks_since(at),
+                _ => 0,
+            };
+            local.log.add_driver_time(ticks, estimate_ns);
+            (local.sampling).charge(|| Some(Tick::ticks_to_ns(ticks) + u64::from(estimate_ns)));
         }
     }
 }
@@ -196,7 +199,7 @@ pub(super) fn end_on_stream(
     let (host_ns, mark_cost) = match is_live {
         true => (
             sample.weighted(open_ns),
-            Some((start_ticks, frame.abilities.unseen_cost_ns)),
+            Some((start_ticks, frame.abilities.estimated_cost_ns)),
         ),
         false => (0, Some((0, 0))),
     };

@@ -225,12 +225,18 @@ impl Guard {
         Some(thread::trace_id(opened.serial()))
     }
 
-    /// The call's start mark on its first stream, for a backend whose marks only the caller can write.
+    /// The start mark on its first stream of the call that has just begun, for a backend whose marks only the caller can write.
     #[allow(dead_code, reason = "only some features have such a backend")]
     pub(crate) fn span(&self) -> Option<Handle> {
         let serial = self.opened.filter(|it| it.has(Opened::TIMED))?.serial();
-        let start_mark = |frame: &Frame| frame.span.start_mark();
-        thread::with(|local| local.frames.of(serial).iter().find_map(start_mark))?
+        thread::with(|local| {
+            let own = local
+                .frames
+                .iter()
+                .rev()
+                .take_while(|it| it.serial == serial);
+            own.filter_map(|frame| frame.span.start_mark()).last()
+        })?
     }
 }
 

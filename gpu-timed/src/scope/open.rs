@@ -186,8 +186,7 @@ fn begin_on_stream(
     start_timing(frame, &call.work, call.is_async, pick);
     (frame.sample.began, frame.sample.parts) = (began, parts);
     (frame.sample.serial, frame.abilities) = (call.serial as u32, abilities);
-    // The lane of a span in an encoder keeps all that its end needs.
-    if call.stream.is_some() && (abilities.is_queue || !abilities.is_read_late) || call.is_async {
+    if call.stream.is_some() || call.is_async {
         frame.kept_stream = Some(stream.clone());
     }
     let spare = |row| (local.spare_callees).take(row, true, local.log.registry.resets);
@@ -221,7 +220,10 @@ fn begin_on_stream(
         frame.sample.weight = pick.weight.saturating_mul(frame.span.weight);
         nesting::make_sample(&mut frame.link);
     }
-    frame.resumed = Tick::now();
+    frame.resumed = match abilities.estimated_cost_ns {
+        0 => Tick::now(),
+        _ => began,
+    };
     TimedOn::Stream
 }
 
@@ -256,12 +258,13 @@ fn begin_without_span(call: &mut Call<'_>, index: usize, stream: Stream, cause: 
 /// Sets what the call's callees inherit, also if the call itself is not counted. Says whether it did.
 #[inline(never)]
 fn hand_down(call: &mut Call<'_>) -> bool {
-    let (is_named, stream) = (call.is_named(), call.stream.take());
+    let is_queue = |stream: &Stream| stream.abilities().is_queue;
+    let is_inherited = call.is_named() && call.stream.as_ref().is_none_or(is_queue);
     let (local, serial) = (&mut *call.local, call.serial);
     local.other_streams.clear();
-    let named = is_named.then(|| stream.unwrap_or(Stream::host()));
-    let inherited = named.filter(|stream| stream.abilities().is_queue);
-    if inherited.is_none() && !call.site.root {
+    let inherited = is_inherited.then(|| call.stream.take().unwrap_or(Stream::host()));
+    call.stream = None;
+    if !is_inherited && !call.site.root {
         return false;
     }
     local.currents.push(Current::new(serial, inherited));

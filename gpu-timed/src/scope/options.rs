@@ -126,6 +126,7 @@ impl<'a> Call<'a> {
 #[cfg(any(feature = "wgpu-30", feature = "wgpu-31"))]
 impl Call<'_> {
     /// The stream that an option or an argument has given the call so far.
+    #[inline]
     pub(crate) fn named_stream(&self) -> Option<&Stream> {
         static HOST: Stream = Stream::host();
         self.is_named()
@@ -133,6 +134,7 @@ impl Call<'_> {
     }
 
     /// The device of the nearest caller that is on `backend`.
+    #[inline]
     pub(crate) fn callers_device(&self, backend: crate::report::Backend) -> Option<u32> {
         let devices = super::frame::enclosing(&self.local.frames).map(|frame| frame.stream.device);
         let mut devices = devices.filter(|it| it.backend() == backend);
@@ -140,6 +142,7 @@ impl Call<'_> {
     }
 
     /// Takes the place of the named stream, or else counts as an argument's.
+    #[inline]
     pub(crate) fn move_to(&mut self, stream: Stream) {
         if !self.is_named() {
             self.source = StreamSource::Argument;
@@ -148,6 +151,7 @@ impl Call<'_> {
     }
 
     /// The call's name and label, if the settings ask for a debug group.
+    #[inline]
     pub(crate) fn debug_group(&mut self) -> Option<String> {
         (self.local.seen.has(State::GROUPS) && self.passes_filter()).then(|| {
             let label = self.local.log.registry.tree.label_text(self.label);

@@ -40,7 +40,7 @@ const RECORDED: Abilities = Abilities {
     is_queue: false,
     // wgpu and the driver do most for a timestamp when its encoder is finished and submitted.
     // This is about what `wgpu-cost` measures for that and for the readback.
-    unseen_cost_ns: 1500,
+    estimated_cost_ns: 1500,
     ..SUBMITTED
 };
 

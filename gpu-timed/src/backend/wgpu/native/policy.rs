@@ -65,7 +65,7 @@ const MANY_CALLS: usize = 1024;
 #[derive(Clone, Copy)]
 pub(super) struct Policy {
     pub sets: usize,
-    /// A slot is two queries.
+    /// A slot is two queries. The number is a power of two.
     pub slots_per_set: usize,
     /// `Surface::configure` fails if another thread submits meanwhile.
     submits_can_fail_a_resize: bool,
@@ -101,6 +101,16 @@ impl Policy {
             begins_passes_early: facts.release > 30 && facts.backend == "vulkan",
             lavapipe,
         }
+    }
+
+    /// The number of a slot's query set, and the first of its two queries there.
+    #[inline]
+    pub fn locate(&self, slot: usize) -> (usize, u32) {
+        let in_set = slot & (self.slots_per_set - 1);
+        (
+            slot >> self.slots_per_set.trailing_zeros(),
+            2 * in_set as u32,
+        )
     }
 
     /// Whether a dispatch can run before a timestamp that stands ahead of it. An old lavapipe leaves

@@ -1,7 +1,8 @@
 //! Which of a device's timestamp queries are in use, and how far each span has come.
 //!
-//! A *slot* is a pair of queries. It stays taken for as long as an encoder may still write to it,
-//! even if its call was cancelled long ago, so a span's id cannot serve as its slot.
+//! A *slot* is a pair of queries, with the outcome of the span that has them. It stays taken until
+//! the span's lane has read that, and for as long as an encoder may still write to it, even if its call
+//! was cancelled long ago.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
-use slab::Slab;
+use smallvec::SmallVec;
 
 use super::Refusal;
 use super::outermost::Outermost;
@@ -21,6 +22,8 @@ use crate::backend::{Fault, Handle, Reading, SpanTime, Start};
 use crate::base::Cause;
 use crate::base::clock::Tick;
 
+pub(super) const FULL: Fault = Fault::Untimed(Cause::StreamFull);
+const UNSUBMITTED: Fault = Fault::Untimed(Cause::Unsubmitted);
 const NO_TIMESTAMPS: Fault = Fault::Failed(
     "wgpu wrote no timestamps: the encoder was invalid, a `timestamp_writes` value was not given \
      to a pass of its encoder, or the driver gives none",
@@ -36,13 +39,26 @@ pub(super) struct Lease {
     generation: u32,
 }
 
+/// How far a slot's span has come. Until it is `Gone`, its start mark is the slot's index.
+#[derive(Clone, Copy, Default)]
+enum Progress {
+    Unfinished,
+    Timed(Timing),
+    Failed(Fault),
+    /// It has been read or cancelled.
+    #[default]
+    Gone,
+}
+
 #[derive(Default)]
 struct Slot {
     generation: u32,
-    /// The number of the span that is waiting for the outcome, if it still is.
-    owner: Option<usize>,
-    /// When the call began, if the timeline wants to know.
-    began: Option<Tick>,
+    span: Progress,
+    /// The device may yet write to it, or has timestamps in it that are unread.
+    is_on_device: bool,
+    /// When the call began, and whether the timeline wants to know.
+    began: Tick,
+    wants_delay: bool,
     /// A moment at which the span's first encoder had not been submitted.
     recorded: Tick,
     /// It may yet go into another encoder.
@@ -56,8 +72,8 @@ struct Slot {
     is_unread: bool,
     /// Its two timestamps are submitted on their own, round whatever else the queue runs.
     is_on_queue: bool,
-    /// A second slot, for the further timestamps of a [`Method`]. It is read and freed with this one.
-    companion: Option<(usize, Method)>,
+    /// A second slot, for the further timestamps of a [`Method`]. It is read with this one, and then freed.
+    companion: Option<(u32, Method)>,
     /// A query keeps its value until it is written again, so one that still has this is stale.
     last_read: [u64; 2],
 }
@@ -73,7 +89,7 @@ impl Slot {
 
 /// The parts of a [`SpanTime`] that wgpu has.
 #[derive(Clone, Copy)]
-struct Measured {
+struct Timing {
     ns: f64,
     start_ns: i64,
     held_ns: u64,
@@ -81,8 +97,10 @@ struct Measured {
 }
 
 /// The slots that one encoder or pass writes to.
-struct Batch {
-    slots: Vec<usize>,
+#[derive(Default)]
+struct Written {
+    /// Most are neighbours.
+    slots: SmallVec<[Range<usize>; 2]>,
     /// When its latest call began.
     recorded: Tick,
 }
@@ -91,12 +109,12 @@ pub(super) struct Slots {
     slots: Vec<Slot>,
     /// Taken in turn, so that the calls of one frame get neighbours.
     free: VecDeque<usize>,
-    batches: FxHashMap<RecorderKey, Batch>,
+    by_recorder: FxHashMap<RecorderKey, Written>,
     /// Unread slots that no readback has claimed.
     waiting: Vec<Lease>,
-    /// Each span's slot and outcome, until its lane has read that. A span's start mark is its number here.
-    spans: Slab<(Lease, Option<Result<Measured, Fault>>)>,
-    /// How many of them have their outcome. It is read without the lock that guards all this.
+    /// Room for the slot, position and length of each span that is being delivered.
+    delivered: Vec<(usize, i64, f64)>,
+    /// How many spans have an outcome for their lane to read. It is read without the lock that guards all this.
     ready: Arc<AtomicUsize>,
     unfinished: usize,
     /// How many slots have `is_unread`, and how many `is_on_queue`.
@@ -112,9 +130,9 @@ impl Slots {
         Self {
             slots: Vec::new(),
             free: VecDeque::new(),
-            batches: FxHashMap::default(),
+            by_recorder: FxHashMap::default(),
             waiting: Vec::new(),
-            spans: Slab::new(),
+            delivered: Vec::new(),
             ready: Arc::default(),
             unfinished: 0,
             unread: 0,
@@ -126,67 +144,69 @@ impl Slots {
     }
 
     #[inline]
-    fn take_free(&mut self) -> Result<usize, Fault> {
+    fn take_free(&mut self) -> Option<usize> {
+        self.free.pop_front().or_else(|| self.add_set())
+    }
+
+    #[cold]
+    fn add_set(&mut self) -> Option<usize> {
         let (count, more) = (self.slots.len(), self.policy.slots_per_set);
-        if self.free.is_empty() && count < self.policy.sets * more {
+        if count < self.policy.sets * more {
             self.slots.resize_with(count + more, Slot::default);
             self.free.extend(count..count + more);
         }
-        (self.free.pop_front()).ok_or(Fault::Untimed(Cause::StreamFull))
+        self.free.pop_front()
     }
 
+    /// Gives the new span's slot, if one is free.
     #[inline]
-    pub fn begin(&mut self, start: Start<'_>, is_on_queue: bool) -> Result<(Handle, Lease), Fault> {
+    pub fn begin(&mut self, start: Start<'_>, is_on_queue: bool) -> Option<usize> {
         let index = self.take_free()?;
-        let lease = self.lease(index);
-        let span = self.spans.insert((lease, None));
         let slot = &mut self.slots[index];
-        slot.owner = Some(span);
-        slot.began = start.wants_delay.then_some(start.at);
-        slot.recorded = start.at;
-        (slot.is_open, slot.is_on_queue) = (true, is_on_queue);
+        (slot.span, slot.wants_delay) = (Progress::Unfinished, start.wants_delay);
+        (slot.began, slot.recorded) = (start.at, start.at);
+        (slot.is_open, slot.is_on_device, slot.is_on_queue) = (true, true, is_on_queue);
         self.on_queue += usize::from(is_on_queue);
         self.unfinished += 1;
-        Ok((Handle::number(span), lease))
+        Some(index)
     }
 
     /// The slot of an open span.
+    #[inline]
     pub fn find(&self, span: Handle) -> Option<Lease> {
-        let &(lease, _) = self.spans.get(span.0.addr())?;
-        self.is_open(lease).then_some(lease)
-    }
-
-    fn is_open(&self, lease: Lease) -> bool {
-        self.is_current(lease) && self.slots[lease.index].is_open
+        let index = span.0.addr();
+        self.slots.get(index)?.is_open.then(|| self.lease(index))
     }
 
     /// The call ends in another encoder than it began in. Between the two the device may wait for
     /// the host or run other work, so the call gets no time.
-    pub fn split(&mut self, span: Handle, lease: Lease) {
-        let refusal = Fault::Unsupported(Refusal::REPLACED.0);
-        match self.spans.get_mut(span.0.addr()).filter(|it| it.0 == lease) {
-            Some((_, Some(outcome))) => *outcome = Err(refusal),
-            Some(_) => self.finish(lease.index, Err(refusal)),
-            None => {}
+    pub fn split(&mut self, lease: Lease) {
+        let refusal = Progress::Failed(Fault::Unsupported(Refusal::REPLACED.0));
+        match self.slots[lease.index].span {
+            _ if self.slots[lease.index].generation != lease.generation => {}
+            Progress::Timed(_) | Progress::Failed(_) => self.slots[lease.index].span = refusal,
+            Progress::Unfinished | Progress::Gone => self.finish(lease.index, refusal),
         }
     }
 
     /// The slot for the further timestamps that `method` takes, if it takes any.
+    #[inline]
     pub fn companion(&mut self, lease: Lease, method: Method) -> Option<usize> {
-        if method == Method::Plain || !self.is_current(lease) {
+        if method == Method::Plain || !self.is_on_device(lease) {
             return None;
         }
         if self.slots[lease.index].companion.is_none() {
             match self.take_free() {
-                Ok(index) => self.slots[lease.index].companion = Some((index, method)),
-                Err(fault) => self.finish(lease.index, Err(fault)),
+                Some(index) => self.slots[lease.index].companion = Some((index as u32, method)),
+                None => self.finish(lease.index, Progress::Failed(FULL)),
             }
         }
-        Some(self.slots[lease.index].companion?.0)
+        Some(self.slots[lease.index].companion?.0 as usize)
     }
 
     /// Notes that `recorder` is about to get a timestamp for this slot. Gives `None` if the call is
     /// over, and otherwise whether the recorder is new and must be watched for [`Self::settle`].
+    #[inline]
     pub fn record(&mut self, lease: Lease, recorder: RecorderKey) -> Option<bool> {
         let slot = &mut self.slots[lease.index];
         if slot.generation != lease.generation || !slot.is_open {
@@ -194,19 +214,19 @@ impl Slots {
         }
         // The program cannot finish an encoder that a call has borrowed.
         (slot.recorders, slot.is_open) = (slot.recorders + 1, slot.is_on_queue);
-        let entry = self.batches.entry(recorder);
+        let entry = self.by_recorder.entry(recorder);
         let is_new = matches!(entry, Entry::Vacant(_));
-        let batch = entry.or_insert_with(|| Batch {
-            slots: Vec::new(),
-            recorded: Tick::ZERO,
-        });
-        batch.slots.push(lease.index);
-        batch.recorded = batch.recorded.max(slot.recorded);
+        let written = entry.or_default();
+        match written.slots.last_mut() {
+            Some(last) if last.end == lease.index => last.end += 1,
+            _ => written.slots.push(lease.index..lease.index + 1),
+        }
+        written.recorded = written.recorded.max(slot.recorded);
         Some(is_new)
     }
 
     pub fn has_timestamps_in(&self, recorder: RecorderKey) -> bool {
-        self.batches.contains_key(&recorder)
+        self.by_recorder.contains_key(&recorder)
     }
 
     pub fn end(&mut self, span: Handle) {
@@ -217,25 +237,20 @@ impl Slots {
     }
 
     pub fn cancel(&mut self, span: Handle) {
-        if let Some(&(lease, outcome)) = self.spans.get(span.0.addr()) {
-            if outcome.is_none() {
-                self.slots[lease.index].owner = None;
-                self.unfinished -= 1;
-            }
-            self.end(span);
-            self.remove(span);
-        }
+        self.end(span);
+        self.finish(span.0.addr(), Progress::Failed(UNSUBMITTED));
+        self.take_outcome(span);
     }
 
     /// The recorder's work has run, or never will.
     pub fn settle(&mut self, recorder: RecorderKey, has_run: bool) {
-        let Some(batch) = self.batches.remove(&recorder) else {
+        let Some(written) = self.by_recorder.remove(&recorder) else {
             return;
         };
-        for index in batch.slots {
+        for index in written.slots.into_iter().flatten() {
             let slot = &mut self.slots[index];
             if !slot.has_run {
-                slot.recorded = batch.recorded;
+                slot.recorded = written.recorded;
             }
             slot.recorders -= 1;
             slot.has_run |= has_run;
@@ -251,7 +266,7 @@ impl Slots {
         }
         let has_run = slot.has_run;
         if slot.was_dropped || !has_run {
-            self.finish(index, Err(Fault::Untimed(Cause::Unsubmitted)));
+            self.finish(index, Progress::Failed(UNSUBMITTED));
         }
         // A slot that was written is read even if nobody wants it, to keep `last_read` true.
         if has_run {
@@ -259,7 +274,7 @@ impl Slots {
             self.unread += 1;
             self.waiting.push(self.lease(index));
         } else {
-            self.free(index);
+            self.leave_device(index);
         }
     }
 
@@ -273,7 +288,8 @@ impl Slots {
 
     /// The unread slots that no readback has claimed.
     pub fn claim(&mut self) -> Vec<Lease> {
-        std::mem::take(&mut self.waiting)
+        let room = Vec::with_capacity(self.waiting.len());
+        std::mem::replace(&mut self.waiting, room)
     }
 
     /// Every unread slot, since the encoder that claimed one may never be submitted. The first
@@ -286,7 +302,7 @@ impl Slots {
 
     /// Takes back the claims of a readback that was dropped.
     pub fn unclaim(&mut self, mut claims: Vec<Lease>) {
-        claims.retain(|&lease| self.is_current(lease));
+        claims.retain(|&lease| self.is_on_device(lease));
         self.waiting.append(&mut claims);
     }
 
@@ -295,20 +311,21 @@ impl Slots {
     pub fn cover(&self, claims: &[Lease], alignment: usize) -> Vec<Range<usize>> {
         let mut ranges: Vec<Option<Range<usize>>> = vec![None; self.policy.sets];
         for &Lease { index, .. } in claims {
-            let companion = self.slots[index].companion.map(|it| it.0);
+            let companion = self.slots[index].companion.map(|it| it.0 as usize);
             for index in companion.into_iter().chain([index]) {
-                let range = ranges[index / self.policy.slots_per_set].get_or_insert(index..index);
-                *range = range.start.min(index - index % alignment)..range.end.max(index + 1);
+                let range = ranges[self.policy.locate(index).0].get_or_insert(index..index);
+                *range = range.start.min(index)..range.end.max(index + 1);
             }
         }
-        ranges.into_iter().flatten().collect()
+        let aligned = |range: Range<usize>| range.start - range.start % alignment..range.end;
+        ranges.into_iter().flatten().map(aligned).collect()
     }
 
     /// Finishes the claimed spans. `pair` gives a slot's two timestamps.
     pub fn deliver(&mut self, claims: &[Lease], pair: impl Fn(usize) -> [u64; 2]) {
-        let mut spans = Vec::with_capacity(claims.len());
+        let mut spans = std::mem::take(&mut self.delivered);
         for &lease in claims {
-            if !self.is_current(lease) {
+            if !self.is_on_device(lease) {
                 continue;
             }
             match self.read(lease.index, &pair) {
@@ -322,26 +339,28 @@ impl Slots {
                 .sort_by_key(|&(_, start, ns)| (start.saturating_add(ns as i64), Reverse(start))),
             false => self.outermost.clear(),
         }
-        for (index, start, ns) in spans {
+        for (index, start, ns) in spans.drain(..) {
             let slot = &self.slots[index];
-            let is_held = has_holders && slot.owner.is_some() && ns > 0.0;
+            let is_held = has_holders && matches!(slot.span, Progress::Unfinished) && ns > 0.0;
             let held_ns =
                 is_held.then(|| self.outermost.add(start..start.saturating_add(ns as i64)));
-            let time = Measured {
+            let time = Timing {
                 ns,
                 start_ns: start,
                 held_ns: held_ns.filter(|_| slot.is_on_queue).unwrap_or(0),
-                delay_ns: (slot.began).map(|began| self.clock.after(began, start) as u64),
+                delay_ns: (slot.wants_delay).then(|| self.clock.after(slot.began, start) as u64),
             };
-            self.finish(index, Ok(time));
-            self.free(index);
+            self.finish(index, Progress::Timed(time));
+            self.leave_device(index);
         }
+        self.delivered = spans;
     }
 
     /// A span's position and length, if the device has written both its ends.
     fn read(&mut self, index: usize, pair: impl Fn(usize) -> [u64; 2]) -> Option<(i64, f64)> {
         let ends = self.slots[index].fresh(pair(index));
         let fence = self.slots[index].companion.and_then(|(index, method)| {
+            let index = index as usize;
             self.slots[index].fresh(pair(index))[0].filter(|_| method == Method::Fenced)
         });
         let (mut start, end) = (ends[0]?, ends[1]?);
@@ -355,7 +374,7 @@ impl Slots {
         }
         let (slot, position) = (&self.slots[index], self.clock.position(start));
         // The clock is set before any span is placed, so that those read together keep their distances.
-        if slot.began.is_some() {
+        if slot.wants_delay {
             self.clock.observe(position, slot.recorded);
         }
         Some((position, self.clock.between(start, end)))
@@ -363,9 +382,9 @@ impl Slots {
 
     pub fn fail(&mut self, claims: &[Lease], fault: Fault) {
         for &lease in claims {
-            if self.is_current(lease) {
-                self.finish(lease.index, Err(fault));
-                self.free(lease.index);
+            if self.is_on_device(lease) {
+                self.finish(lease.index, Progress::Failed(fault));
+                self.leave_device(lease.index);
             }
         }
     }
@@ -374,7 +393,7 @@ impl Slots {
     pub fn give_up_on_recorders(&mut self) {
         for index in 0..self.slots.len() {
             if !self.slots[index].is_open && self.slots[index].recorders > 0 {
-                self.finish(index, Err(Fault::Untimed(Cause::Unsubmitted)));
+                self.finish(index, Progress::Failed(UNSUBMITTED));
             }
         }
     }
@@ -383,7 +402,7 @@ impl Slots {
     pub fn fail_ended(&mut self, fault: Fault) {
         for index in 0..self.slots.len() {
             if !self.slots[index].is_open {
-                self.finish(index, Err(fault));
+                self.finish(index, Progress::Failed(fault));
             }
         }
     }
@@ -395,47 +414,58 @@ impl Slots {
     /// Gives a span's outcome if it has one, and then forgets the span.
     #[inline]
     pub fn take_outcome(&mut self, span: Handle) -> Reading {
-        let outcome = self.spans.get(span.0.addr())?.1?;
-        self.remove(span);
-        Some(outcome.map(|time| SpanTime {
-            start_ns: Some(time.start_ns),
-            held_ns: time.held_ns,
-            delay_ns: time.delay_ns,
-            ..SpanTime::new(time.ns)
-        }))
+        let index = span.0.addr();
+        let outcome = match self.slots[index].span {
+            Progress::Unfinished | Progress::Gone => return None,
+            Progress::Failed(fault) => Err(fault),
+            Progress::Timed(time) => Ok(SpanTime {
+                start_ns: Some(time.start_ns),
+                held_ns: time.held_ns,
+                delay_ns: time.delay_ns,
+                ..SpanTime::new(time.ns)
+            }),
+        };
+        self.slots[index].span = Progress::Gone;
+        self.ready.store(self.ready.load(Relaxed) - 1, Relaxed);
+        self.free_if_unused(index);
+        Some(outcome)
     }
 
     pub fn ready(&self) -> Arc<AtomicUsize> {
         self.ready.clone()
     }
 
+    /// Gives the slot's span an outcome, unless it has had one.
     #[inline]
-    fn remove(&mut self, span: Handle) {
-        let was_ready = self.spans.remove(span.0.addr()).1.is_some();
-        (self.ready).store(self.ready.load(Relaxed) - usize::from(was_ready), Relaxed);
-    }
-
-    #[inline]
-    fn finish(&mut self, index: usize, outcome: Result<Measured, Fault>) {
-        if let Some(span) = self.slots[index].owner.take() {
+    fn finish(&mut self, index: usize, outcome: Progress) {
+        if let span @ Progress::Unfinished = &mut self.slots[index].span {
+            *span = outcome;
             self.unfinished -= 1;
-            self.spans[span].1 = Some(outcome);
             self.ready.store(self.ready.load(Relaxed) + 1, Relaxed);
         }
     }
 
-    fn free(&mut self, index: usize) {
+    /// Nothing more will be written to the slot, or read from it.
+    #[inline]
+    fn leave_device(&mut self, index: usize) {
         let slot = &mut self.slots[index];
         self.unread -= usize::from(slot.is_unread);
         self.on_queue -= usize::from(slot.is_on_queue);
-        let companion = slot.companion.map(|it| it.0);
-        *slot = Slot {
-            generation: slot.generation.wrapping_add(1),
-            last_read: slot.last_read,
-            ..Slot::default()
-        };
-        self.free.push_back(index);
-        self.free.extend(companion);
+        (slot.is_on_device, slot.is_unread) = (false, false);
+        (slot.has_run, slot.was_dropped) = (false, false);
+        if let Some((companion, _)) = slot.companion.take() {
+            self.free.push_back(companion as usize);
+        }
+        self.free_if_unused(index);
+    }
+
+    #[inline]
+    fn free_if_unused(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        if matches!(slot.span, Progress::Gone) && !slot.is_on_device {
+            slot.generation = slot.generation.wrapping_add(1);
+            self.free.push_back(index);
+        }
     }
 
     fn lease(&self, index: usize) -> Lease {
@@ -443,8 +473,9 @@ impl Slots {
         Lease { index, generation }
     }
 
-    fn is_current(&self, lease: Lease) -> bool {
-        self.slots[lease.index].generation == lease.generation
+    fn is_on_device(&self, lease: Lease) -> bool {
+        let slot = &self.slots[lease.index];
+        slot.generation == lease.generation && slot.is_on_device
     }
 }
 

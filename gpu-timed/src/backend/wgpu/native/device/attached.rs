@@ -44,6 +44,10 @@ fn attached() -> RwLockReadGuard<'static, Vec<Arc<Device>>> {
     ATTACHED.read()
 }
 
+pub(super) fn numbered(ordinal: u32) -> Option<Arc<Device>> {
+    attached().iter().find(|it| it.ordinal == ordinal).cloned()
+}
+
 pub fn wait_for_all() {
     let devices = attached().clone();
     for device in devices {
@@ -93,6 +97,7 @@ fn is_same(one: &wgpu::Device, other: &wgpu::Device) -> bool {
 /// The device of `recorder`. A timestamp from another device's query set would be an error in the
 /// program's encoder, so this never guesses among several. `named` is the ordinal of the device
 /// that the program says it is, or that a pass's caller is on.
+#[inline]
 pub(super) fn find(recorder: &impl Commands, named: Option<u32>) -> Result<Arc<Device>, Refusal> {
     let devices = attached();
     let (mut candidate, mut candidates) = (None, 0);

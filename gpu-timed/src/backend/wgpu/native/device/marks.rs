@@ -11,7 +11,7 @@ use crate::backend::wgpu::native::Refusal;
 use crate::backend::wgpu::native::policy::{Method, Place};
 use crate::backend::wgpu::native::slots::{Lease, RecorderKey};
 use crate::backend::wgpu::{AnyEncoder, Begun, Hint, Recorder};
-use crate::backend::{AsStream, Handle, Stream, usable};
+use crate::backend::{AsStream, Stream, usable};
 
 /// What encoders and passes have in common. wgpu has no trait for it.
 pub(super) trait Commands: Hash {
@@ -70,6 +70,7 @@ macro_rules! recorder {
         impl Recorder for $recorder {
             type CallState = CallState;
 
+            #[inline]
             fn choose(&self, state: &mut CallState, hint: Hint<'_>) -> Stream {
                 state.choose(self, hint, Place::$place)
             }
@@ -162,13 +163,14 @@ pub struct CallState {
     device: Option<(Arc<Device>, Method)>,
     lease: Option<Lease>,
     companion: Option<usize>,
-    /// The call's span, and the recorder that has its first timestamp.
-    began_in: Option<(Handle, RecorderKey)>,
+    /// The recorder that has the call's first timestamp.
+    began_in: Option<RecorderKey>,
     /// The recorder in which the call has opened a debug group.
     grouped: Option<RecorderKey>,
 }
 
 impl CallState {
+    #[inline]
     fn choose(&mut self, recorder: &impl Commands, hint: Hint<'_>, place: Place) -> Stream {
         let is_pass = recorder.encoder().is_none();
         let named = match hint.named.map(|stream| (stream, stream.key())) {
@@ -178,7 +180,7 @@ impl CallState {
         };
         let device = attached::find(recorder, named);
         match device.and_then(|device| device.method(place).map(|method| (device, method))) {
-            Ok(chosen) => Stream::new(self.device.insert(chosen).0.clone()),
+            Ok(chosen) => self.device.insert(chosen).0.stream(),
             Err(refusal) => refusal.stream(),
         }
     }
@@ -194,7 +196,7 @@ impl CallState {
         let (mut slots, key) = (device.slots(), recorder.key());
         self.lease = slots.find(span);
         let Some(lease) = self.lease else { return };
-        (self.companion, self.began_in) = (slots.companion(lease, *method), Some((span, key)));
+        (self.companion, self.began_in) = (slots.companion(lease, *method), Some(key));
         let is_new = slots.record(lease, key);
         drop(slots);
         if is_new == Some(true) {
@@ -223,12 +225,12 @@ impl CallState {
         }
         let key = Some(recorder.key());
         if let (Some((device, _)), Some(lease)) = (&self.device, self.lease)
-            && let Some((span, first)) = self.began_in.filter(|_| usable().is_ok())
+            && usable().is_ok()
         {
             // The program may have put another encoder in the place of the first.
-            match key == Some(first) {
+            match key == self.began_in {
                 true => device.stamp(recorder, lease.index, self.companion, Edge::End),
-                false => device.slots().split(span, lease),
+                false => device.slots().split(lease),
             }
         }
         if self.grouped == key {
@@ -245,6 +247,7 @@ pub(super) enum Edge {
 }
 
 impl Device {
+    #[inline]
     pub(super) fn method(&self, place: Place) -> Result<Method, Refusal> {
         use wgpu::Features;
         let has = |feature| self.features.contains(feature);
@@ -262,6 +265,7 @@ impl Device {
         }
     }
 
+    #[inline]
     fn stamp(&self, recorder: &mut impl Commands, slot: usize, then: Option<usize>, edge: Edge) {
         if let Some((set, first)) = self.queries(slot) {
             recorder.timestamp(set, first + edge as u32);

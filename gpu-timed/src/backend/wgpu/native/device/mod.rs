@@ -70,14 +70,16 @@ impl Device {
         }
     }
 
+    #[inline]
     fn slots(&self) -> MutexGuard<'_, Slots> {
         self.slots.lock()
     }
 
     /// A slot's query set, and the first of its two queries there.
+    #[inline]
     fn queries(&self, index: usize) -> Option<(&wgpu::QuerySet, u32)> {
-        let per_set = self.policy.slots_per_set;
-        let set = self.sets[index / per_set].get_or_init(|| {
+        let ((set, first), per_set) = (self.policy.locate(index), self.policy.slots_per_set);
+        let set = self.sets[set].get_or_init(|| {
             self.create(|device| {
                 device.create_query_set(&wgpu::QuerySetDescriptor {
                     label: Some("gpu-timed"),
@@ -86,7 +88,7 @@ impl Device {
                 })
             })
         });
-        Some((set.as_ref()?, 2 * (index % per_set) as u32))
+        Some((set.as_ref()?, first))
     }
 
     /// Makes a resource. An invalid one would spoil the encoder that it is used in, and a lost

@@ -58,6 +58,16 @@ fn offset(slot: usize) -> u64 {
     (slot * SLOT_BYTES) as u64
 }
 
+/// Says whether any of the timestamps in `bytes` was not in `seen` already.
+fn copy_if_new(bytes: &[u8], seen: &mut [[u64; 2]]) -> bool {
+    let mut is_new = false;
+    for (seen, bytes) in seen.as_flattened_mut().iter_mut().zip(bytes.as_chunks().0) {
+        let timestamp = u64::from_le_bytes(*bytes);
+        is_new |= std::mem::replace(seen, timestamp) != timestamp;
+    }
+    is_new
+}
+
 impl Device {
     /// Decides whether a readback is due, so that a timed call has only a flag to look at.
     pub(super) fn review(&self) {
@@ -132,8 +142,8 @@ impl Device {
         };
 
         for range in &ranges {
-            if let Some(Some(set)) = self.sets[range.start / per_set].get() {
-                let start = 2 * (range.start % per_set) as u32;
+            let (set, start) = self.policy.locate(range.start);
+            if let Some(Some(set)) = self.sets[set].get() {
                 let queries = start..start + 2 * range.len() as u32;
                 encoder.resolve_query_set(set, queries, resolved, offset(range.start));
             }
@@ -166,20 +176,14 @@ impl Readback {
             seen,
             ..
         } = self.buffers.as_mut()?;
-        let bytes = quietly(&self.device.device, || {
-            let range = offset(self.slots.start)..offset(self.slots.end);
-            let bytes = buffer.get_mapped_range(range).map(|view| view.to_vec());
-            buffer.unmap();
-            bytes.ok()
-        })??;
-        let (timestamps, _) = bytes.as_chunks();
-        let pairs = timestamps.as_chunks().0.iter();
-        let pairs = pairs.map(|pair: &[_; 2]| pair.map(u64::from_le_bytes));
         seen.resize(seen.len().max(self.slots.end), [0; 2]);
-        let mut has_run = false;
-        for (seen, pair) in seen[self.slots.clone()].iter_mut().zip(pairs) {
-            has_run |= std::mem::replace(seen, pair) != pair;
-        }
+        let has_run = quietly(&self.device.device, || {
+            let range = offset(self.slots.start)..offset(self.slots.end);
+            let view = buffer.get_mapped_range(range);
+            let has_run = view.map(|bytes| copy_if_new(&bytes, &mut seen[self.slots.clone()]));
+            buffer.unmap();
+            has_run.ok()
+        })??;
         let pair = |slot: usize| if has_run { seen[slot] } else { [0; 2] };
         let claims = std::mem::take(&mut self.claims);
         self.device.slots().deliver(&claims, pair);

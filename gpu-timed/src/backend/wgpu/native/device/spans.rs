@@ -5,18 +5,31 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::marks::Edge;
-use super::{Device, UNAVAILABLE, unless_it_panics, wgpu};
+use super::{Device, UNAVAILABLE, attached, unless_it_panics, wgpu};
 use crate::backend::span::Prompt;
+use crate::backend::stream::{Kind, Numbering};
 use crate::backend::wgpu::native::policy::Place;
+use crate::backend::wgpu::native::slots::FULL;
 use crate::backend::wgpu::native::{RECORDED, SUBMITTED};
 use crate::backend::{
-    Abilities, DeviceId, DeviceInfo, Effort, Fault, Handle, Marks, Reading, Spans, Start,
-    StreamKey, Target, Waiting,
+    Abilities, DeviceInfo, Effort, Fault, Handle, Marks, Reading, Spans, Start, Stream, StreamKey,
+    Target, Waiting,
 };
 use crate::base::state::State;
 use crate::report::Backend;
 
 impl Device {
+    /// The stream of its encoders and passes.
+    #[inline]
+    pub(super) fn stream(&self) -> Stream {
+        Stream(Kind::Numbered(&ENCODERS, self.ordinal))
+    }
+
+    fn spans(self: Arc<Self>) -> Box<dyn Spans> {
+        let ready = self.slots().ready();
+        Box::new(Timestamps(self, ready))
+    }
+
     /// A flag that is set once all that has been submitted so far has run.
     fn fence(&self) -> Arc<AtomicBool> {
         let fence = Arc::new(AtomicBool::new(false));
@@ -27,26 +40,11 @@ impl Device {
     }
 }
 
-impl Target for Device {
-    fn backend(&self) -> Backend {
-        Backend::Wgpu
-    }
-
-    fn key(&self) -> Result<StreamKey, Fault> {
-        Ok(StreamKey {
-            device: DeviceId::new(Backend::Wgpu, Some(self.ordinal)),
-            ..StreamKey::HOST
-        })
-    }
-
-    fn abilities(&self) -> Abilities {
-        RECORDED
-    }
-
-    fn open(self: Arc<Self>, _: StreamKey) -> Result<Box<dyn Spans>, Fault> {
-        Ok(Box::new(Timestamps(self.clone(), self.slots().ready())))
-    }
-}
+static ENCODERS: Numbering = Numbering {
+    backend: Backend::Wgpu,
+    abilities: RECORDED,
+    open: |ordinal| Ok(attached::numbered(ordinal).ok_or(UNAVAILABLE)?.spans()),
+};
 
 /// What `attach` returns.
 pub(super) struct Queue(pub Arc<Device>);
@@ -57,15 +55,15 @@ impl Target for Queue {
     }
 
     fn key(&self) -> Result<StreamKey, Fault> {
-        self.0.key()
+        self.0.stream().key()
     }
 
     fn abilities(&self) -> Abilities {
         SUBMITTED
     }
 
-    fn open(self: Arc<Self>, key: StreamKey) -> Result<Box<dyn Spans>, Fault> {
-        self.0.clone().open(key)
+    fn open(self: Arc<Self>, _: StreamKey) -> Result<Box<dyn Spans>, Fault> {
+        Ok(self.0.clone().spans())
     }
 }
 
@@ -103,9 +101,10 @@ impl Spans for Timestamps {
             allowed.map_err(|refusal| Fault::Unsupported(refusal.0))?;
             marks.end = ON_THE_QUEUE;
         }
-        let lease;
-        (marks.start, lease) = device.slots().begin(start, marks.end == ON_THE_QUEUE)?;
-        if device.queries(lease.index).is_none() {
+        let slot = device.slots().begin(start, marks.end == ON_THE_QUEUE);
+        let slot = slot.ok_or(FULL)?;
+        marks.start = Handle::number(slot);
+        if device.queries(slot).is_none() {
             self.cancel(marks);
             return Err(UNAVAILABLE);
         }

@@ -18,7 +18,8 @@ fn call(slots: &mut Slots, method: Method, pairs: &[[u64; 2]]) -> Option<(i64, f
         at: Tick::now(),
         wants_delay: false,
     };
-    let (span, lease) = slots.begin(start, false).unwrap();
+    let span = Handle::number(slots.begin(start, false).unwrap());
+    let lease = slots.find(span).unwrap();
     slots.companion(lease, method);
     slots.record(lease, (0, 0));
     slots.end(span);
