@@ -55,7 +55,10 @@ pub(super) fn choose(call: &mut Call<'_>) -> StreamKey {
         }
         return guess::choose(call);
     }
-    call.stream.as_ref().map_or(StreamKey::HOST, key_of)
+    match &call.stream {
+        Some(stream) => key_of(stream),
+        None => StreamKey::HOST,
+    }
 }
 
 /// Makes `stream` the thread's current stream until the guard drops. A timed call that names no

@@ -227,9 +227,10 @@ impl Guard {
 
     /// The start mark on its first stream of the call that has just begun, for a backend whose marks only the caller can write.
     #[allow(dead_code, reason = "only some features have such a backend")]
+    #[inline]
     pub(crate) fn span(&self) -> Option<Handle> {
         let serial = self.opened.filter(|it| it.has(Opened::TIMED))?.serial();
-        thread::with(|local| {
+        thread::with_existing(|local| {
             let own = local
                 .frames
                 .iter()

@@ -186,7 +186,7 @@ fn begin_on_stream(
     start_timing(frame, &call.work, call.is_async, pick);
     (frame.sample.began, frame.sample.parts) = (began, parts);
     (frame.sample.serial, frame.abilities) = (call.serial as u32, abilities);
-    if call.stream.is_some() || call.is_async {
+    if call.stream.is_some() && abilities.is_queue || call.is_async {
         frame.kept_stream = Some(stream.clone());
     }
     let spare = |row| (local.spare_callees).take(row, true, local.log.registry.resets);
@@ -256,12 +256,14 @@ fn begin_without_span(call: &mut Call<'_>, index: usize, stream: Stream, cause: 
 }
 
 /// Sets what the call's callees inherit, also if the call itself is not counted. Says whether it did.
-#[inline(never)]
+#[inline(always)]
 fn hand_down(call: &mut Call<'_>) -> bool {
     let is_queue = |stream: &Stream| stream.abilities().is_queue;
     let is_inherited = call.is_named() && call.stream.as_ref().is_none_or(is_queue);
     let (local, serial) = (&mut *call.local, call.serial);
-    local.other_streams.clear();
+    if call.has_others {
+        local.other_streams.clear();
+    }
     let inherited = is_inherited.then(|| call.stream.take().unwrap_or(Stream::host()));
     call.stream = None;
     if !is_inherited && !call.site.root {

@@ -6,7 +6,6 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -206,7 +205,7 @@ impl Slots {
 
     /// Notes that `recorder` is about to get a timestamp for this slot. Gives `None` if the call is
     /// over, and otherwise whether the recorder is new and must be watched for [`Self::settle`].
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, lease: Lease, recorder: RecorderKey) -> Option<bool> {
         let slot = &mut self.slots[lease.index];
         if slot.generation != lease.generation || !slot.is_open {
@@ -214,9 +213,10 @@ impl Slots {
         }
         // The program cannot finish an encoder that a call has borrowed.
         (slot.recorders, slot.is_open) = (slot.recorders + 1, slot.is_on_queue);
-        let entry = self.by_recorder.entry(recorder);
-        let is_new = matches!(entry, Entry::Vacant(_));
-        let written = entry.or_default();
+        let (written, is_new) = match self.by_recorder.get_mut(&recorder) {
+            Some(written) => (written, false),
+            None => (self.by_recorder.entry(recorder).or_default(), true),
+        };
         match written.slots.last_mut() {
             Some(last) if last.end == lease.index => last.end += 1,
             _ => written.slots.push(lease.index..lease.index + 1),
@@ -259,6 +259,7 @@ impl Slots {
         }
     }
 
+    #[inline]
     fn advance(&mut self, index: usize) {
         let slot = &self.slots[index];
         if slot.is_open || slot.recorders > 0 {
@@ -412,7 +413,7 @@ impl Slots {
     }
 
     /// Gives a span's outcome if it has one, and then forgets the span.
-    #[inline]
+    #[inline(always)]
     pub fn take_outcome(&mut self, span: Handle) -> Reading {
         let index = span.0.addr();
         let outcome = match self.slots[index].span {

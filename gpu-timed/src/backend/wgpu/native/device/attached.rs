@@ -40,6 +40,7 @@ impl AnyDevice for wgpu::Device {
     }
 }
 
+#[inline]
 fn attached() -> RwLockReadGuard<'static, Vec<Arc<Device>>> {
     ATTACHED.read()
 }

@@ -187,6 +187,7 @@ impl CallState {
 
     /// Also a call that is not timed may carry a readback. Otherwise none would come to free the
     /// slots once they are all taken.
+    #[inline(always)]
     fn reserve(&mut self, recorder: &mut impl Commands, call: &Begun<'_>) {
         let Some((device, method)) = &self.device else {
             return;
@@ -265,12 +266,19 @@ impl Device {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn stamp(&self, recorder: &mut impl Commands, slot: usize, then: Option<usize>, edge: Edge) {
         if let Some((set, first)) = self.queries(slot) {
             recorder.timestamp(set, first + edge as u32);
         }
-        if let Some((set, first)) = then.and_then(|it| self.queries(it)) {
+        if let Some(companion) = then {
+            self.stamp_again(recorder, companion, edge);
+        }
+    }
+
+    #[inline(never)]
+    fn stamp_again(&self, recorder: &mut impl Commands, companion: usize, edge: Edge) {
+        if let Some((set, first)) = self.queries(companion) {
             // lavapipe skips a barrier at either end of a command buffer, so it goes between the two.
             if matches!(edge, Edge::Start) && self.policy.overtakes_timestamps() {
                 self.barrier(recorder);
@@ -320,6 +328,7 @@ impl Device {
         }
     }
 
+    #[inline(never)]
     fn watch(self: &Arc<Self>, recorder: &impl Commands) {
         let watch = Watch {
             device: self.clone(),

@@ -74,12 +74,33 @@ struct Timestamps(Arc<Device>, Arc<AtomicUsize>);
 const ON_THE_QUEUE: Handle = Handle::number(1);
 
 impl Timestamps {
-    /// Submits one end of a span, if it is on the queue. Otherwise the call writes it into its
-    /// encoder or pass.
-    fn submit(&self, marks: &mut Marks, edge: Edge) -> Result<(), Fault> {
-        if marks.end != ON_THE_QUEUE {
-            return Ok(());
+    /// Gives the span a slot. A call on an encoder or pass then writes the timestamps itself.
+    #[inline(always)]
+    fn reserve(&self, marks: &mut Marks, start: Start<'_>, end: Handle) -> Result<(), Fault> {
+        let slot = self
+            .0
+            .slots()
+            .begin(start, end == ON_THE_QUEUE)
+            .ok_or(FULL)?;
+        (marks.start, marks.end) = (Handle::number(slot), end);
+        if self.0.queries(slot).is_none() {
+            self.cancel(marks);
+            return Err(UNAVAILABLE);
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn begin_on_queue(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
+        let allowed = self.0.method(Place::Encoder);
+        allowed.map_err(|refusal| Fault::Unsupported(refusal.0))?;
+        self.reserve(marks, start, ON_THE_QUEUE)?;
+        self.submit(marks, Edge::Start)
+    }
+
+    /// Submits one end of a span on the queue.
+    #[inline(never)]
+    fn submit(&self, marks: &mut Marks, edge: Edge) -> Result<(), Fault> {
         let device = &self.0;
         let lease = device.slots().find(marks.start).ok_or(UNAVAILABLE)?;
         let submitted = device.submit(|encoder| {
@@ -88,37 +109,30 @@ impl Timestamps {
             }
             device.write(encoder, lease, edge);
         });
-        submitted.inspect_err(|_| self.cancel(marks))
+        submitted.inspect_err(|_| self.cancel(marks))?;
+        if matches!(edge, Edge::End) {
+            device.slots().end(marks.start);
+        }
+        Ok(())
     }
 }
 
 impl Spans for Timestamps {
     fn begin(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
-        let device = &self.0;
-        marks.end = Handle::NULL;
-        if start.stream.abilities().is_queue {
-            let allowed = device.method(Place::Encoder);
-            allowed.map_err(|refusal| Fault::Unsupported(refusal.0))?;
-            marks.end = ON_THE_QUEUE;
+        match start.stream.abilities().is_queue {
+            true => self.begin_on_queue(marks, start),
+            false => self.reserve(marks, start, Handle::NULL),
         }
-        let slot = device.slots().begin(start, marks.end == ON_THE_QUEUE);
-        let slot = slot.ok_or(FULL)?;
-        marks.start = Handle::number(slot);
-        if device.queries(slot).is_none() {
-            self.cancel(marks);
-            return Err(UNAVAILABLE);
-        }
-        self.submit(marks, Edge::Start)
     }
 
     fn end(&self, marks: &mut Marks, _: bool) -> Result<(), Fault> {
-        if marks.end == ON_THE_QUEUE {
-            self.submit(marks, Edge::End)?;
-            self.0.slots().end(marks.start);
+        match marks.end == ON_THE_QUEUE {
+            true => self.submit(marks, Edge::End),
+            false => Ok(()),
         }
-        Ok(())
     }
 
+    #[cold]
     fn cancel(&self, marks: &mut Marks) {
         self.0.slots().cancel(marks.start);
     }
