@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 use super::queue::{BATCH, Batch, Callers, Pending, Queue, SpanId};
 use crate::backend::devices::{self, FLOOR_SPANS, FloorClaim};
 use crate::backend::{Abilities, Effort, Fault, Reading, Spans, Start, Stream, StreamKey, usable};
-use crate::base::Cause;
 use crate::base::caps::THINNING_FROM;
 use crate::base::clock::{MILLISECOND, Tick};
+use crate::base::{Cause, prefetch};
 use crate::registry::{self, Registry, RowId};
 
 /// A call reads if it is this many since the last reading, or fewer if they were slow.
@@ -117,6 +117,9 @@ impl Lane {
             queue.run(id, request.innermost, callers);
         }
         let spare = queue.spare.pop();
+        if self.abilities.is_read_late {
+            queue.spare.last().inspect(|next| prefetch(&***next));
+        }
         drop(queue);
         let mut span = spare.unwrap_or_default();
         span.entry.has_overlapped = false;
@@ -221,8 +224,9 @@ impl Lane {
     /// Moves the unfinished spans to the front, and says how many they are.
     fn read_batch(&self, effort: Effort, batch: &mut Batch) -> (usize, Result<(), Fault>) {
         let batch = &mut batch.spans[..];
+        // A span that has waited for some frames has left the cache.
         if self.abilities.is_read_late {
-            batch.iter().for_each(|span| span.prefetch());
+            batch.iter().for_each(|span| prefetch(&**span));
         }
         let readings: &mut [Reading] = &mut [None; BATCH][..batch.len()];
         let mut marks = SmallVec::<[_; BATCH]>::from_iter(batch.iter_mut().map(|it| &mut it.marks));

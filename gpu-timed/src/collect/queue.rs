@@ -77,19 +77,6 @@ impl SpanId {
     pub const NONE: Self = Self(0);
 }
 
-impl Pending {
-    /// Loads fields from all over it. A span that has waited for some frames has left the cache, and
-    /// the processor fetches a whole batch in the time of a few if it is asked for them together.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        let Self { marks, entry, .. } = self;
-        let owns = entry.link.is_some() | entry.slice.is_some() | entry.receipt.is_some();
-        let times = entry.sample.began.ticks_since(entry.marked_at) ^ entry.host_ns.unwrap_or(0);
-        let counts = u64::from(entry.resets ^ entry.sample.weight) ^ marks.start.0.addr() as u64;
-        std::hint::black_box(times ^ counts ^ u64::from(owns));
-    }
-}
-
 impl Queue {
     pub fn new(abilities: Abilities) -> Self {
         Self {

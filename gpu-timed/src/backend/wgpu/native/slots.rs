@@ -18,8 +18,8 @@ use super::outermost::Outermost;
 use super::policy::{Method, Policy};
 use super::timebase::Timebase;
 use crate::backend::{Fault, Handle, Reading, SpanTime, Start};
-use crate::base::Cause;
 use crate::base::clock::Tick;
+use crate::base::{Cause, prefetch};
 
 pub(super) const FULL: Fault = Fault::Untimed(Cause::StreamFull);
 const UNSUBMITTED: Fault = Fault::Untimed(Cause::Unsubmitted);
@@ -161,6 +161,9 @@ impl Slots {
     #[inline]
     pub fn begin(&mut self, start: Start<'_>, is_on_queue: bool) -> Option<usize> {
         let index = self.take_free()?;
+        if let Some(&next) = self.free.front() {
+            prefetch(&self.slots[next]);
+        }
         let slot = &mut self.slots[index];
         (slot.span, slot.wants_delay) = (Progress::Unfinished, start.wants_delay);
         (slot.began, slot.recorded) = (start.at, start.at);
