@@ -23,12 +23,13 @@ pub(crate) fn fnv1a(text: &str) -> u32 {
     })
 }
 
-/// Has the processor fetch `value` into its cache. Unlike a load, this does not hold up the next lock.
+/// Has the processor fetch the cache lines from `value` on, to cover `bytes` if it starts one.
+/// Unlike a load, this does not hold up the next lock.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(crate) fn prefetch<T>(value: &T) {
+pub(crate) fn prefetch<T>(value: &T, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    for offset in (0..size_of::<T>() + 63).step_by(64) {
+    for offset in (0..bytes).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         let address = std::ptr::from_ref(value).wrapping_byte_add(offset);
         // SAFETY: every x86-64 has the instruction, and it faults at no address.

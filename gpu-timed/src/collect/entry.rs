@@ -14,23 +14,31 @@ use crate::report::StreamSource;
 /// All that is known of a call but its time on the device. Once it has its outcome it owns nothing,
 /// and serves for another span.
 #[derive(Default)]
+#[repr(C)] // Most calls then touch no cache line of `extras`.
 pub(crate) struct Entry {
     pub sample: Sample,
     /// Its host time, unless it was measured elsewhere.
     pub host_ns: Option<u64>,
+    /// From the start mark to the return, on the host's clock.
+    pub open_ns: u64,
+    /// Where the call's time comes off its caller's.
+    pub link: Option<Link>,
+    pub callees: Option<Arc<Callees>>,
     /// See [`Measured`] for these three.
     pub callees_host_ns: u64,
     pub asked_one_in: u8,
     pub has_overlapped: bool,
+    has_extras: bool,
     /// How many resets came before the call began. After another, it counts in no row.
     pub resets: u32,
-    /// From the start mark to the return, on the host's clock.
-    pub open_ns: u64,
-    /// When the end mark had been set, if the work may be on another stream. Otherwise zero.
-    pub marked_at: Tick,
-    /// Where the call's time comes off its caller's.
-    pub link: Option<Link>,
-    pub callees: Option<Arc<Callees>>,
+    extras: Extras,
+}
+
+/// What few entries have.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// When the end mark had been set, if the work may be on another stream.
+    pub marked_at: Option<Tick>,
     pub slice: Option<HostSlice>,
     pub receipt: Option<Arc<Receipt>>,
     /// The span is empty, and measures the device's floor.
@@ -38,6 +46,11 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    pub fn extras(&mut self) -> &mut Extras {
+        self.has_extras = true;
+        &mut self.extras
+    }
+
     /// The call's row, unless a reset has come since.
     pub(super) fn row_in(&self, registry: &Registry) -> RowId {
         if self.resets == registry.resets {
@@ -49,10 +62,7 @@ impl Entry {
 
     /// Says whether the call counts: it may have been withdrawn.
     fn sign(&self, time: Result<u64, Cause>, registry: &Registry) -> bool {
-        let is_withdrawn = self
-            .receipt
-            .as_ref()
-            .is_some_and(|receipt| receipt.sign(time));
+        let is_withdrawn = (self.extras.receipt.as_ref()).is_some_and(|it| it.sign(time));
         if is_withdrawn {
             let sample = Sample {
                 row: self.row_in(registry),
@@ -74,13 +84,7 @@ impl Entry {
             Err(cause) => return std::mem::take(self).fail(cause),
         };
         self.sample.row = self.row_in(registry);
-        if self.receipt.is_some()
-            || self.slice.is_some()
-            || self.floor.is_some()
-            || self.marked_at != Tick::ZERO
-            || time.held_ns != 0
-            || !self.sample.is_plain()
-        {
+        if self.has_extras || time.held_ns != 0 || !self.sample.is_plain() {
             return self.deliver_with_care(ns, time, lane, registry);
         }
         let measured = self.measure(ns, 1, time, registry);
@@ -118,12 +122,12 @@ impl Entry {
     #[inline(never)]
     fn deliver_with_care(&mut self, ns: u64, time: &SpanTime, lane: &Lane, registry: &Registry) {
         let mut entry = std::mem::take(self);
-        if entry.floor.is_some() {
+        if entry.extras.floor.is_some() {
             return devices::add_floor(lane.key.device, ns);
         }
         let (row, mut is_on_stream) = (entry.sample.row, true);
-        if entry.marked_at != Tick::ZERO {
-            let shows_work = registry::shows_work(ns, entry.marked_at.since(entry.sample.began));
+        if let Some(marked_at) = entry.extras.marked_at {
+            let shows_work = registry::shows_work(ns, marked_at.since(entry.sample.began));
             match registry.tree.source(row) {
                 StreamSource::Current if !shows_work => return entry.fail(Cause::UnknownStream),
                 source if source.is_guess() => is_on_stream = registry.judge_guess(row, shows_work),
@@ -131,20 +135,13 @@ impl Entry {
             }
         }
         // The row keeps a time that is in doubt, since later calls may yet bear its guess out.
-        if !entry.sign(
-            Some(ns)
-                .filter(|_| is_on_stream)
-                .ok_or(Cause::UnknownStream),
-            registry,
-        ) {
+        let signed = is_on_stream.then_some(ns).ok_or(Cause::UnknownStream);
+        if !entry.sign(signed, registry) {
             return;
         }
         let callees = entry.callees.clone();
         let mut measured = entry.measure(ns, entry.sample.weight, time, registry);
-        let held_ns = time
-            .held_ns
-            .min(ns)
-            .saturating_mul(entry.sample.weight.into());
+        let held_ns = entry.sample.weighted(time.held_ns.min(ns));
         if let Some(more_ns @ 1..) = held_ns.checked_sub(measured.callees_ns) {
             callees.inspect(|callees| callees.prepay(more_ns));
             measured.callees_ns = held_ns;
@@ -153,11 +150,13 @@ impl Entry {
             measured.floor_ns = lane.floor_ns();
         }
         registry.add(&entry.sample, &Ok(measured));
-        if let Some(slice) = entry.slice.filter(|_| entry.sample.row != RowId::NONE) {
-            let on_device = time
-                .delay_ns
-                .filter(|_| is_on_stream)
-                .map(|delay_ns| (lane.key, delay_ns, ns));
+        if let Some(slice) = entry
+            .extras
+            .slice
+            .filter(|_| entry.sample.row != RowId::NONE)
+        {
+            let delay_ns = time.delay_ns.filter(|_| is_on_stream);
+            let on_device = delay_ns.map(|delay_ns| (lane.key, delay_ns, ns));
             registry.timeline.add(&entry.sample, slice, on_device);
         }
     }

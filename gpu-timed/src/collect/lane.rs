@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 use super::queue::{BATCH, Batch, Callers, Pending, Queue, SpanId};
 use crate::backend::devices::{self, FLOOR_SPANS, FloorClaim};
 use crate::backend::{Abilities, Effort, Fault, Reading, Spans, Start, Stream, StreamKey, usable};
+use crate::base::Cause;
 use crate::base::caps::THINNING_FROM;
 use crate::base::clock::{MILLISECOND, Tick};
-use crate::base::{Cause, prefetch};
 use crate::registry::{self, Registry, RowId};
 
 /// A call reads if it is this many since the last reading, or fewer if they were slow.
@@ -118,7 +118,7 @@ impl Lane {
         }
         let spare = queue.spare.pop();
         if self.abilities.is_read_late {
-            queue.spare.last().inspect(|next| prefetch(&***next));
+            queue.spare.last().inspect(|next| next.prefetch());
         }
         drop(queue);
         let mut span = spare.unwrap_or_default();
@@ -153,7 +153,7 @@ impl Lane {
                 return self.queue.lock().forget(id, span);
             }
             self.has_seen_to_floor.store(true, Relaxed);
-            span.entry.floor = Some(claim.clone());
+            span.entry.extras().floor = Some(claim.clone());
             self.enqueue(id, span);
         }
     }
@@ -226,7 +226,7 @@ impl Lane {
         let batch = &mut batch.spans[..];
         // A span that has waited for some frames has left the cache.
         if self.abilities.is_read_late {
-            batch.iter().for_each(|span| prefetch(&**span));
+            batch.iter().for_each(|span| span.prefetch());
         }
         let readings: &mut [Reading] = &mut [None; BATCH][..batch.len()];
         let mut marks = SmallVec::<[_; BATCH]>::from_iter(batch.iter_mut().map(|it| &mut it.marks));

@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use super::Entry;
+use super::entry::{Entry, Extras};
 use crate::backend::{Abilities, Fault, Marks};
-use crate::base::Cause;
 use crate::base::caps::{MAX_IN_FLIGHT, THINNING_FROM};
 use crate::base::clock::Tick;
+use crate::base::{Cause, prefetch};
 
 /// Spans are read up to this many at a time. It is more than end between two readings, also where
 /// calls are nested, so that a stream that keeps up takes one question each time.
@@ -31,11 +31,12 @@ pub(crate) type Callers<'a> = &'a dyn Fn() -> SpanIds;
 
 /// A span from its start mark until it has been read. Then it serves for another, with its events.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub(super) struct Pending {
     pub marks: Marks,
-    pub entry: Entry,
     /// How many spans of the stream ended before it.
     pub order: u64,
+    pub entry: Entry,
 }
 
 /// Ended spans that are read together. On a stream that runs in order, they are in that order.
@@ -75,6 +76,17 @@ pub(super) struct Queue {
 
 impl SpanId {
     pub const NONE: Self = Self(0);
+}
+
+impl Pending {
+    /// Fetches all but the entry's extras into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(
+            self,
+            size_of::<Self>() - size_of::<Extras>().next_multiple_of(64),
+        );
+    }
 }
 
 impl Queue {

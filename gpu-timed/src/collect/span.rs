@@ -67,8 +67,11 @@ impl Span {
         let marked = lane.spans.end(marks, ask_if_started);
         // After the mark, so that a sibling that begins now cannot lie across it.
         marks.wants_position = link.as_mut().is_some_and(Link::leave) || is_outlasted;
-        entry.marked_at = std::mem::replace(&mut marks.ended_elsewhere, Tick::ZERO);
         fill(entry);
+        if marks.ended_elsewhere != Tick::ZERO {
+            let marked_at = std::mem::take(&mut marks.ended_elsewhere);
+            entry.extras().marked_at.get_or_insert(marked_at);
+        }
         std::mem::swap(&mut entry.link, link);
         let Err(fault) = marked else {
             return lane.enqueue(self.id, span);

@@ -185,10 +185,10 @@ pub(super) fn end_on_stream(
             entry.asked_one_in = if frame.is_early { 1 } else { ASK_ONE_IN };
             std::mem::swap(&mut entry.callees, &mut frame.callees);
             if ending.is_some() {
-                (entry.slice, entry.receipt) = (slice.take(), receipt.cloned());
-                if registry.tree.source(sample.row).is_guess() {
-                    entry.marked_at = Tick::now();
-                }
+                let (extras, is_guess) =
+                    (entry.extras(), registry.tree.source(sample.row).is_guess());
+                (extras.slice, extras.receipt) = (slice.take(), receipt.cloned());
+                extras.marked_at = is_guess.then(Tick::now);
             }
         },
     );

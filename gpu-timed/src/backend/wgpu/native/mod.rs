@@ -39,7 +39,7 @@ const SUBMITTED: Abilities = Abilities {
 const RECORDED: Abilities = Abilities {
     is_queue: false,
     // wgpu and the driver do most for a timestamp when its encoder is finished and submitted.
-    // This is about what `wgpu-cost` measures for that and for the readback.
+    // This is about what `wgpu-cost` measures for a whole call.
     estimated_cost_ns: 1500,
     ..SUBMITTED
 };

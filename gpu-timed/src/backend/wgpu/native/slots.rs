@@ -162,7 +162,7 @@ impl Slots {
     pub fn begin(&mut self, start: Start<'_>, is_on_queue: bool) -> Option<usize> {
         let index = self.take_free()?;
         if let Some(&next) = self.free.front() {
-            prefetch(&self.slots[next]);
+            prefetch(&self.slots[next], size_of::<Slot>() + 63);
         }
         let slot = &mut self.slots[index];
         (slot.span, slot.wants_delay) = (Progress::Unfinished, start.wants_delay);

@@ -11,15 +11,19 @@ fn slots(slots_per_set: usize) -> Slots {
     Slots::new(2.0, policy)
 }
 
-/// The position and length of a call whose slots read as `pairs`.
-fn call(slots: &mut Slots, method: Method, pairs: &[[u64; 2]]) -> Option<(i64, f64)> {
+fn begin(slots: &mut Slots) -> Option<(Handle, Lease)> {
     let start = Start {
         stream: &Stream::host(),
         at: Tick::now(),
         wants_delay: false,
     };
-    let span = Handle::number(slots.begin(start, false).unwrap());
-    let lease = slots.find(span).unwrap();
+    let span = Handle::number(slots.begin(start, false)?);
+    Some((span, slots.find(span).unwrap()))
+}
+
+/// The position and length of a call whose slots read as `pairs`.
+fn call(slots: &mut Slots, method: Method, pairs: &[[u64; 2]]) -> Option<(i64, f64)> {
+    let (span, lease) = begin(slots).unwrap();
     slots.companion(lease, method);
     slots.record(lease, (0, 0));
     slots.end(span);
@@ -75,4 +79,28 @@ fn a_pass_begins_no_earlier_than_the_work_before_it_ends() {
             .1
     };
     assert_eq!([50, 170, 250].map(length), [200.0, 60.0, 0.0]);
+}
+
+#[test]
+fn a_slot_is_free_only_when_its_encoder_and_its_lane_have_both_done_with_it() {
+    let slots = &mut slots(1);
+    for is_cancelled in [false, true, false] {
+        let (span, lease) = begin(slots).unwrap();
+        slots.record(lease, (0, 0));
+        if is_cancelled {
+            slots.cancel(span);
+        }
+        assert!(begin(slots).is_none());
+        slots.settle((0, 0), true);
+        let claims = slots.claim();
+        let start = 100 + u64::from(lease.generation);
+        slots.deliver(&claims, |_| [start, start + 4]);
+        if !is_cancelled {
+            assert!(begin(slots).is_none());
+            // A second readback of the same slot arrives late.
+            slots.deliver(&claims, |_| [500, 900]);
+            assert_eq!(slots.take_outcome(span).unwrap().ok().unwrap().ns, 8.0);
+        }
+        assert_eq!(slots.ready().load(Relaxed), 0);
+    }
 }
