@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::queue::{BATCH, Batch, Callers, Pending, Queue, SpanId};
+use super::queue::{BATCH, Batch, Callers, Pending, SpanId, SpanQueue};
 use crate::backend::devices::{self, FLOOR_SPANS, FloorClaim};
 use crate::backend::{Abilities, Effort, Fault, Reading, Spans, Start, Stream, StreamKey, usable};
 use crate::base::Cause;
@@ -30,7 +30,7 @@ pub(super) struct Lane {
     /// Alive as long as the thread that opened the lane.
     opener: Weak<()>,
     /// The backend is never called under this lock.
-    pub queue: Mutex<Queue>,
+    pub queue: Mutex<SpanQueue>,
     has_seen_to_floor: AtomicBool,
     floor_ns: OnceLock<u32>,
     is_given_up: AtomicBool,
@@ -46,7 +46,7 @@ pub(crate) struct Request<'a> {
     pub is_async: bool,
     /// It is a sample, which stands for calls that have no marks.
     pub needs_floor: bool,
-    /// See [`Queue::run`] for these two. A span that can overlap no other has no `callers`.
+    /// See [`SpanQueue::run`] for these two. A span that can overlap no other has no `callers`.
     pub innermost: SpanId,
     pub callers: Option<Callers<'a>>,
 }
@@ -70,13 +70,13 @@ impl<'a> Request<'a> {
 }
 
 /// Why a lane did not begin a span.
-pub(super) enum Refusal {
+pub(super) enum NoSpan {
     /// Another lane for the same stream may do.
     Closed(Option<Fault>),
     Cause(Cause),
 }
 
-impl From<Fault> for Refusal {
+impl From<Fault> for NoSpan {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Lost(_) => Self::Closed(Some(fault)),
@@ -92,7 +92,7 @@ impl Lane {
             abilities: stream.abilities(),
             spans,
             opener,
-            queue: Mutex::new(Queue::new(stream.abilities())),
+            queue: Mutex::new(SpanQueue::new(stream.abilities())),
             has_seen_to_floor: AtomicBool::new(false),
             floor_ns: OnceLock::new(),
             is_given_up: AtomicBool::new(false),
@@ -101,7 +101,7 @@ impl Lane {
 
     /// Reads finished spans if that is due, and begins one. Gives its id and its weight with it.
     #[inline(always)]
-    pub fn begin(&self, request: &Request<'_>) -> Result<(SpanId, u32, Box<Pending>), Refusal> {
+    pub fn begin(&self, request: &Request<'_>) -> Result<(SpanId, u32, Box<Pending>), NoSpan> {
         if !self.has_seen_to_floor.load(Relaxed) {
             self.measure_floor(request.start.stream, request.needs_floor);
         }
@@ -112,7 +112,7 @@ impl Lane {
             self.read_if_due(&mut queue)?;
         }
         let admitted = queue.admit(request.is_rare, request.is_async);
-        let (id, weight) = admitted.map_err(Refusal::Cause)?;
+        let (id, weight) = admitted.map_err(NoSpan::Cause)?;
         if let Some(callers) = request.callers {
             queue.run(id, request.innermost, callers);
         }
@@ -177,7 +177,7 @@ impl Lane {
     }
 
     #[inline(never)]
-    fn read_if_due(&self, queue: &mut MutexGuard<'_, Queue>) -> Result<(), Refusal> {
+    fn read_if_due(&self, queue: &mut MutexGuard<'_, SpanQueue>) -> Result<(), NoSpan> {
         let is_slow = queue.last_used.since(queue.last_read) >= SLOW_AFTER;
         if queue.since_read >= CALLS_PER_READ || is_slow {
             (queue.since_read, queue.last_read) = (0, queue.last_used);
@@ -185,13 +185,13 @@ impl Lane {
                 return Err(fault.into());
             }
         }
-        queue.closed.map(Refusal::Closed).map_or(Ok(()), Err)
+        queue.closed.map(NoSpan::Closed).map_or(Ok(()), Err)
     }
 
     /// Passes on the times of finished spans, with `queue` unlocked meanwhile. Each thread that reads
     /// takes batches of its own, so none waits for another.
     #[inline(never)]
-    pub fn read(&self, effort: Effort, queue: &mut MutexGuard<'_, Queue>) -> Result<(), Fault> {
+    pub fn read(&self, effort: Effort, queue: &mut MutexGuard<'_, SpanQueue>) -> Result<(), Fault> {
         let (unread, mut left) = (queue.unread, queue.waiting.len());
         if left == 0 && queue.closed.is_none() {
             // The backend may have things of its own to free, or a fault to tell.
@@ -291,7 +291,7 @@ impl Lane {
 
     pub fn give_up_if_stuck(&self, patience: Duration) -> bool {
         let is_late = |it: &(u64, Tick)| u128::from(it.1.elapsed()) > patience.as_nanos();
-        let is_stuck = |queue: MutexGuard<'_, Queue>| queue.being_read.iter().any(is_late);
+        let is_stuck = |queue: MutexGuard<'_, SpanQueue>| queue.being_read.iter().any(is_late);
         self.abilities.is_programs_own
             && self.queue.try_lock().is_some_and(is_stuck)
             && !self.is_given_up.swap(true, Relaxed)
@@ -324,7 +324,7 @@ impl Lane {
 impl Drop for Lane {
     fn drop(&mut self) {
         if usable().is_ok() {
-            let Queue { waiting, spare, .. } = self.queue.get_mut();
+            let SpanQueue { waiting, spare, .. } = self.queue.get_mut();
             let all = waiting.iter_mut().flat_map(|it| &mut it.spans).chain(spare);
             self.spans.release(&mut all.map(|span| &mut span.marks));
         }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Span;
-use super::lane::{Lane, Refusal, Request};
+use super::lane::{Lane, NoSpan, Request};
 use crate::backend::{Effort, Fault, Handle, Stream, StreamKey, Waiting, devices};
 use crate::base::caps::MAX_STREAMS;
 use crate::base::{Cause, thread};
@@ -24,13 +24,13 @@ const KNOWN_PER_THREAD: usize = 256;
 /// A stream, and whether the lane is that of its spans that are measured elsewhere.
 type LaneKey = (StreamKey, bool);
 
-static TABLE: Mutex<Table> = Mutex::new(Table {
+static TABLE: Mutex<OpenLanes> = Mutex::new(OpenLanes {
     lanes: BTreeMap::new(),
     to_sweep: VecDeque::new(),
     new_sources: 0,
 });
 
-struct Table {
+struct OpenLanes {
     /// The lanes of one context follow each other.
     lanes: BTreeMap<LaneKey, Arc<Lane>>,
     to_sweep: VecDeque<Weak<Lane>>,
@@ -91,14 +91,14 @@ impl Lanes {
     fn find_another(
         &mut self,
         lane: Arc<Lane>,
-        refusal: Refusal,
+        refusal: NoSpan,
         stream: &Stream,
         was_lost: &mut bool,
     ) -> Result<Arc<Lane>, Cause> {
         match refusal {
-            Refusal::Cause(cause) => return Err(cause),
-            Refusal::Closed(None) => {}
-            Refusal::Closed(Some(fault)) => {
+            NoSpan::Cause(cause) => return Err(cause),
+            NoSpan::Closed(None) => {}
+            NoSpan::Closed(Some(fault)) => {
                 lose(&lane, fault);
                 if std::mem::replace(was_lost, true) {
                     return Err(fault.into());
@@ -224,7 +224,7 @@ pub(super) fn close_if_drained(lane: &Arc<Lane>) {
     }
 }
 
-impl Table {
+impl OpenLanes {
     fn remove(&mut self, lane: &Arc<Lane>) {
         let key = (lane.key, lane.abilities.is_measured_elsewhere);
         if (self.lanes.get(&key)).is_some_and(|open| Arc::ptr_eq(open, lane)) {

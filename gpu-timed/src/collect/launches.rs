@@ -31,7 +31,7 @@ static IN_FLIGHT: Mutex<InFlight> = Mutex::new(InFlight {
 });
 
 /// Who made a launch, and after how many resets. `None` while kernels are not being counted.
-pub(crate) type Origin = Option<(Launcher, u32)>;
+pub(crate) type LaunchedBy = Option<(Launcher, u32)>;
 
 struct InFlight {
     launches: Launches,
@@ -41,15 +41,15 @@ struct InFlight {
 
 struct Launches {
     /// The latest launches, each at its number modulo [`SLOTS`].
-    slots: Vec<Option<Launch>>,
+    slots: Vec<Option<Launched>>,
     /// Those that could still have runs when a later launch took their slot.
-    displaced: Forgetful<u32, Launch, LAUNCHES>,
+    displaced: Forgetful<u32, Launched, LAUNCHES>,
 }
 
 #[derive(Clone, Copy)]
-struct Launch {
+struct Launched {
     number: u32,
-    origin: Origin,
+    origin: LaunchedBy,
     kind: LaunchKind,
     /// It is among [`Missing::awaited`].
     is_awaited: bool,
@@ -57,7 +57,7 @@ struct Launch {
 
 impl Launches {
     #[inline(always)]
-    fn insert(&mut self, launch: Launch) {
+    fn insert(&mut self, launch: Launched) {
         match self.slots.get_mut(launch.number as usize % SLOTS) {
             Some(free @ None) => *free = Some(launch),
             _ => self.displace(launch),
@@ -65,7 +65,7 @@ impl Launches {
     }
 
     #[cold]
-    fn displace(&mut self, launch: Launch) {
+    fn displace(&mut self, launch: Launched) {
         self.slots.resize(SLOTS, None);
         if let Some(old) = self.slots[launch.number as usize % SLOTS].replace(launch) {
             self.displaced.insert(old.number, old);
@@ -73,7 +73,7 @@ impl Launches {
     }
 
     #[inline(always)]
-    fn remove(&mut self, number: u32) -> Option<Launch> {
+    fn remove(&mut self, number: u32) -> Option<Launched> {
         let slot = self.slots.get_mut(number as usize % SLOTS)?;
         (slot.take_if(|it| it.number == number)).or_else(|| self.displaced.remove(number))
     }
@@ -155,7 +155,7 @@ impl Missing {
 }
 
 #[inline(always)]
-pub(crate) fn begin(launch: u32, kind: LaunchKind, origin: Origin) {
+pub(crate) fn begin(launch: u32, kind: LaunchKind, origin: LaunchedBy) {
     let Some(mut all) = lock_unless_stuck(&IN_FLIGHT) else {
         return;
     };
@@ -163,7 +163,7 @@ pub(crate) fn begin(launch: u32, kind: LaunchKind, origin: Origin) {
         .filter(|_| kind != LaunchKind::Memory)
         .and_then(|(_, resets)| all.missing.after(resets));
     let is_awaited = missing.map(|missing| missing.awaited += 1).is_some();
-    all.launches.insert(Launch {
+    all.launches.insert(Launched {
         number: launch,
         origin,
         kind,
@@ -238,7 +238,7 @@ impl InFlight {
         };
         if launch.kind != LaunchKind::Kernel {
             let is_awaited = false;
-            self.launches.insert(Launch {
+            self.launches.insert(Launched {
                 is_awaited,
                 ..launch
             });

@@ -48,7 +48,7 @@ pub(super) struct Batch {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct SpanQueue {
     /// Spans that have begun and have not been read.
     pub in_flight: usize,
     /// Those of them that have ended.
@@ -89,7 +89,7 @@ impl Pending {
     }
 }
 
-impl Queue {
+impl SpanQueue {
     pub fn new(abilities: Abilities) -> Self {
         Self {
             abilities,
@@ -202,7 +202,7 @@ impl Queue {
         self.spare.push(span);
     }
 
-    /// Takes out the first batch, until [`Queue::put_back`].
+    /// Takes out the first batch, until [`SpanQueue::put_back`].
     pub fn take(&mut self) -> Option<Batch> {
         let batch = self.waiting.pop_front()?;
         self.being_read.push((batch.order, Tick::now()));

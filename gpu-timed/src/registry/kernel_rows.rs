@@ -7,14 +7,14 @@ use rustc_hash::FxHashMap;
 use super::kernels::KernelSums;
 use super::summary::Summary;
 use super::tree::RowData;
-use super::{Path, PathId, RowId, Tree};
+use super::{CallTree, Path, PathId, RowId};
 use crate::backend::{DeviceId, kernels};
 use crate::report::Kernel;
 
 /// `summaries` has an entry for each of `rows`. `blank` makes one for a row that has kernels and no calls.
 pub(super) fn add(
     sums: &KernelSums,
-    tree: &Tree,
+    tree: &CallTree,
     rows: &[(RowId, &RowData)],
     summaries: &mut [Option<Summary>],
     blank: impl Fn(usize) -> Summary,

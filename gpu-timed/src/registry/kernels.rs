@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::site::{self, OTHER_NAME};
-use super::{Path, PathId, Registry, RowId, RowKey, RowKind, Step, Tree};
+use super::{CallTree, Path, PathId, Registry, RowId, RowKey, RowKind, Step};
 use crate::backend::DeviceId;
 use crate::backend::kernels::Run;
 use crate::base::caps::{MAX_KERNEL_NAMES, MAX_KERNEL_SUMS};
@@ -65,7 +65,7 @@ struct Summing {
 }
 
 #[derive(Default)]
-pub(super) struct Kernels(Mutex<Summing>);
+pub(super) struct KernelTimes(Mutex<Summing>);
 
 impl Launcher {
     pub const NONE: Self = Self {
@@ -88,7 +88,7 @@ impl KernelName {
     }
 }
 
-impl Kernels {
+impl KernelTimes {
     pub fn sums(&self) -> KernelSums {
         lock_unless_stuck(&self.0)
             .map(|summing| summing.sums.clone())
@@ -201,7 +201,7 @@ impl Summing {
     #[inline(never)]
     fn place(
         &mut self,
-        tree: &Tree,
+        tree: &CallTree,
         launcher: Launcher,
         device: DeviceId,
         captured: Option<&CapturedIn>,
@@ -221,7 +221,7 @@ impl Summing {
 /// do with `GraphTimers`. A function that the launch is in already is not repeated.
 #[cold]
 fn place(
-    tree: &Tree,
+    tree: &CallTree,
     mut launcher: Launcher,
     device: DeviceId,
     captured: &[(Arc<Path>, RowKind)],

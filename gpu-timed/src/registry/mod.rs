@@ -35,8 +35,8 @@ use log::Log;
 pub(crate) use log::Writer;
 pub(crate) use sample::{HostSample, Measured, Outcome, Sample, Work};
 pub(crate) use summary::Circumstances;
-pub(crate) use timeline::{HostSlice, Thread};
-pub(crate) use tree::{LabelId, Path, PathId, Place, RowId, RowKey, RowKind, Step, Tree};
+pub(crate) use timeline::{HostSlice, NamedThread};
+pub(crate) use tree::{CallTree, LabelId, Path, PathId, Place, RowId, RowKey, RowKind, Step};
 
 /// More notes than this from outside the rows would only repeat each other.
 const MAX_NOTES: usize = 256;
@@ -44,9 +44,9 @@ const MAX_NOTES: usize = 256;
 static CURRENT: LazyLock<Mutex<Arc<Registry>>> = LazyLock::new(|| Mutex::new(Registry::new(0)));
 
 pub(crate) struct Registry {
-    pub tree: Tree,
+    pub tree: CallTree,
     pub timeline: timeline::Slices,
-    kernels: kernels::Kernels,
+    kernels: kernels::KernelTimes,
     /// How many resets came before.
     pub resets: u32,
     /// The first timed call, or the reset.
@@ -88,9 +88,9 @@ pub(crate) fn reset() {
 impl Registry {
     fn new(resets: u32) -> Arc<Self> {
         Arc::new(Self {
-            tree: Tree::new(resets),
+            tree: CallTree::new(resets),
             timeline: timeline::Slices::default(),
-            kernels: kernels::Kernels::default(),
+            kernels: kernels::KernelTimes::default(),
             resets,
             began: OnceLock::new(),
             logs: boxcar::Vec::new(),

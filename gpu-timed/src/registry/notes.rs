@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use super::summary::Summary;
-use super::{Circumstances, Registry, Tree};
+use super::{CallTree, Circumstances, Registry};
 use crate::base::Cause;
 use crate::base::caps::*;
 use crate::base::clock::MILLISECOND;
@@ -166,7 +166,7 @@ impl Notes<'_> {
         );
     }
 
-    fn caps(&mut self, tree: &Tree) {
+    fn caps(&mut self, tree: &CallTree) {
         let past_cap = (self.rows.iter()).filter(|summary| tree.is_past_cap(summary.step.label));
         let (named, labelled): (Vec<&Summary>, _) =
             past_cap.partition(|it| it.step.site.is_named_by_label());

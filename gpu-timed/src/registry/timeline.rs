@@ -17,7 +17,7 @@ use crate::base::clock::Tick;
 use crate::base::state::lock_unless_stuck;
 use crate::report::timeline::{self, KernelRun, Slice, Timeline};
 
-pub(crate) struct Thread {
+pub(crate) struct NamedThread {
     pub number: u64,
     pub name: Option<String>,
 }
@@ -26,7 +26,7 @@ pub(crate) struct Thread {
 #[derive(Clone)]
 pub(crate) struct HostSlice {
     pub id: u64,
-    pub thread: Arc<Thread>,
+    pub thread: Arc<NamedThread>,
     pub length_ns: u64,
 }
 

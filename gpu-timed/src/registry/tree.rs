@@ -13,7 +13,7 @@ use crate::base::caps::{LABELS_PER_SITE, MAX_DEPTH, MAX_NAMES, MAX_ROWS};
 use crate::base::state::lock_unless_stuck;
 use crate::report::{Backend, StreamSource};
 
-/// How many rows there may be before each of [`Tree::coarser_keys`] is no longer given one.
+/// How many rows there may be before each of [`CallTree::coarser_keys`] is no longer given one.
 const ROW_LIMITS: [usize; 5] = [
     MAX_ROWS,
     MAX_ROWS + MAX_ROWS / 4,
@@ -24,7 +24,7 @@ const ROW_LIMITS: [usize; 5] = [
 /// No row has a number this high.
 pub(super) const ROW_IDS: usize = 2 * MAX_ROWS + 1024 + Backend::MAX_COUNT;
 
-/// Declares a number that stands for one entry of a [`Tree`], and by default for none.
+/// Declares a number that stands for one entry of a [`CallTree`], and by default for none.
 macro_rules! id {
     ($name:ident, $none:ident, $meaning:literal) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -116,7 +116,7 @@ struct Index {
 }
 
 #[derive(Default)]
-pub(crate) struct Tree {
+pub(crate) struct CallTree {
     labels: boxcar::Vec<Label>,
     paths: boxcar::Vec<Arc<Path>>,
     rows: boxcar::Vec<RowData>,
@@ -178,7 +178,7 @@ impl RowData {
     }
 }
 
-impl Tree {
+impl CallTree {
     pub(super) fn new(resets: u32) -> Self {
         Self {
             resets,

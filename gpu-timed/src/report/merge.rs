@@ -45,7 +45,7 @@ impl Report {
     }
 }
 
-type RowKey = (Vec<(String, u32)>, String, ClockId, StreamSource);
+type MergeKey = (Vec<(String, u32)>, String, ClockId, StreamSource);
 
 /// Takes one report at a time, so that a large job never has to be in memory at once.
 #[derive(Default)]
@@ -57,7 +57,7 @@ pub(crate) struct Merger {
     programs: BTreeSet<String>,
     timer_cost_ns: u64,
     devices: BTreeMap<ClockId, DeviceSum>,
-    rows: FxHashMap<RowKey, RowSum>,
+    rows: FxHashMap<MergeKey, RowSum>,
     /// The ranks that made each note; none for a note of an earlier merge, which says so itself.
     notes: BTreeMap<Note, BTreeSet<u32>>,
     never_called: Option<Vec<String>>,

@@ -39,9 +39,9 @@ fn pair_by<'a, Key: Eq + Hash>(
     by_key.into_values().flatten().collect()
 }
 
-type Place = (super::ClockId, super::StreamSource, bool);
+type RowClock = (super::ClockId, super::StreamSource, bool);
 
-fn place(row: &Row) -> Place {
+fn place(row: &Row) -> RowClock {
     (row.clock(), row.stream_source, row.is_async)
 }
 
@@ -49,7 +49,7 @@ fn place(row: &Row) -> Place {
 type Origin<'a> = (&'a str, &'a str, u32, Option<&'a str>);
 
 /// A key for `rows` that holds no name: where each call of a row's path is in the source.
-fn lineage<'a>(rows: &'a [Row]) -> impl Fn(&'a Row) -> (Vec<Option<Origin<'a>>>, Place) {
+fn lineage<'a>(rows: &'a [Row]) -> impl Fn(&'a Row) -> (Vec<Option<Origin<'a>>>, RowClock) {
     let origins = FxHashMap::from_iter(rows.iter().map(|row| {
         let origin = (&*row.function, &*row.file, row.line, row.label.as_deref());
         ((&row.path[..], &row.sites[..]), origin)

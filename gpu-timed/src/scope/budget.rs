@@ -37,7 +37,7 @@ pub(super) struct Costs {
 }
 
 /// One row on one thread.
-pub(super) struct Rate {
+pub(super) struct RowRate {
     /// Its calls so far and their mean time, to be brought up to date before a review.
     pub calls: u64,
     pub mean_ns: Option<u64>,
@@ -55,7 +55,7 @@ pub(super) struct Rate {
     claim: f64,
 }
 
-impl Rate {
+impl RowRate {
     pub fn new(least_period: u32, is_on_device: bool) -> Self {
         Self {
             calls: 0,
@@ -73,7 +73,7 @@ impl Rate {
 
 pub(super) struct Budget {
     pub share: f64,
-    pub rates: Vec<Rate>,
+    pub rates: Vec<RowRate>,
     costs: Costs,
     reviewed: u64,
     paused: Option<u64>,
@@ -184,7 +184,7 @@ impl Budget {
 }
 
 /// The largest allowance per unit of claim at which the demands fit.
-fn level(rates: &[Rate], allowance: f64) -> f64 {
+fn level(rates: &[RowRate], allowance: f64) -> f64 {
     let mut level = 0.0;
     loop {
         let (mut met, mut claims) = (0.0, 0.0);
@@ -217,17 +217,17 @@ mod tests {
     const DRIVER_NS: u64 = 6000;
 
     /// A thread on a clock that only its calls move.
-    struct Thread {
+    struct Simulation {
         budget: Budget,
         now: u64,
         timing_ns: u64,
         is_met: bool,
     }
 
-    impl Thread {
+    impl Simulation {
         fn new(share: f64, rows: usize) -> Self {
             let mut budget = Budget::new(share, COSTS, 0);
-            budget.rates.resize_with(rows, || Rate::new(1, true));
+            budget.rates.resize_with(rows, || RowRate::new(1, true));
             Self {
                 budget,
                 now: 0,
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn short_calls_are_thinned_to_the_budget_and_long_ones_are_spared() {
-        let mut thread = Thread::new(0.01, 2);
+        let mut thread = Simulation::new(0.01, 2);
         for _ in 0..100 {
             (0..1000).for_each(|_| thread.call(0, 20_000));
             thread.call(1, 10_000_000);
@@ -266,7 +266,7 @@ mod tests {
 
     #[test]
     fn a_row_that_has_become_rare_is_timed_again() {
-        let mut thread = Thread::new(0.01, 1);
+        let mut thread = Simulation::new(0.01, 1);
         (0..50_000).for_each(|_| thread.call(0, 20_000));
         assert!(thread.budget.rates[0].period > 30);
         for _ in 0..20 {
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn the_time_between_two_short_threads_earns_no_allowance() {
-        let mut thread = Thread::new(0.01, 1);
+        let mut thread = Simulation::new(0.01, 1);
         for _ in 0..2000 {
             (0..50).for_each(|_| thread.call(0, 20_000));
             thread.budget.pause(thread.now);
@@ -291,7 +291,7 @@ mod tests {
 
     #[test]
     fn a_budget_below_the_cost_of_counting_is_reported_as_not_met() {
-        let mut thread = Thread::new(0.01, 1);
+        let mut thread = Simulation::new(0.01, 1);
         (0..100_000).for_each(|_| thread.call(0, 1000));
         assert!(!thread.is_met);
     }

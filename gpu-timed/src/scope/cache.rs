@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::registry::site::Site;
-use crate::registry::{CountPage, LabelId, Place, RowId, RowKey, Tree, Writer};
+use crate::registry::{CallTree, CountPage, LabelId, Place, RowId, RowKey, Writer};
 
 /// As many as fit in 4,096 buckets. A thread that uses more starts again.
 const CAPACITY: usize = 3584;
@@ -55,13 +55,13 @@ impl Cache {
 
     /// The label that is a number's text.
     #[inline(always)]
-    pub fn numbered_label(&mut self, site: &'static Site, number: u64, tree: &Tree) -> LabelId {
+    pub fn numbered_label(&mut self, site: &'static Site, number: u64, tree: &CallTree) -> LabelId {
         let known = self.numbers.get(&(site.id(), number)).copied();
         known.unwrap_or_else(|| self.add_number(site, number, tree))
     }
 
     #[cold]
-    fn add_number(&mut self, site: &'static Site, number: u64, tree: &Tree) -> LabelId {
+    fn add_number(&mut self, site: &'static Site, number: u64, tree: &CallTree) -> LabelId {
         let label = tree.label(site, itoa::Buffer::new().format(number));
         if self.numbers.len() == CAPACITY {
             self.numbers.clear();
@@ -100,7 +100,7 @@ impl Cache {
     }
 
     #[inline]
-    pub fn label(&mut self, site: &'static Site, text: &str, tree: &Tree) -> LabelId {
+    pub fn label(&mut self, site: &'static Site, text: &str, tree: &CallTree) -> LabelId {
         let hash = FxBuildHasher.hash_one((site, text.as_bytes()));
         match self.labels.get(&hash) {
             Some(&label) if tree.is_label(label, site, text) => label,
@@ -109,7 +109,13 @@ impl Cache {
     }
 
     #[cold]
-    fn add_label(&mut self, hash: u64, site: &'static Site, text: &str, tree: &Tree) -> LabelId {
+    fn add_label(
+        &mut self,
+        hash: u64,
+        site: &'static Site,
+        text: &str,
+        tree: &CallTree,
+    ) -> LabelId {
         let label = tree.label(site, text);
         if self.labels.len() == CAPACITY {
             self.labels.clear();

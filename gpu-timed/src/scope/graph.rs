@@ -27,7 +27,7 @@ pub(crate) struct Graph(Mutex<Captured>);
 #[derive(Default)]
 struct Captured {
     /// In the order in which the calls began. Those of one call follow each other.
-    nodes: Vec<Node>,
+    nodes: Vec<CapturedCall>,
     /// One for each node.
     spans: Vec<GraphSpan>,
     events: EventSets,
@@ -35,7 +35,7 @@ struct Captured {
 }
 
 /// A captured call on one stream.
-struct Node {
+struct CapturedCall {
     /// Tells the call from the others.
     call: u64,
     /// The captured call that this one was made in.
@@ -144,7 +144,7 @@ pub(super) fn begin_node(
         std::mem::take(&mut *captured).events.settle();
         registry.add_note(not_replayed());
     }
-    captured.nodes.push(Node {
+    captured.nodes.push(CapturedCall {
         call: thread::trace_id(call.serial),
         caller: caller.map(|caller| thread::trace_id(caller.serial)),
         site: call.site,

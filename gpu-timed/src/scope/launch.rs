@@ -8,7 +8,7 @@ use super::thread::{self, Local};
 use crate::backend::kernels::{self, LaunchKind, Listener, Run};
 use crate::base::state::State;
 use crate::base::thread::keeping_errno;
-use crate::collect::launches::{self, Origin};
+use crate::collect::launches::{self, LaunchedBy};
 use crate::registry::{self, CapturedIn, Launcher};
 
 thread_local! {
@@ -21,15 +21,15 @@ thread_local! {
 
 /// Has the drivers tell of their kernels from now on.
 pub(crate) fn record_kernels() {
-    kernels::start::<Calls>();
+    kernels::start::<OpenCalls>();
 }
 
-struct Calls;
+struct OpenCalls;
 
 impl Local {
     /// A call that sampling leaves out has a frame too, so this is exact.
     #[inline(always)]
-    pub(super) fn origin(&mut self) -> Origin {
+    pub(super) fn origin(&mut self) -> LaunchedBy {
         let launcher = |frame: &Frame| Launcher {
             row: frame.row,
             path: frame.path,
@@ -68,7 +68,7 @@ fn launching_outside_calls(launch: u32, kind: LaunchKind) {
     thread::muted(|| launches::begin(launch, kind, is_on.then(origin)));
 }
 
-impl Listener for Calls {
+impl Listener for OpenCalls {
     #[inline(never)]
     fn launching(launch: u32, kind: LaunchKind) {
         let begun = thread::with_existing(

@@ -31,6 +31,8 @@ pub(crate) use launch::record_kernels;
 pub use options::Call;
 pub use parent::{Parent, ParentGuard};
 pub use task::Task;
-pub(crate) use thread::{Policy, configure, forget_ended_threads, is_busy, muted, take_open_calls};
+pub(crate) use thread::{
+    CallSettings, configure, forget_ended_threads, is_busy, muted, take_open_calls,
+};
 #[cfg(feature = "tracing")]
 pub(crate) use tracing::Tentative;

@@ -75,10 +75,7 @@ impl<'a> Call<'a> {
         let text = format!(
             "{name}: an option's expression panicked. The call went on without it and the options after it."
         );
-        self.local
-            .log
-            .registry
-            .add_note(Note::new(NoteKind::OptionPanicked, text));
+        (self.local.log.registry).add_note(Note::new(NoteKind::OptionPanicked, text));
     }
 
     #[inline]
@@ -106,7 +103,7 @@ impl<'a> Call<'a> {
 
     /// The call that this one is made in, if kernels are being counted.
     #[cfg(feature = "opencl")]
-    pub(crate) fn origin(&mut self) -> crate::collect::launches::Origin {
+    pub(crate) fn origin(&mut self) -> crate::collect::launches::LaunchedBy {
         self.local.origin()
     }
 
@@ -248,19 +245,14 @@ impl Call<'_> {
 
     #[inline(never)]
     fn formatted_label(&mut self, label: &dyn Display) {
-        let Local {
-            label_text: text,
-            cache,
-            log,
-            ..
-        } = self.local;
+        let text = &mut self.local.label_text;
         text.clear();
         // An error is a full buffer or a `Display` that gave up; either way the start is the label.
         let _ = write!(Bounded(text), "{label}");
         if text.len() > LABEL_BYTES {
             shorten(text);
         }
-        self.label = cache.label(self.site, text, &log.registry.tree);
+        self.label = (self.local.cache).label(self.site, text, &self.local.log.registry.tree);
     }
 
     #[inline]
@@ -302,9 +294,8 @@ impl Write for Bounded<'_> {
 }
 
 fn start_of(text: &str, bytes: usize) -> &str {
-    &text[..(0..=bytes)
-        .rfind(|&end| text.is_char_boundary(end))
-        .unwrap_or(0)]
+    let end = (0..=bytes).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
 }
 
 /// Cuts a long label, and ends it in a hash of the whole, so that labels that differ stay apart.

@@ -11,7 +11,7 @@ use super::admit::{push, recount};
 use super::frame::{Frame, Total};
 use crate::backend::StreamKey;
 use crate::collect::Callees;
-use crate::registry::{PathId, Place, RowKey, Step, Tree, Work, Writer};
+use crate::registry::{CallTree, PathId, Place, RowKey, Step, Work, Writer};
 
 /// Past this many frames on a thread, recursion is counted and takes no frame.
 const MAX_FRAMES: usize = 1024;
@@ -115,7 +115,7 @@ pub(super) fn place<'a>(
 }
 
 /// The calls of `step`'s function among its callers, innermost first.
-fn namesakes(tree: &Tree, step: Step) -> impl Iterator<Item = PathId> {
+fn namesakes(tree: &CallTree, step: Step) -> impl Iterator<Item = PathId> {
     let paths = tree.upwards(step.caller);
     paths
         .filter(move |path| path.step.is_same_function(&step))
@@ -123,7 +123,7 @@ fn namesakes(tree: &Tree, step: Step) -> impl Iterator<Item = PathId> {
 }
 
 /// The key of a call that has the same caller as the outermost call of its function.
-fn beside(tree: &Tree, mut key: RowKey) -> RowKey {
+fn beside(tree: &CallTree, mut key: RowKey) -> RowKey {
     let outermost = namesakes(tree, key.step).last();
     if let Some(outermost) = outermost.and_then(|path| tree.path(path)) {
         key.step.caller = outermost.step.caller;

@@ -1,6 +1,6 @@
 //! Decides which of a thread's calls are timed.
 
-use super::budget::{Budget, Costs, Rate};
+use super::budget::{Budget, Costs, RowRate};
 use crate::backend::{DeviceId, StreamKey};
 use crate::base::clock::{self, Tick};
 use crate::base::thread::thread_number;
@@ -172,7 +172,7 @@ impl Sampling {
         if let Some((budget, rows)) = self.budget.as_deref_mut() {
             budget
                 .rates
-                .push(Rate::new(site.sample, device != DeviceId::HOST));
+                .push(RowRate::new(site.sample, device != DeviceId::HOST));
             rows.push(row);
         }
     }

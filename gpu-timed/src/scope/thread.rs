@@ -18,7 +18,7 @@ use crate::base::process::Unforkable;
 use crate::base::state::State;
 use crate::base::thread::{Errno, at_thread_exit, keeping_errno, thread_number};
 use crate::collect::{Lanes, Spares};
-use crate::registry::{self, HostSlice, Thread, Writer};
+use crate::registry::{self, HostSlice, NamedThread, Writer};
 
 thread_local! {
     /// Has no destructor, so that calls made by other thread-locals' destructors still count.
@@ -29,24 +29,24 @@ thread_local! {
 
 #[expect(clippy::vec_box, reason = "a thread takes its state as a box")]
 static UNUSED: Mutex<Vec<Box<Local>>> = Mutex::new(Vec::new());
-static POLICY: Mutex<Policy> = Mutex::new(Policy {
+static SETTINGS: Mutex<CallSettings> = Mutex::new(CallSettings {
     budget: None,
     filter: None,
 });
 
 /// Whether to time the function with this path.
-pub(crate) type Filter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+pub(crate) type PathTest = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// The settings that the timed path needs beyond the switches.
 #[derive(Clone)]
-pub(crate) struct Policy {
+pub(crate) struct CallSettings {
     pub budget: Option<f64>,
-    pub filter: Option<Filter>,
+    pub filter: Option<PathTest>,
 }
 
-/// Threads take up the policy when the switches next change.
-pub(crate) fn configure(policy: Policy) {
-    *POLICY.lock() = policy;
+/// Threads take them up when the switches next change.
+pub(crate) fn configure(settings: CallSettings) {
+    *SETTINGS.lock() = settings;
 }
 
 /// Frees the states that ended threads have left, which hold counts from before a reset.
@@ -62,17 +62,11 @@ pub(crate) fn forget_ended_threads() {
 #[inline(always)]
 pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
     let mut slot = borrow()?;
-    let local = match slot.as_deref_mut() {
-        Some(local) => local,
-        None => adopt(&mut slot)?,
-    };
-    // SAFETY: `for_this_thread` has set it.
-    let result = unsafe {
-        local.errno.keep(
-            #[inline(always)]
-            || work(local),
-        )
-    };
+    if slot.is_none() {
+        *slot = keeping_errno(Local::for_this_thread);
+    }
+    let local = slot.as_deref_mut()?;
+    let result = local.keeping_errno(work);
     // Only there can a call come too late to have the thread's end seen to.
     if cfg!(not(unix)) && local.is_ending && local.is_idle() {
         keeping_errno(|| slot.take().into_iter().for_each(Local::give_up));
@@ -90,21 +84,7 @@ pub(super) fn with_briefly(work: impl FnOnce(&mut Local) -> bool) -> bool {
 /// [`with`] for a thread that need not be given a state if it has none.
 #[inline(always)]
 pub(super) fn with_existing<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
-    let mut slot = borrow()?;
-    let local = slot.as_deref_mut()?;
-    // SAFETY: `for_this_thread` has set it.
-    Some(unsafe {
-        local.errno.keep(
-            #[inline(always)]
-            || work(local),
-        )
-    })
-}
-
-#[cold]
-fn adopt(slot: &mut Option<Box<Local>>) -> Option<&mut Local> {
-    *slot = keeping_errno(Local::for_this_thread);
-    slot.as_deref_mut()
+    Some(borrow()?.as_deref_mut()?.keeping_errno(work))
 }
 
 #[inline(always)]
@@ -157,7 +137,7 @@ fn thread_ends() {
 }
 
 pub(super) struct Local {
-    /// The switches that the registry and the policy were read under.
+    /// The switches that the registry and the settings were read under.
     pub seen: State,
     /// Numbers the thread's calls.
     pub serial: u64,
@@ -167,7 +147,7 @@ pub(super) struct Local {
     pub log: Writer,
     pub cache: Cache,
     pub sampling: Sampling,
-    pub filter: Option<Filter>,
+    pub filter: Option<PathTest>,
     pub lanes: Lanes,
     /// The graph that this thread's captured calls go into.
     pub capturing: Option<Arc<Graph>>,
@@ -221,6 +201,17 @@ impl Local {
         }
     }
 
+    #[inline(always)]
+    fn keeping_errno<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        // SAFETY: `for_this_thread` has set it.
+        unsafe {
+            self.errno.keep(
+                #[inline(always)]
+                || work(self),
+            )
+        }
+    }
+
     fn is_idle(&self) -> bool {
         self.frames.is_empty() && self.currents.is_empty()
     }
@@ -230,8 +221,8 @@ impl Local {
         LAST_SERIAL.set(self.serial);
         while self.frames.pop().is_some() {}
         self.currents.clear();
-        (self.lanes, self.capturing, self.thread_name) =
-            (Lanes::new(muted), None, ThreadName::default());
+        (self.lanes, self.capturing) = (Lanes::new(muted), None);
+        self.thread_name = ThreadName::default();
         self.sampling.pause();
         UNUSED.lock().push(self);
     }
@@ -267,7 +258,8 @@ impl Local {
             return;
         }
         let _may_hold_locks = Unforkable::new();
-        let (registry, Policy { budget, filter }) = (registry::current(), POLICY.lock().clone());
+        let (registry, CallSettings { budget, filter }) =
+            (registry::current(), SETTINGS.lock().clone());
         let was_reset = !Arc::ptr_eq(&registry, &self.log.registry);
         if was_reset {
             for frame in self.frames.iter_mut() {
@@ -303,7 +295,7 @@ impl Local {
 /// The thread as the timeline names it.
 #[derive(Default)]
 pub(super) struct ThreadName {
-    thread: Option<Arc<Thread>>,
+    thread: Option<Arc<NamedThread>>,
     /// Then asking for its name would panic.
     is_nearly_gone: bool,
 }
@@ -315,7 +307,7 @@ impl ThreadName {
         let thread = self.thread.get_or_insert_with(|| {
             let name =
                 (!self.is_nearly_gone).then(|| std::thread::current().name().map(String::from));
-            Arc::new(Thread {
+            Arc::new(NamedThread {
                 number: thread_number(),
                 name: name.flatten(),
             })

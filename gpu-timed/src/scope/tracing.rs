@@ -23,16 +23,16 @@ const LONGEST_FLOORS: u64 = 50;
 pub(crate) struct Tentative {
     serial: u64,
     resets: u32,
-    call: Kind,
+    call: Undo,
 }
 
-enum Kind {
+enum Undo {
     Skipped(RowId),
     Host,
     Device(Arc<Receipt>, u64),
 }
 
-impl Kind {
+impl Undo {
     /// `None` if the call, which returned `at` that time, is sure to count.
     fn of(frame: &Frame, at: Tick) -> Option<Self> {
         if !frame.is_timed {
@@ -98,8 +98,8 @@ impl Guard {
             let is_plain =
                 |it: &&Frame| it.site.is_some() && it.repeat.is_none() && !it.is_recursive;
             let frame = local.frames.last().filter(had_no_callee).filter(is_plain);
-            let call = frame.and_then(|frame| Kind::of(frame, ending.at));
-            if let Some(Kind::Device(receipt, _)) = &call {
+            let call = frame.and_then(|frame| Undo::of(frame, ending.at));
+            if let Some(Undo::Device(receipt, _)) = &call {
                 ending.receipt = Some(receipt.clone());
             }
             ending.is_tentative = call.is_some();
@@ -116,7 +116,7 @@ impl Guard {
 impl Tentative {
     /// Then no device can say whether it did any work.
     pub fn is_on_host(&self) -> bool {
-        !matches!(self.call, Kind::Device(..))
+        !matches!(self.call, Undo::Device(..))
     }
 
     /// Takes the call back, if the thread has begun no other since.
@@ -124,9 +124,9 @@ impl Tentative {
         thread::with(|local| {
             if (local.serial, local.log.registry.resets) == (self.serial, self.resets) {
                 match self.call {
-                    Kind::Skipped(row) => local.log.counts(row).calls(row, false).add(-1),
-                    Kind::Host => local.log.withdraw(),
-                    Kind::Device(receipt, longest_ns) => receipt.withdraw_up_to(longest_ns),
+                    Undo::Skipped(row) => local.log.counts(row).calls(row, false).add(-1),
+                    Undo::Host => local.log.withdraw(),
+                    Undo::Device(receipt, longest_ns) => receipt.withdraw_up_to(longest_ns),
                 }
             }
         });

@@ -31,7 +31,7 @@ pub(super) const CUPTI_ACTIVITY_MEMCPY_KIND_DTOD: u8 = 8;
 pub(super) const CUPTI_ACTIVITY_MEMCPY_KIND_PTOP: u8 = 10;
 
 pub(super) type Callback = unsafe extern "system" fn(*mut c_void, u32, u32, *const c_void);
-pub(super) type Request = unsafe extern "system" fn(*mut *mut u8, *mut usize, *mut usize);
+pub(super) type BufferRequest = unsafe extern "system" fn(*mut *mut u8, *mut usize, *mut usize);
 pub(super) type Complete = unsafe extern "system" fn(Handle, u32, *mut u8, usize, usize);
 
 entry_points! {
@@ -44,7 +44,7 @@ entry_points! {
         enable_callback = "cuptiEnableCallback": fn(u32, Handle, u32, u32) -> Status;
         node_id = "cuptiGetGraphNodeId": fn(Handle, *mut u64) -> Status;
         timestamp = "cuptiGetTimestamp": fn(*mut u64) -> Status;
-        register = "cuptiActivityRegisterCallbacks": fn(Request, Complete) -> Status;
+        register = "cuptiActivityRegisterCallbacks": fn(BufferRequest, Complete) -> Status;
         enable = "cuptiActivityEnable": fn(u32) -> Status;
         disable = "cuptiActivityDisable": fn(u32) -> Status;
         next_record = "cuptiActivityGetNextRecord": fn(*mut u8, usize, *mut *const u32) -> Status;

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::time::Duration;
 
-use super::gpu::{self, Driver, Gpu, Work};
+use super::gpu::{self, Busywork, Driver, Gpu};
 use super::{Family, Workload};
 use crate::backend::Stream;
 use crate::backend::gpu::api::{self, Status, entry_points};
@@ -103,7 +103,7 @@ struct Spin {
     launches: usize,
 }
 
-impl Work for Spin {
+impl Busywork for Spin {
     const LATENCY: Duration = Duration::from_micros(25);
 
     unsafe fn timed(stream: Handle) -> Stream {

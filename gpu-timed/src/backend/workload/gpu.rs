@@ -97,7 +97,7 @@ impl Driver {
 }
 
 /// The part of a workload that differs between CUDA and HIP.
-pub(super) trait Work {
+pub(super) trait Busywork {
     const LATENCY: Duration;
 
     /// # Safety
@@ -121,7 +121,7 @@ pub(super) struct Gpu<W> {
     pairs_used: usize,
 }
 
-impl<W: Work> Gpu<W> {
+impl<W: Busywork> Gpu<W> {
     /// The device must be current on this thread, and stay so.
     pub fn new(driver: Driver, work: W) -> Result<Self, Error> {
         let common = &driver.common;
@@ -147,7 +147,7 @@ impl<W: Work> Gpu<W> {
     }
 }
 
-impl<W: Work> Workload for Gpu<W> {
+impl<W: Busywork> Workload for Gpu<W> {
     fn stream(&self) -> Stream {
         // SAFETY: nothing destroys the stream.
         unsafe { W::timed(self.stream) }

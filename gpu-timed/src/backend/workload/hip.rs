@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::time::Duration;
 
-use super::gpu::{self, Driver, Gpu, Work};
+use super::gpu::{self, Busywork, Driver, Gpu};
 use super::{Family, Workload};
 use crate::backend::Stream;
 use crate::backend::gpu::api::{self, Status, entry_points};
@@ -71,7 +71,7 @@ struct Fill {
     buffer: Handle,
 }
 
-impl Work for Fill {
+impl Busywork for Fill {
     /// The only truth is the host's clock, which also counts the launch and the wake-up.
     const LATENCY: Duration = Duration::from_micros(250);
 

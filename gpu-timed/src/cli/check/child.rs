@@ -28,7 +28,7 @@ pub(super) enum Message {
     Done,
 }
 
-pub(super) struct Ending {
+pub(super) struct ChildExit {
     /// What the child sent before `Done`, or before it failed.
     pub messages: Vec<Message>,
     /// How it ended, if not normally.
@@ -55,14 +55,14 @@ fn send(message: &Message) {
 }
 
 /// The parent's side.
-pub(super) fn run(selection: Selection, timeout: Duration) -> Result<Ending, Error> {
+pub(super) fn run(selection: Selection, timeout: Duration) -> Result<ChildExit, Error> {
     supervise(selection, timeout).map_err(|cause| {
         let text = format!("cannot start a process for {selection}: {cause}");
         Error::new(ErrorKind::Io, text)
     })
 }
 
-fn supervise(selection: Selection, timeout: Duration) -> io::Result<Ending> {
+fn supervise(selection: Selection, timeout: Duration) -> io::Result<ChildExit> {
     // Files, because a pipe stays open for as long as any helper that a driver has started.
     let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
     let mut command = Command::new(std::env::current_exe()?);
@@ -101,7 +101,7 @@ fn supervise(selection: Selection, timeout: Duration) -> io::Result<Ending> {
             humantime::format_duration(timeout)
         )),
     };
-    Ok(Ending {
+    Ok(ChildExit {
         messages,
         failure,
         stderr: read(stderr)?,

@@ -38,7 +38,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Sample {
+pub(super) struct Observation {
     pub reported_ns: u64,
     pub true_ns: u64,
 }
@@ -47,10 +47,10 @@ pub(super) struct Comparison {
     truth: Truth,
     latency_ns: f64,
     /// Never empty once it is judged.
-    pub samples: Vec<Sample>,
+    pub samples: Vec<Observation>,
 }
 
-impl Sample {
+impl Observation {
     pub fn error_ns(self) -> i64 {
         self.reported_ns.wrapping_sub(self.true_ns) as i64
     }
@@ -77,7 +77,7 @@ impl Comparison {
     }
 
     /// How much longer the outer interval is than the inner.
-    fn excess_ns(&self, sample: Sample) -> i64 {
+    fn excess_ns(&self, sample: Observation) -> i64 {
         match self.truth {
             Truth::Own => sample.error_ns(),
             Truth::Host => sample.error_ns().saturating_neg(),
@@ -86,12 +86,12 @@ impl Comparison {
     }
 
     /// The round that other programs disturbed least, which decides the verdict.
-    pub fn calmest(&self) -> Sample {
+    pub fn calmest(&self) -> Observation {
         let samples = self.samples.iter().copied();
         let calmest = match self.truth {
             Truth::Own | Truth::Host => samples.min_by_key(|&sample| self.excess_ns(sample)),
             // Each run is disturbed on its own.
-            Truth::Rerun => samples.reduce(|a, b| Sample {
+            Truth::Rerun => samples.reduce(|a, b| Observation {
                 reported_ns: a.reported_ns.min(b.reported_ns),
                 true_ns: a.true_ns.min(b.true_ns),
             }),
@@ -99,7 +99,7 @@ impl Comparison {
         calmest.expect("there has been a round")
     }
 
-    pub fn median(&self) -> Sample {
+    pub fn median(&self) -> Observation {
         let mut samples = self.samples.clone();
         samples.sort_by_key(|sample| sample.error_ns());
         samples[samples.len() / 2]
@@ -137,7 +137,7 @@ mod tests {
     /// Each round is the reported and the true time, in microseconds.
     fn verdict(truth: Truth, rounds: &[(u64, u64)]) -> Verdict {
         let mut comparison = Comparison::new(truth, 25_000);
-        let sample = |&(reported, truth): &(u64, u64)| Sample {
+        let sample = |&(reported, truth): &(u64, u64)| Observation {
             reported_ns: reported * 1000,
             true_ns: truth * 1000,
         };

@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use super::bench::{self, Bench};
-use super::comparison::{Comparison, Sample, Truth};
-use super::trials::{Outcome, nanos, outcome, repeat};
+use super::comparison::{Comparison, Observation, Truth};
+use super::trials::{Finding, nanos, outcome, repeat};
 use crate::base::{Error, ErrorKind};
 use crate::report::units::duration;
 use crate::report::{NoteKind, Report};
 use crate::runtime::config::Config;
 
 /// Compares kernels' times with their own account, and launches' cost with what it was before.
-pub(super) fn check(bench: &mut Bench, length: Duration) -> Outcome {
+pub(super) fn check(bench: &mut Bench, length: Duration) -> Finding {
     let before = launch_cost(bench)?;
     Config::new().kernels(true).apply();
     let after = launch_cost(bench)?;
@@ -33,7 +33,7 @@ pub(super) fn check(bench: &mut Bench, length: Duration) -> Outcome {
         let no_record = || Error::new(ErrorKind::Driver, "CUPTI gave no record of a kernel");
         let reported_ns =
             kernel_ns(&bench.report).ok_or_else(no_record)? - kernel_ns(&earlier).unwrap_or(0);
-        comparison.samples.push(Sample {
+        comparison.samples.push(Observation {
             reported_ns,
             true_ns,
         });

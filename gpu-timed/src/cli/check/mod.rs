@@ -22,7 +22,7 @@ use super::files::TERMINAL;
 use crate::backend::workload::{FAMILIES, Family};
 use crate::base::Error;
 use crate::export::output::replace_file;
-use child::{Ending, Message};
+use child::{ChildExit, Message};
 
 const WRONG: u8 = 1;
 const NO_DEVICE: u8 = 2;
@@ -143,7 +143,7 @@ impl Session {
         Ok(())
     }
 
-    fn judge(&mut self, selection: Selection, ending: Ending) -> Result<(), Error> {
+    fn judge(&mut self, selection: Selection, ending: ChildExit) -> Result<(), Error> {
         let mut lines = Vec::new();
         for message in ending.messages {
             if let Message::Line(line) = message {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::bench::{self, Bench};
-use super::comparison::{self, Comparison, Sample, Truth, Verdict};
+use super::comparison::{self, Comparison, Observation, Truth, Verdict};
 use super::{Line, kernels};
 use crate::backend::workload::{Family, PAIRS};
 use crate::base::Error;
@@ -20,12 +20,12 @@ const BACKLOG: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether the test passed, unless it is only for information, and what it measured.
-pub(super) type Outcome = Result<(Option<bool>, String), Error>;
+pub(super) type Finding = Result<(Option<bool>, String), Error>;
 
 /// Runs every test, and hands over each line at once, since the next test may never end.
 pub(super) fn run(family: &Family, ordinal: u32, mut send: impl FnMut(Line)) {
     Config::new().quiet(true).apply();
-    let mut line = |test: &str, outcome: Outcome| {
+    let mut line = |test: &str, outcome: Finding| {
         let (passed, text) = outcome.unwrap_or_else(|error| (Some(false), error.to_string()));
         let test = test.into();
         send(Line { test, passed, text });
@@ -82,7 +82,7 @@ pub(super) fn run(family: &Family, ordinal: u32, mut send: impl FnMut(Line)) {
     bench.empty_call();
 }
 
-fn first_call(bench: &mut Bench) -> Outcome {
+fn first_call(bench: &mut Bench) -> Finding {
     bench.call(0, 1)?;
     bench.device.wait()?;
     bench.reported(1)?;
@@ -105,7 +105,7 @@ pub(super) fn repeat(
     }
 }
 
-pub(super) fn outcome(verdict: Verdict, mut text: String) -> Outcome {
+pub(super) fn outcome(verdict: Verdict, mut text: String) -> Finding {
     if verdict == Verdict::Doubtful {
         text += "; if the machine is busy, check again when it is idle";
     }
@@ -150,7 +150,7 @@ fn one_by_one(bench: &mut Bench, amounts: &[u64]) -> Result<(Vec<u64>, Vec<u64>)
     Ok((bench.reported(amounts.len())?, host))
 }
 
-fn accuracy(bench: &mut Bench, truth: Truth, length: Duration, calls: usize) -> Outcome {
+fn accuracy(bench: &mut Bench, truth: Truth, length: Duration, calls: usize) -> Finding {
     let amounts = vec![bench.amount(length); calls];
     let mut comparison = Comparison::new(truth, nanos(bench.device.latency()));
     let verdict = repeat(1, || {
@@ -159,7 +159,7 @@ fn accuracy(bench: &mut Bench, truth: Truth, length: Duration, calls: usize) -> 
             _ => one_by_one(bench, &amounts)?,
         };
         for (reported_ns, true_ns) in reported.into_iter().zip(true_times) {
-            comparison.samples.push(Sample {
+            comparison.samples.push(Observation {
                 reported_ns,
                 true_ns,
             });
@@ -187,7 +187,7 @@ fn source(truth: Truth) -> &'static str {
 }
 
 /// A driver that stamps an event early or late moves time from one call to the next.
-fn neighbours(bench: &mut Bench, short: Duration) -> Outcome {
+fn neighbours(bench: &mut Bench, short: Duration) -> Finding {
     let amounts = [8, 1, 0, 4].map(|times| bench.amount(times * short));
     let truth = match bench.has_own_times {
         true => Truth::Own,
@@ -201,7 +201,7 @@ fn neighbours(bench: &mut Bench, short: Duration) -> Outcome {
                 Truth::Rerun if amounts[at] > 0 => nanos(bench.run_untimed(amounts[at])?.0),
                 _ => own[at],
             };
-            call.samples.push(Sample {
+            call.samples.push(Observation {
                 reported_ns: reported[at],
                 true_ns,
             });
@@ -209,7 +209,7 @@ fn neighbours(bench: &mut Bench, short: Duration) -> Outcome {
         let verdicts = calls.iter().map(Comparison::verdict);
         Ok(verdicts.fold(Verdict::Right, Verdict::max))
     })?;
-    let list = |time: fn(Sample) -> u64| {
+    let list = |time: fn(Observation) -> u64| {
         let times = calls.each_ref().map(|call| duration(time(call.calmest())));
         times.join(", ")
     };
@@ -223,7 +223,7 @@ fn neighbours(bench: &mut Bench, short: Duration) -> Outcome {
 }
 
 /// A call behind a heavier render pass must have its own work, all of it and no more.
-fn after_rendering(bench: &mut Bench) -> Outcome {
+fn after_rendering(bench: &mut Bench) -> Finding {
     let amount = bench.amount(LONG / 5);
     let mut comparison = Comparison::new(Truth::Rerun, nanos(bench.device.latency()));
     let verdict = repeat(3, || {
@@ -232,7 +232,7 @@ fn after_rendering(bench: &mut Bench) -> Outcome {
         bench.call(0, amount)?;
         bench.device.launch(amount)?;
         bench.device.wait()?;
-        comparison.samples.push(Sample {
+        comparison.samples.push(Observation {
             reported_ns: bench.reported(1)?[0],
             true_ns: nanos(bench.run_untimed(amount)?.0),
         });
@@ -246,7 +246,7 @@ fn after_rendering(bench: &mut Bench) -> Outcome {
     )
 }
 
-fn no_call_waits(bench: &mut Bench) -> Outcome {
+fn no_call_waits(bench: &mut Bench) -> Finding {
     const CALLS: usize = 100;
     let mut text = String::new();
     let verdict = repeat(1, || {
@@ -303,7 +303,7 @@ fn cost(bench: &mut Bench) -> Result<String, Error> {
 }
 
 /// Timed calls and a snapshot inside a capture must leave the graph as it would have been.
-fn capture(bench: &mut Bench, length: Duration) -> Outcome {
+fn capture(bench: &mut Bench, length: Duration) -> Finding {
     let amount = bench.amount(length);
     let plain = match graph_of(bench, |bench| bench.device.launch(amount)) {
         Ok(Some(nodes)) => nodes,

@@ -21,7 +21,7 @@ pub(super) const OTHER_NAME: &str = "(other)";
 
 /// What an annotation says that is the same for every call. Its address is its identity.
 pub struct Site {
-    function: Function,
+    function: Naming,
     pub(super) name: Option<&'static str>,
     color: Option<Color>,
     pub(crate) file: &'static str,
@@ -42,7 +42,7 @@ pub struct Site {
     range: OnceLock<nvtx::Name>,
 }
 
-enum Function {
+enum Naming {
     /// Gives the `type_name` of an item nested in the function, which is no constant.
     Nested(fn() -> &'static str),
     Known(&'static str),
@@ -53,16 +53,16 @@ enum Function {
 /// The site of everything that is named at run time: ops, passes and recorded times. The name is the
 /// call's label, so a reset frees it.
 pub(crate) fn named(transfer: bool) -> &'static Site {
-    static WORK: Site = Site::at(Function::Label, "", 0);
-    static TRANSFER: Site = Site::at(Function::Label, "", 0).transfer();
+    static WORK: Site = Site::at(Naming::Label, "", 0);
+    static TRANSFER: Site = Site::at(Naming::Label, "", 0).transfer();
     if transfer { &TRANSFER } else { &WORK }
 }
 
 /// Stands in for the calls that a cap keeps from having a row of their own.
-pub(super) static OTHER: Site = Site::at(Function::Known(OTHER_NAME), "", 0);
+pub(super) static OTHER: Site = Site::at(Naming::Known(OTHER_NAME), "", 0);
 
 /// Holds the kernels that no timed call launched.
-pub(super) static OUTSIDE: Site = Site::at(Function::Known("(outside timed calls)"), "", 0);
+pub(super) static OUTSIDE: Site = Site::at(Naming::Known("(outside timed calls)"), "", 0);
 
 #[allow(
     missing_docs,
@@ -70,7 +70,7 @@ pub(super) static OUTSIDE: Site = Site::at(Function::Known("(outside timed calls
 )]
 impl Site {
     pub const fn new(function: fn() -> &'static str, file: &'static str, line: u32) -> Self {
-        Self::at(Function::Nested(function), file, line)
+        Self::at(Naming::Nested(function), file, line)
     }
 
     pub const fn name(mut self, name: &'static str) -> Self {
@@ -111,7 +111,7 @@ impl Site {
 }
 
 impl Site {
-    const fn at(function: Function, file: &'static str, line: u32) -> Self {
+    const fn at(function: Naming, file: &'static str, line: u32) -> Self {
         Self {
             function,
             name: None,
@@ -139,23 +139,23 @@ impl Site {
     /// What tells this site from others of its name, and stays the same when lines move.
     pub(crate) fn signature(&self) -> (&'static str, Option<&'static str>) {
         match self.function {
-            Function::Nested(type_name) => (type_name(), self.name),
-            Function::Known(function) => (function, self.name),
-            Function::Label => (OTHER_NAME, None),
+            Naming::Nested(type_name) => (type_name(), self.name),
+            Naming::Known(function) => (function, self.name),
+            Naming::Label => (OTHER_NAME, None),
         }
     }
 
     #[inline]
     pub(crate) fn is_named_by_label(&self) -> bool {
-        matches!(self.function, Function::Label)
+        matches!(self.function, Naming::Label)
     }
 
     /// The function's full path and the name that its rows go by.
     pub(crate) fn function_and_name(&self) -> (String, String) {
         let (function, name) = match self.function {
-            Function::Nested(type_name) => type_name::function_and_name(type_name()),
-            Function::Known(function) => (function.into(), function.into()),
-            Function::Label => (OTHER_NAME.into(), OTHER_NAME.into()),
+            Naming::Nested(type_name) => type_name::function_and_name(type_name()),
+            Naming::Known(function) => (function.into(), function.into()),
+            Naming::Label => (OTHER_NAME.into(), OTHER_NAME.into()),
         };
         (function, self.name.map_or(name, String::from))
     }

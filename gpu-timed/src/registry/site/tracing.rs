@@ -21,7 +21,7 @@ pub(crate) fn of_span(span: &'static tracing_core::Metadata<'static>) -> &'stati
         let (file, line) = (span.file().unwrap_or(""), span.line().unwrap_or(0));
         let (key, mut index) = ((name, module, file, line), INDEX.lock());
         if index.len() < crate::base::caps::MAX_NAMES && !index.contains_key(&key) {
-            let function = super::Function::Known(format!("{module}::{name}").leak());
+            let function = super::Naming::Known(format!("{module}::{name}").leak());
             let site = Site::at(function, file, line).name(name);
             index.insert(key, &SITES[SITES.push((site, module))].0);
         }

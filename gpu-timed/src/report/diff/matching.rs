@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::judge::Sides;
 use super::noise::geometric_mean;
-use super::run::{Figures, Measured};
+use super::run::{Figures, RunTime};
 use crate::report::Row;
 
 /// One row, in all the runs that have it.
@@ -38,10 +38,10 @@ impl Matched<'_> {
 /// A function that has moved to another module is known by its path alone. Fingerprints are used only
 /// between rows that have all of those in common, because a fingerprint also changes with the way in
 /// which the compiler spells a type.
-pub(super) fn match_rows<'a>(sides: &'a [Vec<Vec<Measured<'a>>>; 2]) -> Vec<Matched<'a>> {
+pub(super) fn match_rows<'a>(sides: &'a [Vec<Vec<RunTime<'a>>>; 2]) -> Vec<Matched<'a>> {
     let runs = || (0..2).flat_map(|side| sides[side].iter().map(move |run| (side, run)));
     let mut functions = BTreeMap::<_, [BTreeSet<&String>; 2]>::new();
-    for (side, Measured { row, .. }) in
+    for (side, RunTime { row, .. }) in
         runs().flat_map(|(side, run)| run.iter().map(move |it| (side, it)))
     {
         functions.entry((&row.path, row.clock())).or_default()[side].insert(&row.function);
@@ -69,7 +69,7 @@ pub(super) fn match_rows<'a>(sides: &'a [Vec<Vec<Measured<'a>>>; 2]) -> Vec<Matc
     let mut indices = BTreeMap::new();
     for (side, run) in runs() {
         let mut index_of_row = Vec::new();
-        for Measured {
+        for RunTime {
             row,
             parent,
             figures,

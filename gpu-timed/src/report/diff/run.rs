@@ -7,7 +7,7 @@ use crate::report::sum::RowSum;
 use crate::report::{ClockId, Reason, Report, Row};
 
 /// A row of one run. Rows that differ only in how their stream was found are one here.
-pub(super) struct Measured<'a> {
+pub(super) struct RunTime<'a> {
     /// The first of those rows, for its names.
     pub row: &'a Row,
     /// The index of the nearest caller on the same clock.
@@ -34,7 +34,7 @@ pub(super) struct Figures {
     pub warm_calls: u64,
     /// The calls for each call of the direct caller, on whichever clock that is.
     pub calls_per_caller: f64,
-    /// The time for each call of [`Measured::parent`].
+    /// The time for each call of [`RunTime::parent`].
     pub ns_per_parent: f64,
     /// The share of the clock's time, with and without the callees.
     pub share: f64,
@@ -44,10 +44,10 @@ pub(super) struct Figures {
 }
 
 /// A call path: its names, and the fingerprints that tell apart functions of one name.
-type Path<'a> = (&'a [String], &'a [u32]);
+type CallPath<'a> = (&'a [String], &'a [u32]);
 
 /// The rows of `report`, each caller before its callees.
-pub(super) fn measure((run, report): (usize, &Report)) -> Vec<Measured<'_>> {
+pub(super) fn measure((run, report): (usize, &Report)) -> Vec<RunTime<'_>> {
     let mut sums = BTreeMap::new();
     for row in &report.rows {
         let key = (path(row, row.path.len()), &row.function, row.clock());
@@ -57,7 +57,7 @@ pub(super) fn measure((run, report): (usize, &Report)) -> Vec<Measured<'_>> {
     let (rows, sums): (Vec<&Row>, Vec<Row>) = (sums.into_values())
         .map(|(row, sum)| (row, sum.finish()))
         .unzip();
-    let mut at_path = BTreeMap::<Path, Vec<usize>>::new();
+    let mut at_path = BTreeMap::<CallPath, Vec<usize>>::new();
     for (index, row) in rows.iter().enumerate() {
         let own = path(row, row.path.len());
         at_path.entry(own).or_default().push(index);
@@ -103,7 +103,7 @@ pub(super) fn measure((run, report): (usize, &Report)) -> Vec<Measured<'_>> {
             *wholes.entry(row.clock()).or_default() += warm.mean.ns * sum.calls as f64;
         }
         is_counted.push(in_parent || warm.is_some());
-        measured.push(Measured {
+        measured.push(RunTime {
             row,
             parent,
             figures,
@@ -122,7 +122,7 @@ pub(super) fn measure((run, report): (usize, &Report)) -> Vec<Measured<'_>> {
     measured
 }
 
-fn path(row: &Row, depth: usize) -> Path<'_> {
+fn path(row: &Row, depth: usize) -> CallPath<'_> {
     (&row.path[..depth], row.sites.get(..depth).unwrap_or(&[]))
 }
 

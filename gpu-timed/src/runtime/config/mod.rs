@@ -325,7 +325,7 @@ impl Sources {
             ),
         ];
         let filter = settings.filter.clone();
-        scope::configure(scope::Policy {
+        scope::configure(scope::CallSettings {
             budget: settings.budget,
             filter: Some(std::sync::Arc::new(move |function| filter.keeps(function))),
         });

@@ -27,7 +27,7 @@ pub(super) struct Facts<'a> {
 
 /// Where a timestamp is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Spot {
     Encoder,
     ComputePass,
     RenderPass,
@@ -121,14 +121,14 @@ impl Policy {
     }
 
     #[inline]
-    pub fn method(&self, place: Place) -> Result<Method, Refusal> {
+    pub fn method(&self, place: Spot) -> Result<Method, Refusal> {
         let is_old_lavapipe = self.overtakes_timestamps();
         match place {
-            Place::RenderPass if self.is_tiled => Err(Refusal::TILED),
-            Place::RenderPass if self.has_multiview => Err(Refusal::MULTIVIEW),
-            Place::RenderPass if self.lavapipe.is_some() => Ok(Method::Flushed),
-            Place::PassEnds if is_old_lavapipe => Err(Refusal::OLD_LAVAPIPE),
-            Place::PassEnds if self.begins_passes_early => Ok(Method::Fenced),
+            Spot::RenderPass if self.is_tiled => Err(Refusal::TILED),
+            Spot::RenderPass if self.has_multiview => Err(Refusal::MULTIVIEW),
+            Spot::RenderPass if self.lavapipe.is_some() => Ok(Method::Flushed),
+            Spot::PassEnds if is_old_lavapipe => Err(Refusal::OLD_LAVAPIPE),
+            Spot::PassEnds if self.begins_passes_early => Ok(Method::Fenced),
             _ if is_old_lavapipe => Ok(Method::Flushed),
             _ => Ok(Method::Plain),
         }
@@ -163,7 +163,7 @@ mod tests {
 
     /// In an encoder, a compute pass, a render pass, and at a pass's ends.
     fn methods(change: impl FnOnce(&mut Facts<'static>)) -> [Option<Method>; 4] {
-        use Place::*;
+        use Spot::*;
         let mut facts = NVIDIA;
         change(&mut facts);
         [Encoder, ComputePass, RenderPass, PassEnds].map(|it| Policy::new(facts).method(it).ok())

@@ -8,14 +8,14 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Device, Held, attached, belongs_to, buffer, hold_identity, wgpu};
 use crate::backend::wgpu::native::Refusal;
-use crate::backend::wgpu::native::policy::{Method, Place};
+use crate::backend::wgpu::native::policy::{Method, Spot};
 use crate::backend::wgpu::native::slots::{Lease, RecorderKey};
 use crate::backend::wgpu::{AnyEncoder, Begun, Hint, Recorder};
 use crate::backend::{AsStream, Stream, usable};
 
 /// What encoders and passes have in common. wgpu has no trait for it.
 pub(super) trait Commands: Hash {
-    const PLACE: Place;
+    const PLACE: Spot;
 
     fn timestamp(&mut self, set: &wgpu::QuerySet, query: u32);
     fn push_group(&mut self, name: &str);
@@ -46,7 +46,7 @@ pub(super) trait Commands: Hash {
 macro_rules! recorder {
     ($recorder:ty, $place:ident $(, $($more:tt)*)?) => {
         impl Commands for $recorder {
-            const PLACE: Place = Place::$place;
+            const PLACE: Spot = Spot::$place;
 
             fn timestamp(&mut self, set: &wgpu::QuerySet, query: u32) {
                 self.write_timestamp(set, query);
@@ -72,7 +72,7 @@ macro_rules! recorder {
 
             #[inline]
             fn choose(&self, state: &mut CallState, hint: Hint<'_>) -> Stream {
-                state.choose(self, hint, Place::$place)
+                state.choose(self, hint, Spot::$place)
             }
 
             fn begin(&mut self, state: &mut CallState, call: Begun<'_>) {
@@ -128,7 +128,7 @@ impl AnyEncoder for wgpu::CommandEncoder {
     type RenderWrites<'a> = wgpu::RenderPassTimestampWrites<'a>;
 
     fn choose_for_pass(&self, state: &mut CallState) -> Stream {
-        state.choose(self, Hint::default(), Place::PassEnds)
+        state.choose(self, Hint::default(), Spot::PassEnds)
     }
 
     fn reserve_for_pass(&mut self, state: &mut CallState, call: Begun<'_>) {
@@ -171,7 +171,7 @@ pub struct CallState {
 
 impl CallState {
     #[inline]
-    fn choose(&mut self, recorder: &impl Commands, hint: Hint<'_>, place: Place) -> Stream {
+    fn choose(&mut self, recorder: &impl Commands, hint: Hint<'_>, place: Spot) -> Stream {
         let is_pass = recorder.encoder().is_none();
         let named = match hint.named.map(|stream| (stream, stream.key())) {
             Some((_, Ok(key))) => key.device.ordinal(),
@@ -249,15 +249,15 @@ pub(super) enum Edge {
 
 impl Device {
     #[inline]
-    pub(super) fn method(&self, place: Place) -> Result<Method, Refusal> {
+    pub(super) fn method(&self, place: Spot) -> Result<Method, Refusal> {
         use wgpu::Features;
         let has = |feature| self.features.contains(feature);
         match place {
             _ if !has(Features::TIMESTAMP_QUERY) => Err(Refusal::NO_TIMESTAMPS),
-            Place::Encoder if !has(Features::TIMESTAMP_QUERY_INSIDE_ENCODERS) => {
+            Spot::Encoder if !has(Features::TIMESTAMP_QUERY_INSIDE_ENCODERS) => {
                 Err(Refusal::NOT_INSIDE_ENCODERS)
             }
-            Place::ComputePass | Place::RenderPass
+            Spot::ComputePass | Spot::RenderPass
                 if !has(Features::TIMESTAMP_QUERY_INSIDE_PASSES) =>
             {
                 Err(Refusal::NOT_INSIDE_PASSES)
@@ -300,7 +300,7 @@ impl Device {
         let Some((query_set, first)) = self.queries(slot) else {
             return;
         };
-        if self.method(Place::Encoder).is_ok() {
+        if self.method(Spot::Encoder).is_ok() {
             return encoder.write_timestamp(query_set, first);
         }
         encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {

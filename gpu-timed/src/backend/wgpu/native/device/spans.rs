@@ -8,7 +8,7 @@ use super::marks::Edge;
 use super::{Device, UNAVAILABLE, attached, unless_it_panics, wgpu};
 use crate::backend::span::Prompt;
 use crate::backend::stream::{Kind, Numbering};
-use crate::backend::wgpu::native::policy::Place;
+use crate::backend::wgpu::native::policy::Spot;
 use crate::backend::wgpu::native::slots::FULL;
 use crate::backend::wgpu::native::{RECORDED, SUBMITTED};
 use crate::backend::{
@@ -92,7 +92,7 @@ impl Timestamps {
 
     #[inline(never)]
     fn begin_on_queue(&self, marks: &mut Marks, start: Start<'_>) -> Result<(), Fault> {
-        let allowed = self.0.method(Place::Encoder);
+        let allowed = self.0.method(Spot::Encoder);
         allowed.map_err(|refusal| Fault::Unsupported(refusal.0))?;
         self.reserve(marks, start, ON_THE_QUEUE)?;
         self.submit(marks, Edge::Start)
