@@ -2,7 +2,6 @@
 //! passes. While any are unread, each `poll` or `submit` of the program's calls back here.
 
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
@@ -11,6 +10,7 @@ use crate::backend::usable;
 use crate::backend::wgpu::native::policy::Backlog;
 use crate::base::clock::Tick;
 use crate::base::state::State;
+use crate::base::thread::thread_number;
 
 #[derive(Default)]
 pub(super) struct Errands {
@@ -26,12 +26,12 @@ struct Activity {
     listening_since: Option<Tick>,
     last_work_done: Tick,
     /// The thread that last began to record timed calls.
-    recorder: Option<ThreadId>,
+    recorder: Option<u64>,
 }
 
 impl Device {
     pub(super) fn see_recording(&self) {
-        self.errands.activity.lock().recorder = Some(thread::current().id());
+        self.errands.activity.lock().recorder = Some(thread_number());
     }
 
     /// It is called from a callback, in which wgpu holds no lock.
@@ -79,7 +79,7 @@ impl Device {
                 .max(activity.listening_since)
                 .map_or(0, Tick::elapsed),
             idle_for_ns: activity.last_work_done.elapsed(),
-            is_on_recording_thread: activity.recorder == Some(thread::current().id()),
+            is_on_recording_thread: activity.recorder == Some(thread_number()),
         };
         drop((slots, activity));
         if self.policy.must_fetch(backlog) {
