@@ -104,9 +104,9 @@ impl Drop for StreamGuard {
                 // Calls that have inherited the stream and are still open now keep it themselves.
                 let current = local.currents.iter().rfind(|it| it.serial == serial);
                 if let Some(stream) = current.and_then(|it| it.stream.as_ref()) {
-                    let (first, key) = (local.frames.start_of(serial), key_of(stream));
+                    let first = local.frames.start_of(serial);
                     for frame in &mut local.frames[first..] {
-                        if frame.stream == key && frame.marked_on().is_some() {
+                        if frame.marked_on().is_some() && frame.stream == key_of(stream) {
                             frame.kept_stream.get_or_insert_with(|| stream.clone());
                         }
                     }

@@ -225,7 +225,8 @@ impl Guard {
         Some(thread::trace_id(opened.serial()))
     }
 
-    /// The start mark on its first stream of the call that has just begun, for a backend whose marks only the caller can write.
+    /// The first start mark of a call that has just begun, for a backend whose marks only the caller
+    /// can write.
     #[allow(dead_code, reason = "only some features have such a backend")]
     #[inline]
     pub(crate) fn span(&self) -> Option<Handle> {

@@ -123,6 +123,8 @@ fn switched_off_no_call_reaches_the_driver() {
     driver.set(Setting::ForgetCalls);
     outer(&stream);
     drop(scope!("assumed"));
+    // The driver would have to be asked for the context of a raw stream.
+    drop(gpu_timed::use_stream(&super::raw(&stream)));
     report();
     assert_eq!(driver.calls(""), 0);
 }
