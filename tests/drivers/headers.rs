@@ -105,9 +105,8 @@ fn c_type(rust: &str) -> String {
         .iter()
         .find_map(|pointer| rust.strip_prefix(pointer));
     match (rust, pointee) {
-        (_, Some("c_void")) | ("Handle" | "usize" | "Callback" | "Request" | "Complete", _) => {
-            "Word".into()
-        }
+        (_, Some("c_void"))
+        | ("Handle" | "usize" | "Callback" | "BufferRequest" | "Complete", _) => "Word".into(),
         (_, Some(pointee)) => format!("{} *", c_type(pointee.trim_end_matches('>'))),
         ("c_int" | "c_uint" | "i32" | "u32" | "Status", _) => "int32_t".into(),
         ("c_char" | "u8", _) => "char".into(),

@@ -28,7 +28,7 @@ const STRUCTS: [(&str, &str, &str); 7] = [
 
 const CALLBACKS: [(&str, &str); 3] = [
     ("Callback", "CUpti_CallbackFunc"),
-    ("Request", "CUpti_BuffersCallbackRequestFunc"),
+    ("BufferRequest", "CUpti_BuffersCallbackRequestFunc"),
     ("Complete", "CUpti_BuffersCallbackCompleteFunc"),
 ];
 
