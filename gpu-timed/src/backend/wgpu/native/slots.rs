@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 use smallvec::SmallVec;
 
 use super::Refusal;
@@ -95,6 +96,12 @@ struct Timing {
     delay_ns: Option<u64>,
 }
 
+impl Timing {
+    fn interval(&self) -> Range<i64> {
+        self.start_ns..self.start_ns.saturating_add(self.ns as i64)
+    }
+}
+
 /// The slots that one encoder or pass writes to.
 #[derive(Default)]
 struct Written {
@@ -108,17 +115,20 @@ pub(super) struct Slots {
     slots: Vec<Slot>,
     /// Taken in turn, so that the calls of one frame get neighbours.
     free: VecDeque<usize>,
-    by_recorder: FxHashMap<RecorderKey, Written>,
+    written: Slab<Written>,
+    by_recorder: FxHashMap<RecorderKey, usize>,
+    /// The latest recorder's entry in that map. Most calls are on the same as the one before.
+    latest: Option<(RecorderKey, usize)>,
     /// Unread slots that no readback has claimed.
     waiting: Vec<Lease>,
-    /// Room for the slot, position and length of each span that is being delivered.
-    delivered: Vec<(usize, i64, f64)>,
     /// How many spans have an outcome for their lane to read. It is read without the lock that guards all this.
     ready: Arc<AtomicUsize>,
     unfinished: usize,
     /// How many slots have `is_unread`, and how many `is_on_queue`.
     unread: usize,
     on_queue: usize,
+    /// Some slot has had a companion. Most devices need none.
+    has_companions: bool,
     outermost: Outermost,
     policy: Policy,
     clock: Timebase,
@@ -129,13 +139,15 @@ impl Slots {
         Self {
             slots: Vec::new(),
             free: VecDeque::new(),
+            written: Slab::new(),
             by_recorder: FxHashMap::default(),
+            latest: None,
             waiting: Vec::new(),
-            delivered: Vec::new(),
             ready: Arc::default(),
             unfinished: 0,
             unread: 0,
             on_queue: 0,
+            has_companions: false,
             outermost: Outermost::default(),
             policy,
             clock: Timebase::new(period),
@@ -158,7 +170,7 @@ impl Slots {
     }
 
     /// Gives the new span's slot, if one is free.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, start: Start<'_>, is_on_queue: bool) -> Option<usize> {
         let index = self.take_free()?;
         if let Some(&next) = self.free.front() {
@@ -192,11 +204,14 @@ impl Slots {
     }
 
     /// The slot for the further timestamps that `method` takes, if it takes any.
-    #[inline]
+    #[inline(always)]
     pub fn companion(&mut self, lease: Lease, method: Method) -> Option<usize> {
-        if method == Method::Plain || !self.is_on_device(lease) {
-            return None;
-        }
+        (method != Method::Plain && self.is_on_device(lease))
+            .then(|| self.add_companion(lease, method))?
+    }
+
+    fn add_companion(&mut self, lease: Lease, method: Method) -> Option<usize> {
+        self.has_companions = true;
         if self.slots[lease.index].companion.is_none() {
             match self.take_free() {
                 Some(index) => self.slots[lease.index].companion = Some((index as u32, method)),
@@ -216,16 +231,27 @@ impl Slots {
         }
         // The program cannot finish an encoder that a call has borrowed.
         (slot.recorders, slot.is_open) = (slot.recorders + 1, slot.is_on_queue);
-        let (written, is_new) = match self.by_recorder.get_mut(&recorder) {
-            Some(written) => (written, false),
-            None => (self.by_recorder.entry(recorder).or_default(), true),
+        let recorded = slot.recorded;
+        let at = match self.latest {
+            Some((latest, at)) if latest == recorder => at,
+            _ => self.turn_to(recorder),
         };
+        let written = &mut self.written[at];
+        let is_new = written.slots.is_empty();
         match written.slots.last_mut() {
             Some(last) if last.end == lease.index => last.end += 1,
             _ => written.slots.push(lease.index..lease.index + 1),
         }
-        written.recorded = written.recorded.max(slot.recorded);
+        written.recorded = written.recorded.max(recorded);
         Some(is_new)
+    }
+
+    #[inline(never)]
+    fn turn_to(&mut self, recorder: RecorderKey) -> usize {
+        let add = || self.written.insert(Written::default());
+        let at = *self.by_recorder.entry(recorder).or_insert_with(add);
+        self.latest = Some((recorder, at));
+        at
     }
 
     pub fn has_timestamps_in(&self, recorder: RecorderKey) -> bool {
@@ -247,9 +273,11 @@ impl Slots {
 
     /// The recorder's work has run, or never will.
     pub fn settle(&mut self, recorder: RecorderKey, has_run: bool) {
-        let Some(written) = self.by_recorder.remove(&recorder) else {
+        let Some(at) = self.by_recorder.remove(&recorder) else {
             return;
         };
+        self.latest = None;
+        let written = self.written.remove(at);
         for index in written.slots.into_iter().flatten() {
             let slot = &mut self.slots[index];
             if !slot.has_run {
@@ -262,7 +290,7 @@ impl Slots {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, index: usize) {
         let slot = &self.slots[index];
         if slot.is_open || slot.recorders > 0 {
@@ -313,55 +341,66 @@ impl Slots {
     /// For each query set, one range of slots that holds all that a readback of `claims` needs. A
     /// range starts at a multiple of `alignment`.
     pub fn cover(&self, claims: &[Lease], alignment: usize) -> Vec<Range<usize>> {
-        let mut ranges: Vec<Option<Range<usize>>> = vec![None; self.policy.sets];
-        for &Lease { index, .. } in claims {
-            let companion = self.slots[index].companion.map(|it| it.0 as usize);
-            for index in companion.into_iter().chain([index]) {
-                let range = ranges[self.policy.locate(index).0].get_or_insert(index..index);
-                *range = range.start.min(index)..range.end.max(index + 1);
-            }
+        let mut ranges = Vec::<Range<usize>>::new();
+        let set = |index| self.policy.locate(index).0;
+        let mut include = |index| match ranges.iter_mut().rfind(|it| set(it.start) == set(index)) {
+            Some(range) => *range = range.start.min(index)..range.end.max(index + 1),
+            None => ranges.push(index..index + 1),
+        };
+        claims.iter().for_each(|lease| include(lease.index));
+        if self.has_companions {
+            let companions = claims
+                .iter()
+                .filter_map(|it| self.slots[it.index].companion);
+            companions.for_each(|(index, _)| include(index as usize));
         }
-        let aligned = |range: Range<usize>| range.start - range.start % alignment..range.end;
-        ranges.into_iter().flatten().map(aligned).collect()
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges
+            .iter_mut()
+            .for_each(|it| it.start -= it.start % alignment);
+        ranges
     }
 
     /// Finishes the claimed spans. `pair` gives a slot's two timestamps.
     pub fn deliver(&mut self, claims: &[Lease], pair: impl Fn(usize) -> [u64; 2]) {
-        let mut spans = std::mem::take(&mut self.delivered);
+        let has_holders = self.on_queue > 0;
+        // These spans wait until all have been read: for those that they hold, or for the host's clock.
+        let mut later = Vec::new();
         for &lease in claims {
             if !self.is_on_device(lease) {
                 continue;
             }
             match self.read(lease.index, &pair) {
-                Some((start, ns)) => spans.push((lease.index, start, ns)),
                 None => self.fail(&[lease], NO_TIMESTAMPS),
+                Some(time) if has_holders || self.slots[lease.index].wants_delay => {
+                    later.push((lease.index, time))
+                }
+                Some(time) => self.time(lease.index, time),
             }
         }
-        let has_holders = self.on_queue > 0;
         match has_holders {
-            true => spans
-                .sort_by_key(|&(_, start, ns)| (start.saturating_add(ns as i64), Reverse(start))),
+            true => later.sort_by_key(|(_, time)| (time.interval().end, Reverse(time.start_ns))),
             false => self.outermost.clear(),
         }
-        for (index, start, ns) in spans.drain(..) {
+        for (index, mut time) in later {
             let slot = &self.slots[index];
-            let is_held = has_holders && matches!(slot.span, Progress::Unfinished) && ns > 0.0;
-            let held_ns =
-                is_held.then(|| self.outermost.add(start..start.saturating_add(ns as i64)));
-            let time = Timing {
-                ns,
-                start_ns: start,
-                held_ns: held_ns.filter(|_| slot.is_on_queue).unwrap_or(0),
-                delay_ns: (slot.wants_delay).then(|| self.clock.after(slot.began, start) as u64),
-            };
-            self.finish(index, Progress::Timed(time));
-            self.leave_device(index);
+            if has_holders && matches!(slot.span, Progress::Unfinished) && time.ns > 0.0 {
+                time.held_ns = self.outermost.add(time.interval()) * u64::from(slot.is_on_queue);
+            }
+            let delay_ns = || self.clock.after(slot.began, time.start_ns) as u64;
+            time.delay_ns = slot.wants_delay.then(delay_ns);
+            self.time(index, time);
         }
-        self.delivered = spans;
+    }
+
+    #[inline(always)]
+    fn time(&mut self, index: usize, time: Timing) {
+        self.finish(index, Progress::Timed(time));
+        self.leave_device(index);
     }
 
     /// A span's position and length, if the device has written both its ends.
-    fn read(&mut self, index: usize, pair: impl Fn(usize) -> [u64; 2]) -> Option<(i64, f64)> {
+    fn read(&mut self, index: usize, pair: impl Fn(usize) -> [u64; 2]) -> Option<Timing> {
         let ends = self.slots[index].fresh(pair(index));
         let fence = self.slots[index].companion.and_then(|(index, method)| {
             let index = index as usize;
@@ -381,7 +420,12 @@ impl Slots {
         if slot.wants_delay {
             self.clock.observe(position, slot.recorded);
         }
-        Some((position, self.clock.between(start, end)))
+        Some(Timing {
+            ns: self.clock.between(start, end),
+            start_ns: position,
+            held_ns: 0,
+            delay_ns: None,
+        })
     }
 
     pub fn fail(&mut self, claims: &[Lease], fault: Fault) {
@@ -450,7 +494,7 @@ impl Slots {
     }
 
     /// Nothing more will be written to the slot, or read from it.
-    #[inline]
+    #[inline(always)]
     fn leave_device(&mut self, index: usize) {
         let slot = &mut self.slots[index];
         self.unread -= usize::from(slot.is_unread);

@@ -21,9 +21,14 @@ pub(super) struct Timebase {
 
 /// Ticks from one timestamp to another, which is negative if that one is earlier. If one is just
 /// below a power of two and the other just above zero, the counter has wrapped between them.
+#[inline]
 fn ticks(from: u64, to: u64) -> i64 {
-    let unused_bits = (from | to).leading_zeros().min(64 - FEWEST_BITS);
     let plain = to.wrapping_sub(from).cast_signed();
+    // A wrap makes the plain difference nearly the counter's whole range.
+    if (0..1 << (FEWEST_BITS - 1)).contains(&plain) {
+        return plain;
+    }
+    let unused_bits = (from | to).leading_zeros().min(64 - FEWEST_BITS);
     let wrapped = (plain << unused_bits) >> unused_bits;
     let is_near = wrapped.unsigned_abs() < u64::MAX >> unused_bits >> 6;
     if is_near { wrapped } else { plain }

@@ -75,10 +75,12 @@ macro_rules! recorder {
                 state.choose(self, hint, Spot::$place)
             }
 
+            #[inline]
             fn begin(&mut self, state: &mut CallState, call: Begun<'_>) {
                 state.begin(self, call);
             }
 
+            #[inline]
             fn end(&mut self, state: &mut CallState) {
                 state.end(self);
             }
@@ -209,6 +211,7 @@ impl CallState {
         self.device.as_ref()?.0.queries(self.lease?.index)
     }
 
+    #[inline]
     fn begin(&mut self, recorder: &mut impl Commands, call: Begun<'_>) {
         self.reserve(recorder, &call);
         if let Some(name) = call.group {
@@ -220,6 +223,7 @@ impl CallState {
         }
     }
 
+    #[inline]
     fn end(&mut self, recorder: &mut impl Commands) {
         if self.lease.is_none() && self.grouped.is_none() {
             return;
