@@ -228,23 +228,25 @@ impl<'a> Writer<'a> {
         quote!({ #private::timed!(#rule #loan [#site] [#describe] [#(#hold)*] #body) })
     }
 
-    /// The builder calls that finish the annotation's `Site`.
+    /// The fields of the annotation's `Site` that its options set.
     fn site(&self) -> TokenStream {
-        let private = &self.private;
-        let calls = self.options.entries.iter().map(|Entry { key, value, .. }| {
+        let (private, some) = (&self.private, quote!(::core::option::Option::Some));
+        let fields = self.options.entries.iter().map(|Entry { key, value, .. }| {
             match (key, value.as_ref().map(ungroup)) {
-                (Key::Name, _) => quote!(.name(#value)),
-                (Key::Color, Some(Expr::Lit(_))) => quote!(.color(#private::Color::rgb(#value))),
-                (Key::Color, _) => quote!(.color(#value)),
-                (Key::Sample, _) => quote!(.sample(#value)),
-                (Key::Transfer, _) => quote!(.transfer()),
-                (Key::Host, _) => quote!(.host()),
-                (Key::Root, _) => quote!(.root()),
+                (Key::Name, _) => quote!(name = #some(#value),),
+                (Key::Color, Some(Expr::Lit(_))) => {
+                    quote!(color = #some(#private::Color::rgb(#value)),)
+                }
+                (Key::Color, _) => quote!(color = #some(#value),),
+                (Key::Sample, _) => quote!(sample = #value,),
+                (Key::Transfer, _) => quote!(transfer = true,),
+                (Key::Host, _) => quote!(host = true,),
+                (Key::Root, _) => quote!(root = true,),
                 _ => TokenStream::new(),
             }
         });
-        let makes_future = self.makes_future.then(|| quote!(.makes_future()));
-        calls.chain(makes_future).collect()
+        let makes_future = self.makes_future.then(|| quote!(makes_future = true,));
+        fields.chain(makes_future).collect()
     }
 
     /// The closure that evaluates the options and, unless one of them chose the clock, looks for
@@ -268,7 +270,11 @@ impl<'a> Writer<'a> {
             }
         }
         let if_counted = |statement| quote!(if #call.is_counted() { #statement });
-        for Entry { key, word, value } in &self.options.entries {
+        let work = |kind: usize, value| {
+            let give = |amount: &Ident| quote!(#call.work(#kind, #private::amount(#amount)));
+            if_counted(borrow(&widened(value), give))
+        };
+        for Entry { key, value, .. } in &self.options.entries {
             let Some(value) = value else { continue };
             statements.extend(match key {
                 Key::Stream => self.stream(value),
@@ -276,10 +282,9 @@ impl<'a> Writer<'a> {
                 Key::Label => {
                     if_counted(borrow(value, |text| quote!(#private::label(#call, #text))))
                 }
-                Key::Bytes | Key::Flops | Key::Items => if_counted(borrow(
-                    &widened(value),
-                    |amount| quote!(#call.#word(#private::amount(#amount))),
-                )),
+                Key::Bytes => work(0, value),
+                Key::Flops => work(1, value),
+                Key::Items => work(2, value),
                 _ => continue,
             });
         }

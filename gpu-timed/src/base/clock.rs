@@ -44,7 +44,7 @@ pub(crate) const MILLISECOND: u64 = 1_000_000;
 impl Tick {
     pub const ZERO: Self = Self(0);
 
-    #[inline]
+    #[inline(always)]
     pub fn now() -> Self {
         Self(CLOCK.raw())
     }
@@ -52,21 +52,11 @@ impl Tick {
     /// Nanoseconds from `earlier` to this reading, or zero if it is not earlier.
     #[inline]
     pub fn since(self, earlier: Self) -> u64 {
-        Self::ticks_to_ns(self.ticks_since(earlier))
-    }
-
-    /// The same in the clock's own unit, for sums that are seldom read.
-    #[inline]
-    pub fn ticks_since(self, earlier: Self) -> u64 {
-        self.0.saturating_sub(earlier.0)
-    }
-
-    #[inline]
-    pub fn ticks_to_ns(ticks: u64) -> u64 {
+        let ticks = self.0.saturating_sub(earlier.0);
         ((u128::from(ticks) * u128::from(SCALE.load(Ordering::Relaxed))) >> 32) as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn elapsed(self) -> u64 {
         Self::now().since(self)
     }

@@ -12,8 +12,8 @@ static WORD: AtomicU32 = AtomicU32::new(match cfg!(web) {
 });
 
 /// The flags below, and above them a count of changes by which a thread sees that its copy of the
-/// settings is stale.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// settings is stale. The default is never the word's value once a call has got past [`State::is_idle`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct State(u32);
 
 impl State {
@@ -38,9 +38,6 @@ impl State {
     pub const KERNELS: u32 = 1 << 10;
     const CHANGE: u32 = 1 << 11;
     pub const FINAL: u32 = Self::EXITING | Self::FORKED;
-
-    /// Never the word's value once a call has got past [`State::is_idle`].
-    pub const UNSEEN: Self = Self(0);
 
     #[inline]
     pub fn load() -> Self {

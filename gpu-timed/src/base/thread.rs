@@ -18,6 +18,11 @@ pub(crate) fn thread_number() -> u64 {
     NUMBER.get()
 }
 
+thread_local! {
+    /// This is a thread of our own, and timed calls on it are no part of the program's work.
+    pub(crate) static IS_IGNORED: Cell<bool> = const { Cell::new(false) };
+}
+
 /// One thread's `errno`. The program may be about to read it, and the driver, the loader, the
 /// allocator and a contended lock all change it.
 #[derive(Clone, Copy)]
@@ -30,16 +35,19 @@ pub(crate) struct Errno {
 // SAFETY: the address is used only by `keep`, whose caller vouches for the thread.
 unsafe impl Send for Errno {}
 
-impl Errno {
+impl Default for Errno {
+    /// This thread's.
     #[inline]
-    pub fn of_this_thread() -> Self {
+    fn default() -> Self {
         Self {
             // SAFETY: it takes no arguments.
             #[cfg(target_os = "linux")]
             address: unsafe { libc::__errno_location() },
         }
     }
+}
 
+impl Errno {
     /// Runs `work` and puts `errno` back.
     ///
     /// # Safety
@@ -64,7 +72,7 @@ impl Errno {
 #[inline]
 pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: it was made on this thread.
-    unsafe { Errno::of_this_thread().keep(work) }
+    unsafe { Errno::default().keep(work) }
 }
 
 #[cfg(web)]

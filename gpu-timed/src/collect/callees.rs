@@ -280,7 +280,8 @@ impl Callees {
     fn end_cover(self: &Arc<Self>, cover: Option<Cover>) {
         if let Some((mut span, _stream)) = cover {
             span.end(&mut Some(Link::sum(self.clone())), false, false, |entry| {
-                *entry = Entry::default()
+                *entry = Entry::default();
+                entry.sample.weight = 1;
             });
         }
     }

@@ -150,11 +150,7 @@ impl Entry {
             measured.floor_ns = lane.floor_ns();
         }
         registry.add(&entry.sample, &Ok(measured));
-        if let Some(slice) = entry
-            .extras
-            .slice
-            .filter(|_| entry.sample.row != RowId::NONE)
-        {
+        if let Some(slice) = entry.extras.slice {
             let delay_ns = time.delay_ns.filter(|_| is_on_stream);
             let on_device = delay_ns.map(|delay_ns| (lane.key, delay_ns, ns));
             registry.timeline.add(&entry.sample, slice, on_device);

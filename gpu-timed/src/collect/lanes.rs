@@ -39,24 +39,14 @@ struct OpenLanes {
 }
 
 /// The lanes that one thread has used.
+#[derive(Default)]
 pub(crate) struct Lanes {
     last: (LaneKey, Weak<Lane>),
     known: FxHashMap<LaneKey, Weak<Lane>>,
     alive: Arc<()>,
-    /// Runs a function with its thread's timed calls ignored.
-    muted: fn(fn()),
 }
 
 impl Lanes {
-    pub fn new(muted: fn(fn())) -> Self {
-        Self {
-            last: ((StreamKey::HOST, false), Weak::new()),
-            known: FxHashMap::default(),
-            alive: Arc::default(),
-            muted,
-        }
-    }
-
     /// Begins `span`, which is blank, on the stream that `key` names. `outer` is a span of that
     /// stream, if one is at hand.
     #[inline(always)]
@@ -149,7 +139,7 @@ impl Lanes {
         table.new_sources += usize::from(lane.abilities.is_programs_own);
         if table.new_sources >= CROWDED {
             table.new_sources = 0;
-            sweep_sources(self.muted);
+            sweep_sources();
         }
         if table.lanes.len() >= MAX_STREAMS {
             return Err(Cause::StreamCap);
@@ -177,16 +167,17 @@ fn sweep() {
 }
 
 /// A `Source` may take a lock that the caller holds, so a thread of our own reads and closes those.
-fn sweep_sources(muted: fn(fn())) {
+fn sweep_sources() {
     static IS_SWEEPING: AtomicBool = AtomicBool::new(false);
     let sweep = || {
+        thread::IS_IGNORED.set(true);
         for lane in all().iter().filter(|lane| lane.abilities.is_programs_own) {
             read(lane, Effort::Snapshot);
             close_if_drained(lane);
         }
         IS_SWEEPING.store(false, Ordering::Release);
     };
-    if !IS_SWEEPING.swap(true, Ordering::Acquire) && thread::spawn(move || muted(sweep)).is_err() {
+    if !IS_SWEEPING.swap(true, Ordering::Acquire) && thread::spawn(sweep).is_err() {
         IS_SWEEPING.store(false, Ordering::Release);
     }
 }

@@ -1,9 +1,20 @@
 //! The statements that an annotation becomes, with timing and under `--cfg gpu_timed_off`.
 //!
-//! `$site` is the builder calls of the constant options, and `$describe` is the closure that
+//! `$site` is the fields of the `Site` that the constant options set, and `$describe` is the closure that
 //! evaluates the others. The rules are `guard` for a scope, `call` for a plain function, `future` for
 //! an `async fn`, and `opaque` and `boxed` for a plain function that returns `impl Future` or
 //! `Pin<Box<dyn Future>>`.
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __gpu_timed_site {
+    ($function:expr, $($field:ident = $value:expr,)*) => {{
+        let mut __gpu_timed_site =
+            $crate::__private::Site::new($function, ::core::file!(), ::core::line!());
+        $(__gpu_timed_site.$field = $value;)*
+        __gpu_timed_site
+    }};
+}
 
 #[cfg(not(gpu_timed_off))]
 #[doc(hidden)]
@@ -62,11 +73,8 @@ macro_rules! __gpu_timed {
     (begin [$($begin:tt)*] [$($site:tt)*] [$($describe:tt)*]) => {{
         use $crate::__private::methods::*;
         fn __gpu_timed() {}
-        static __GPU_TIMED_SITE: $crate::__private::Site = $crate::__private::Site::new(
-            || $crate::__private::path_of(&__gpu_timed),
-            ::core::file!(),
-            ::core::line!(),
-        )$($site)*;
+        static __GPU_TIMED_SITE: $crate::__private::Site =
+            $crate::__gpu_timed_site!(|| $crate::__private::path_of(&__gpu_timed), $($site)*);
         $crate::__private::submit!($crate::__private::Listed(&__GPU_TIMED_SITE));
         $($begin)*(&__GPU_TIMED_SITE, $crate::__private::describe($($describe)*))
     }};
@@ -84,7 +92,7 @@ macro_rules! __gpu_timed {
         // Checked by the compiler, and then dropped even in a build without optimisation.
         if false {
             use $crate::__private::methods::*;
-            const _: $crate::__private::Site = $crate::__private::Site::new(|| "", "", 0)$($site)*;
+            const _: $crate::__private::Site = $crate::__gpu_timed_site!(|| "", $($site)*);
             let $loan = $crate::__private::Loan::new();
             let _ = $crate::__private::describe($($describe)*);
         }

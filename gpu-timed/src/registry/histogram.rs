@@ -13,8 +13,11 @@ pub(super) struct Histogram(Vec<Option<Box<[u64; BUCKETS]>>>);
 impl Histogram {
     #[inline(always)]
     pub fn add(&mut self, ns: u64, weight: u32) {
-        let shift = (ns | BUCKETS as u64).ilog2() - BITS;
-        let group = shift as usize + usize::from(ns >= BUCKETS as u64);
+        // The first two groups both have a bucket for each nanosecond.
+        let (shift, group) = match (ns >> BITS).checked_ilog2() {
+            Some(shift) => (shift, shift as usize + 1),
+            None => (0, 0),
+        };
         let counts = match self.0.get_mut(group) {
             Some(Some(counts)) => counts,
             _ => self.add_group(group),

@@ -7,13 +7,13 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::site::{self, OTHER_NAME};
-use super::{CallTree, Path, PathId, Registry, RowId, RowKey, RowKind, Step};
+use super::{CallTree, Path, PathId, Registry, RowId, RowKey, RowKind};
 use crate::backend::DeviceId;
 use crate::backend::kernels::Run;
 use crate::base::caps::{MAX_KERNEL_NAMES, MAX_KERNEL_SUMS};
 use crate::base::clock::Tick;
 use crate::base::state::{State, lock_unless_stuck};
-use crate::report::{KernelKind, StreamSource};
+use crate::report::KernelKind;
 
 /// CUTLASS nests its templates deeper than the demangler allows by default.
 const DEMANGLING_DEPTH: u32 = 256;
@@ -243,11 +243,7 @@ fn place(
     if launcher.row != RowId::NONE {
         return launcher;
     }
-    let step = tree.path(launcher.path).map(|path| path.step);
-    let kind = RowKind {
-        device,
-        source: StreamSource::None,
-        is_async: false,
-    };
-    go_to(step.unwrap_or(Step::outermost(&site::OUTSIDE)), kind)
+    let outside = RowKey::outermost(&site::OUTSIDE, device);
+    let step = tree.path(launcher.path).map_or(outside.step, |it| it.step);
+    go_to(step, outside.kind)
 }

@@ -6,25 +6,19 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::counts::{CountPage, CountTable, Counter};
-use super::{HostSample, Registry, RowId};
-use crate::base::clock::Tick;
+use super::{Measured, Registry, RowId, Sample};
 use crate::base::state::lock_unless_stuck;
 
 const BATCH: usize = 128;
 
-#[derive(Default)]
-struct Samples {
-    samples: Vec<HostSample>,
-    /// How many of them are in use.
-    len: usize,
-}
+/// Each with the times that [`Measured::on_host`] takes.
+type Samples = Vec<(Sample, [u64; 3])>;
 
 #[derive(Default)]
 pub(super) struct Log {
     pub counts: CountTable,
-    /// Host time spent in drivers: as measured, and as estimated where it cannot be.
-    driver_ticks: Counter,
-    driver_ns: Counter,
+    /// Host time spent in drivers.
+    pub driver_ns: Counter,
     /// A report holds this only to swap it for `being_read`.
     unread: Mutex<Samples>,
     being_read: Mutex<Samples>,
@@ -34,6 +28,12 @@ pub(super) struct Log {
 pub(crate) struct Writer {
     pub registry: Arc<Registry>,
     log: Arc<Log>,
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self::new(super::current())
+    }
 }
 
 impl Writer {
@@ -49,70 +49,57 @@ impl Writer {
     }
 
     #[inline]
-    pub fn add_driver_time(&self, ticks: u64, estimate_ns: u16) {
-        let log = &*self.log;
-        log.driver_ticks.add(ticks as i64);
-        log.driver_ns.add(estimate_ns.into());
+    pub fn add_driver_time(&self, ns: u64) {
+        self.log.driver_ns.add(ns as i64);
     }
 
-    /// `fill` is given an earlier sample to overwrite.
     #[inline(always)]
-    pub fn push(&self, fill: impl FnOnce(&mut HostSample)) {
+    pub fn push(&self, sample: &Sample, times: [u64; 3]) {
         let unread = &mut *self.log.unread.lock();
-        while unread.len >= unread.samples.len() {
-            unread.empty(&self.registry);
+        while unread.len() == unread.capacity() {
+            empty(unread, &self.registry);
         }
-        fill(&mut unread.samples[unread.len]);
-        unread.len += 1;
+        unread.push((*sample, times));
     }
 
     /// Takes back the last sample, unless a report has it.
     #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
     pub fn withdraw(&self) {
-        let unread = &mut *self.log.unread.lock();
-        if let Some(last) = unread.len.checked_sub(1) {
-            let row = unread.samples[last].sample.row;
+        if let Some((Sample { row, .. }, _)) = self.log.unread.lock().pop() {
             self.counts(row).calls(row, true).add(-1);
-            unread.len = last;
         }
     }
 }
 
-impl Samples {
-    /// Adds the samples to their rows, and leaves room for new ones.
-    #[inline(never)]
-    fn empty(&mut self, registry: &Registry) {
-        // Calls of one function in a loop take its lock once.
-        let (mut row, mut held) = (RowId::NONE, None);
-        for host in &self.samples[..std::mem::take(&mut self.len)] {
-            if host.sample.row != row {
-                drop(held);
-                row = host.sample.row;
-                held = registry.tree.stats(row);
-            }
-            let Some(stats) = &mut held else { continue };
-            match host.sample.is_plain() {
-                true => stats.add_timed::<true>(&host.sample, &host.measured()),
-                false => stats.add(&host.sample, &Ok(host.measured())),
-            }
+/// Adds the samples to their rows, and leaves room for new ones.
+#[inline(never)]
+fn empty(samples: &mut Samples, registry: &Registry) {
+    // Calls of one function in a loop take its lock once.
+    let (mut row, mut held) = (RowId::NONE, None);
+    for (sample, times) in samples.iter() {
+        if sample.row != row {
+            drop(held);
+            (row, held) = (sample.row, registry.tree.stats(sample.row));
         }
-        drop(held);
-        self.samples.resize(BATCH, HostSample::default());
+        let Some(stats) = &mut held else { continue };
+        match sample.is_plain() {
+            true => stats.add_timed::<true>(sample, &Measured::on_host(*times)),
+            false => stats.add(sample, &Ok(Measured::on_host(*times))),
+        }
     }
+    drop(held);
+    samples.clear();
+    samples.reserve_exact(BATCH);
 }
 
 impl Log {
-    pub fn driver_time_ns(&self) -> u64 {
-        Tick::ticks_to_ns(self.driver_ticks.get() as u64) + self.driver_ns.get() as u64
-    }
-
     /// Moves all the samples to their rows.
     pub fn read(&self, registry: &Registry) -> Option<()> {
         let mut samples = lock_unless_stuck(&self.being_read)?;
         // So that the thread gets room, and need not allocate.
-        samples.empty(registry);
+        empty(&mut samples, registry);
         std::mem::swap(&mut *samples, &mut *lock_unless_stuck(&self.unread)?);
-        samples.empty(registry);
+        empty(&mut samples, registry);
         Some(())
     }
 }

@@ -33,7 +33,7 @@ pub(crate) use guess::shows_work;
 pub(crate) use kernels::{CapturedIn, Launcher};
 use log::Log;
 pub(crate) use log::Writer;
-pub(crate) use sample::{HostSample, Measured, Outcome, Sample, Work};
+pub(crate) use sample::{Measured, Outcome, Sample, Work};
 pub(crate) use summary::Circumstances;
 pub(crate) use timeline::{HostSlice, NamedThread};
 pub(crate) use tree::{CallTree, LabelId, Path, PathId, Place, RowId, RowKey, RowKind, Step};
@@ -41,8 +41,9 @@ pub(crate) use tree::{CallTree, LabelId, Path, PathId, Place, RowId, RowKey, Row
 /// More notes than this from outside the rows would only repeat each other.
 const MAX_NOTES: usize = 256;
 
-static CURRENT: LazyLock<Mutex<Arc<Registry>>> = LazyLock::new(|| Mutex::new(Registry::new(0)));
+static CURRENT: LazyLock<Mutex<Arc<Registry>>> = LazyLock::new(Mutex::default);
 
+#[derive(Default)]
 pub(crate) struct Registry {
     pub tree: CallTree,
     pub timeline: timeline::Slices,
@@ -68,13 +69,14 @@ pub(crate) fn current_for_report() -> Option<Arc<Registry>> {
 /// Starts again with no rows, labels or names.
 pub(crate) fn reset() {
     let mut current = CURRENT.lock();
-    let fresh = Registry::new(current.resets.wrapping_add(1));
-    fresh.begin();
+    let resets = current.resets.wrapping_add(1);
     // Guessing the stream does not start again, so the note on its end still holds.
     let mut notes = std::mem::take(&mut *current.notes.lock());
     notes.retain(|note| note.is(NoteKind::AssumedStream));
-    *fresh.notes.lock() = notes;
-    let old = std::mem::replace(&mut *current, fresh);
+    let mut fresh = Registry::default();
+    (fresh.resets, fresh.tree.resets, fresh.notes) = (resets, resets, notes.into());
+    fresh.begin();
+    let old = std::mem::replace(&mut *current, Arc::new(fresh));
     drop(current);
     // A thread keeps the old registry until its next call, so free what it does not need.
     for (row, _) in old.tree.rows() {
@@ -86,18 +88,6 @@ pub(crate) fn reset() {
 }
 
 impl Registry {
-    fn new(resets: u32) -> Arc<Self> {
-        Arc::new(Self {
-            tree: CallTree::new(resets),
-            timeline: timeline::Slices::default(),
-            kernels: kernels::KernelTimes::default(),
-            resets,
-            began: OnceLock::new(),
-            logs: boxcar::Vec::new(),
-            notes: Mutex::default(),
-        })
-    }
-
     /// Starts the wall time, unless it is running.
     pub fn begin(&self) {
         self.began.get_or_init(Tick::now);
@@ -134,9 +124,7 @@ impl Registry {
     }
 
     pub fn is_guess_refuted(&self, row: RowId) -> bool {
-        self.tree
-            .stats(row)
-            .is_some_and(|stats| stats.evidence.is_refuted())
+        (self.tree.stats(row)).is_some_and(|stats| stats.evidence.is_refuted())
     }
 
     pub fn mean_ns(&self, row: RowId) -> Option<u64> {

@@ -51,7 +51,7 @@ impl Work {
 }
 
 /// A call that was chosen to be timed, on one of its streams.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)] // The first four fields are then tested and set as one word.
 pub(crate) struct Sample {
     /// The inverse of the call's chance to be timed.
@@ -92,24 +92,6 @@ impl Sample {
     }
 }
 
-impl Default for Sample {
-    /// A span of our own, which counts in no row.
-    fn default() -> Self {
-        Self {
-            row: RowId::NONE,
-            within: RowId::NONE,
-            caller_reports: false,
-            is_recursive: false,
-            is_outlier: false,
-            parts: 1,
-            serial: 0,
-            weight: 1,
-            began: Tick::ZERO,
-            work: Work::NONE,
-        }
-    }
-}
-
 pub(crate) type Outcome = Result<Measured, Cause>;
 
 #[derive(Clone, Copy, Default)]
@@ -136,29 +118,18 @@ pub(crate) struct Measured {
 }
 
 impl Measured {
+    #[inline(always)]
+    pub fn on_host([ns, callees_ns, callees_host_ns]: [u64; 3]) -> Self {
+        Self {
+            ns,
+            callees_ns,
+            callees_host_ns,
+            ..Self::default()
+        }
+    }
+
     /// On the row's own clock, and on the host's.
     pub(super) fn pair(&self) -> [u64; 2] {
         [self.ns, self.host_ns.unwrap_or(0)]
-    }
-}
-
-/// A timed call on the host's clock, on its way through a thread's log.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct HostSample {
-    pub sample: Sample,
-    pub ns: u64,
-    pub callees_ns: u64,
-    pub callees_host_ns: u64,
-}
-
-impl HostSample {
-    #[inline]
-    pub fn measured(&self) -> Measured {
-        Measured {
-            ns: self.ns,
-            callees_ns: self.callees_ns,
-            callees_host_ns: self.callees_host_ns,
-            ..Measured::default()
-        }
     }
 }

@@ -60,7 +60,7 @@ impl Registry {
         });
 
         drop(identities);
-        let driver_ns: u64 = logs().map(|log| log.driver_time_ns()).sum();
+        let driver_ns: u64 = logs().map(|log| log.driver_ns.get() as u64).sum();
         let own_cost = |row: &Summary| row.estimated_cost(&devices);
         let own_ns: f64 = rows.iter().flatten().map(own_cost).sum();
         guess::withhold_times(&mut rows);
@@ -69,10 +69,9 @@ impl Registry {
             wall_ns: self.began.get().map_or(0, |began| began.elapsed()),
             timer_cost_ns: driver_ns + own_ns as u64,
             devices: devices_of(&rows, &devices),
-            annotated: site::annotated(circumstances.filter),
-            never_called: site::never_called(circumstances.filter),
             ..Report::default()
         };
+        (report.annotated, report.never_called) = site::annotated(circumstances.filter);
         report.notes = notes::write(self, &rows, &report, circumstances, kernels.has_met_cap);
         #[expect(
             clippy::filter_map_identity,
@@ -115,7 +114,7 @@ impl Registry {
                 .map(String::from),
             file: site.file.into(),
             line: site.line,
-            label: (path.label().filter(|_| !site.is_named_by_label())).map(String::from),
+            label: (path.label.as_deref().filter(|_| !site.is_named_by_label())).map(String::from),
             backend: kind.device.backend(),
             device: kind.device.ordinal(),
             stream_source: kind.source,

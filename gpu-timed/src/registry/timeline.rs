@@ -17,10 +17,8 @@ use crate::base::clock::Tick;
 use crate::base::state::lock_unless_stuck;
 use crate::report::timeline::{self, KernelRun, Slice, Timeline};
 
-pub(crate) struct NamedThread {
-    pub number: u64,
-    pub name: Option<String>,
-}
+/// A thread's number and name.
+pub(crate) type NamedThread = (u64, Option<String>);
 
 /// A call's extent on the host.
 #[derive(Clone)]
@@ -106,12 +104,14 @@ impl<T> Latest<T> {
 impl Slices {
     pub fn add(&self, sample: &Sample, host: HostSlice, device: Option<DeviceSlice>) {
         let Sample { row, began, .. } = *sample;
-        self.calls.push(KeptCall {
-            row,
-            began,
-            host,
-            device,
-        });
+        if row != RowId::NONE {
+            self.calls.push(KeptCall {
+                row,
+                began,
+                host,
+                device,
+            });
+        }
     }
 
     #[cold]
@@ -178,12 +178,12 @@ impl Registry {
         };
         let (mut streams, mut streams_per_device) = (FxHashMap::default(), FxHashMap::default());
         for call in calls.iter() {
-            let (Some(name), thread) = (names.get(call.row.index()), &call.host.thread) else {
+            let Some(name) = names.get(call.row.index()).cloned() else {
                 continue;
             };
-            let unnamed = || format!("thread {}", thread.number);
-            (timeline.threads.entry(thread.number))
-                .or_insert_with(|| thread.name.clone().unwrap_or_else(unnamed));
+            let (thread, thread_name) = &*call.host.thread;
+            let or_unnamed = || thread_name.clone().unwrap_or(format!("thread {thread}"));
+            timeline.threads.entry(*thread).or_insert_with(or_unnamed);
             let slice = |delay_ns: u64, length_ns| Slice {
                 start_ns: call.began.since(origin).saturating_add(delay_ns),
                 length_ns,
@@ -201,8 +201,8 @@ impl Registry {
             });
             timeline.calls.push(timeline::TimedCall {
                 id: call.host.id,
-                name: name.clone(),
-                thread: thread.number,
+                name,
+                thread: *thread,
                 host: slice(0, call.host.length_ns),
                 device,
             });

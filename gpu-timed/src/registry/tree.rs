@@ -1,6 +1,6 @@
 //! The labels, call paths and rows, each known by a number. Reading one by its number takes no lock.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -87,7 +87,7 @@ pub(crate) struct Place {
 pub(crate) struct Path {
     pub id: PathId,
     pub step: Step,
-    label: Option<Arc<str>>,
+    pub label: Option<Arc<str>>,
     caller: Option<Arc<Path>>,
     resets: u32,
 }
@@ -100,8 +100,8 @@ pub(super) struct RowData {
     is_stuck: AtomicBool,
 }
 
+#[derive(Default)]
 struct Label {
-    site: &'static Site,
     text: Arc<str>,
     range: OnceLock<nvtx::Name>,
     /// This is the site's `(other)`, and has stood in for a label past the cap on labels.
@@ -122,12 +122,28 @@ pub(crate) struct CallTree {
     rows: boxcar::Vec<RowData>,
     /// Threads remember what they find here, and a report does not use it.
     index: RwLock<Index>,
-    resets: u32,
+    pub(super) resets: u32,
     pub(super) has_met_row_cap: AtomicBool,
     pub(super) has_met_depth_cap: AtomicBool,
 }
 
 impl RowKey {
+    /// The key of a plain call with no caller, label or stream of its own.
+    #[inline(always)]
+    pub fn outermost(site: &'static Site, device: DeviceId) -> Self {
+        let step = Step {
+            site,
+            caller: PathId::ROOT,
+            label: LabelId::NONE,
+        };
+        let kind = RowKind {
+            device,
+            source: StreamSource::None,
+            is_async: false,
+        };
+        Self { step, kind }
+    }
+
     /// Three words that tell it from any other key.
     #[inline(always)]
     pub fn bits(&self) -> [u64; 3] {
@@ -141,16 +157,6 @@ impl RowKey {
 }
 
 impl Step {
-    /// A call with no caller and no label.
-    pub(super) fn outermost(site: &'static Site) -> Self {
-        let (caller, label) = (PathId::ROOT, LabelId::NONE);
-        Self {
-            site,
-            caller,
-            label,
-        }
-    }
-
     /// Whether the two are calls of one function, whatever their labels.
     pub fn is_same_function(&self, other: &Self) -> bool {
         self.site == other.site && (!self.site.is_named_by_label() || self.label == other.label)
@@ -162,91 +168,64 @@ impl Path {
     pub fn upwards(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |path| path.caller.as_deref())
     }
-
-    pub fn label(&self) -> Option<&str> {
-        self.label.as_deref()
-    }
 }
 
 impl RowData {
     #[cold]
     fn wait_for_stats(&self) -> Option<MutexGuard<'_, Stats>> {
-        let stats =
-            (!self.is_stuck.load(Ordering::Relaxed)).then(|| lock_unless_stuck(&self.stats))?;
-        self.is_stuck.store(stats.is_none(), Ordering::Relaxed);
+        let stats = (!self.is_stuck.load(Relaxed)).then(|| lock_unless_stuck(&self.stats))?;
+        self.is_stuck.store(stats.is_none(), Relaxed);
         stats
     }
 }
 
 impl CallTree {
-    pub(super) fn new(resets: u32) -> Self {
-        Self {
-            resets,
-            ..Self::default()
-        }
-    }
-
     /// The number of a site's label, or that of its `(other)` past the cap.
+    #[cold]
     pub fn label(&self, site: &'static Site, text: &str) -> LabelId {
-        let cap = match site.is_named_by_label() {
-            true => MAX_NAMES,
-            false => LABELS_PER_SITE,
-        };
         let find = |index: &Index| {
             let labels = index.labels.get(site);
-            let is_full = labels.is_some_and(|labels| {
-                labels.len() - usize::from(labels.contains_key(OTHER_NAME)) >= cap
-            }) || self.labels.count() >= MAX_ROWS + MAX_NAMES
-                && !site.is_named_by_label();
-            let found = labels.and_then(|labels| labels.get(text).copied());
-            (found, is_full && text != OTHER_NAME)
+            let get = |text| labels?.get(text).copied();
+            let count = labels.map_or(0, |it| it.len() - usize::from(get(OTHER_NAME).is_some()));
+            let is_full = match site.is_named_by_label() {
+                true => count >= MAX_NAMES,
+                false => count >= LABELS_PER_SITE || self.labels.count() >= MAX_ROWS + MAX_NAMES,
+            };
+            (get(text), is_full && text != OTHER_NAME)
         };
-        let found = find(&self.index.read());
+        let mut found = find(&self.index.read());
         if let (None, false) = found {
             let mut index = self.index.write();
-            if let (None, false) = find(&index) {
-                let text = Arc::<str>::from(text);
-                let label = LabelId(self.labels.push(Label {
-                    site,
-                    text: text.clone(),
-                    range: OnceLock::new(),
-                    is_past_cap: AtomicBool::new(false),
-                }) as u32);
+            found = find(&index);
+            if let (None, false) = found {
+                let (text, mut label) = (Arc::<str>::from(text), Label::default());
+                label.text = text.clone();
+                let label = LabelId(self.labels.push(label) as u32);
                 index.labels.entry(site).or_default().insert(text, label);
                 return label;
             }
-            drop(index);
-            return self.label(site, text);
         }
         found.0.unwrap_or_else(|| {
             let other = self.label(site, OTHER_NAME);
-            let is_past_cap = &self.labels[other.index()].is_past_cap;
-            is_past_cap.store(true, Ordering::Relaxed);
+            self.labels[other.index()].is_past_cap.store(true, Relaxed);
             other
         })
     }
 
     #[inline]
-    pub fn is_label(&self, label: LabelId, site: &'static Site, text: &str) -> bool {
-        (self.labels.get(label.index())).is_some_and(|it| it.site == site && *it.text == *text)
-    }
-
     pub fn label_text(&self, label: LabelId) -> Option<&str> {
         Some(&self.labels.get(label.index())?.text)
     }
 
     pub(super) fn is_past_cap(&self, label: LabelId) -> bool {
-        (self.labels.get(label.index())).is_some_and(|it| it.is_past_cap.load(Ordering::Relaxed))
+        (self.labels.get(label.index())).is_some_and(|it| it.is_past_cap.load(Relaxed))
     }
 
     /// The registered name of a call's NVTX range.
     pub fn range(&self, site: &'static Site, label: LabelId) -> nvtx::Name {
-        match self.labels.get(label.index()) {
-            Some(Label { text, range, .. }) => {
-                *range.get_or_init(|| site.register_range(Some(text)))
-            }
-            None => site.range(),
-        }
+        let label = self.labels.get(label.index());
+        let register = || site.register_range(label.map(|it| &*it.text));
+        *(label.map_or(&site.range, |it| &it.range)).get_or_init(register)
     }
 
     /// `None` for the root.
@@ -265,7 +244,7 @@ impl CallTree {
     /// The row of `key`, or past a cap the row that it shares with the fewest others.
     #[cold]
     pub fn place(&self, key: &RowKey) -> Place {
-        key.step.site.mark_called();
+        key.step.site.was_called.store(true, Relaxed);
         let is_too_deep = self.upwards(key.step.caller).count() >= MAX_DEPTH;
         if !is_too_deep && let Some(place) = self.row(key, ROW_LIMITS[0]) {
             return place;
@@ -274,15 +253,12 @@ impl CallTree {
             true => (&self.has_met_depth_cap, 2),
             false => (&self.has_met_row_cap, 1),
         };
-        cap.store(true, Ordering::Relaxed);
+        cap.store(true, Relaxed);
         let keys = self.coarser_keys(key).into_iter().zip(ROW_LIMITS);
-        let found = keys.skip(first).find_map(|(coarser, limit)| {
-            let is_moved =
-                (coarser.step.caller, coarser.step.site) != (key.step.caller, key.step.site);
-            Some(Place {
-                is_moved,
-                ..self.row(&coarser, limit)?
-            })
+        let found = keys.skip(first).find_map(|(it, limit)| {
+            let mut place = self.row(&it, limit)?;
+            place.is_moved = (it.step.caller, it.step.site) != (key.step.caller, key.step.site);
+            Some(place)
         });
         found.expect("there is room for a row of each backend")
     }
@@ -294,7 +270,7 @@ impl CallTree {
         if step.label != LabelId::NONE && !step.site.is_named_by_label() {
             step.label = self.label(step.site, OTHER_NAME);
         }
-        let other = Step::outermost(&site::OTHER);
+        let other = RowKey::outermost(&site::OTHER, kind.device).step;
         let caller = self.intern_path(&mut self.index.write(), other).id;
         let [same, unlabelled, moved, by_device] =
             [key.step, step, Step { caller, ..step }, other].map(|step| RowKey { step, kind });
@@ -353,13 +329,10 @@ impl CallTree {
 
     /// The last call of `path`, which may be from before a reset, under another caller.
     pub(super) fn step_under(&self, caller: PathId, path: &Path) -> Step {
-        let site = path.step.site;
-        let label = (path.label()).map_or(LabelId::NONE, |text| self.label(site, text));
-        Step {
-            site,
-            caller,
-            label,
-        }
+        let mut step = path.step;
+        let label = path.label.as_ref().map(|text| self.label(step.site, text));
+        (step.caller, step.label) = (caller, label.unwrap_or_default());
+        step
     }
 
     /// `None` for no row, or one whose lock is stuck at exit.
@@ -371,9 +344,7 @@ impl CallTree {
 
     /// How a row's calls found their stream.
     pub fn source(&self, row: RowId) -> StreamSource {
-        self.rows
-            .get(row.index())
-            .map_or(StreamSource::None, |row| row.kind.source)
+        (self.row_path(row)).map_or(StreamSource::None, |(_, kind)| kind.source)
     }
 
     pub(super) fn rows(&self) -> impl Iterator<Item = (RowId, &RowData)> {

@@ -8,29 +8,16 @@ use super::stack::Stack;
 use super::thread::Local;
 use crate::backend::StreamKey;
 use crate::collect::SpanId;
-use crate::registry::{PathId, Place, RowId, RowKey, RowKind, Step, Work, Writer};
+use crate::registry::{PathId, Place, RowId, RowKey, Step, Work, Writer};
 use crate::report::StreamSource;
 
 /// The key of a call under `caller`.
 #[inline(always)]
 fn key_under(call: &Call<'_>, caller: PathId, stream: &StreamKey) -> RowKey {
-    let (site, label, source, is_async) = (call.site, call.label, call.source, call.is_async);
-    let (step, device) = (
-        Step {
-            site,
-            caller,
-            label,
-        },
-        stream.device,
-    );
-    RowKey {
-        step,
-        kind: RowKind {
-            device,
-            source,
-            is_async,
-        },
-    }
+    let mut key = RowKey::outermost(call.site, stream.device);
+    (key.step.caller, key.step.label) = (caller, call.label);
+    (key.kind.source, key.kind.is_async) = (call.source, call.is_async);
+    key
 }
 
 /// The key of a call that has no frame yet.
@@ -55,11 +42,7 @@ pub(super) fn push<'a>(
     (frame.is_simple, frame.is_recursive, frame.may_move) = (true, false, false);
     (frame.is_folded, frame.is_shared, frame.is_copy) = (false, false, false);
     frame.total = Total::Sampled;
-    frame.reach = if step.site.root {
-        Reach::Enclosing
-    } else {
-        Reach::Callers
-    };
+    frame.reach = [Reach::Callers, Reach::Enclosing][usize::from(step.site.root)];
     frame
 }
 
@@ -108,10 +91,8 @@ pub(super) fn with_care(call: &mut Call<'_>, stream: &StreamKey) -> Option<Pick>
         false => sampling.pick(row, call.site, stream, &call.work, &log.registry),
     };
     // A repeat may yet go to another row, so its work is counted at its end.
-    let (counts, work) = (
-        log.counts(row),
-        if is_repeat { &Work::NONE } else { &call.work },
-    );
+    let work = if is_repeat { &Work::NONE } else { &call.work };
+    let counts = log.counts(row);
     if !is_recursive {
         pick.count(counts, row, work);
     } else {

@@ -6,6 +6,7 @@
 //! take, so long calls stay timed however many short ones there are.
 
 use crate::base::clock::MILLISECOND;
+use crate::registry::RowId;
 
 /// The part of the budget that is spent on purpose. The rest is for what the measured cost misses:
 /// a call that is timed only now and then finds our code and the driver's out of the cache, and
@@ -26,7 +27,7 @@ const OUTLIER: f64 = 32.0;
 const COSTS_REMEMBERED: f64 = 32.0;
 
 /// Nanoseconds that our own code takes for one call.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Costs {
     /// Every call.
     pub counted: f64,
@@ -37,7 +38,9 @@ pub(super) struct Costs {
 }
 
 /// One row on one thread.
+#[derive(Default)]
 pub(super) struct RowRate {
+    pub row: RowId,
     /// Its calls so far and their mean time, to be brought up to date before a review.
     pub calls: u64,
     pub mean_ns: Option<u64>,
@@ -55,28 +58,13 @@ pub(super) struct RowRate {
     claim: f64,
 }
 
-impl RowRate {
-    pub fn new(least_period: u32, is_on_device: bool) -> Self {
-        Self {
-            calls: 0,
-            mean_ns: None,
-            period: least_period,
-            least_period,
-            is_on_device,
-            calls_reviewed: 0,
-            recent: 0.0,
-            demand: 0.0,
-            claim: 0.0,
-        }
-    }
-}
-
+#[derive(Default)]
 pub(super) struct Budget {
     pub share: f64,
     pub rates: Vec<RowRate>,
     costs: Costs,
-    reviewed: u64,
-    paused: Option<u64>,
+    /// When the last review was, with the time since then that is no thread's added.
+    pub reviewed: u64,
     window: u64,
     /// Recent time, aged like the calls.
     recent_ns: f64,
@@ -92,17 +80,22 @@ impl Budget {
     pub fn new(share: f64, costs: Costs, now: u64) -> Self {
         Self {
             share,
-            rates: Vec::new(),
             costs,
             reviewed: now,
-            paused: None,
             window: FIRST_WINDOW,
-            recent_ns: 0.0,
-            spent_ns: 0.0,
-            driver_ns: 0.0,
-            driver_calls: 0.0,
             cheapest_ns: f64::INFINITY,
+            ..Self::default()
         }
+    }
+
+    pub fn add_row(&mut self, row: RowId, least_period: u32, is_on_device: bool) {
+        self.rates.push(RowRate {
+            row,
+            period: least_period,
+            least_period,
+            is_on_device,
+            ..RowRate::default()
+        });
     }
 
     /// Records a timed call, with its time in the driver if it was on a device.
@@ -115,17 +108,6 @@ impl Budget {
             self.driver_ns = self.driver_ns.min(limit * self.driver_calls) + ns.min(limit);
             self.driver_calls += 1.0;
         }
-    }
-
-    pub fn pause(&mut self, now: u64) {
-        self.paused = Some(now);
-    }
-
-    pub fn resume(&mut self, now: u64) {
-        self.reviewed += self
-            .paused
-            .take()
-            .map_or(0, |paused| now.saturating_sub(paused));
     }
 
     /// A review is due after each window, and sooner if far too much is being spent.
@@ -144,11 +126,8 @@ impl Budget {
         self.recent_ns = self.recent_ns * kept + passed;
         self.spent_ns = 0.0;
         // The first call alone would pass its setting up for the cost of every call.
-        let driver_cost = if self.driver_calls < 2.0 {
-            0.0
-        } else {
-            self.driver_ns / self.driver_calls
-        };
+        let driver_cost =
+            self.driver_ns / self.driver_calls.max(1.0) * f64::from(self.driver_calls >= 2.0);
         self.driver_calls = (self.driver_calls * kept).max(self.driver_calls.min(COSTS_REMEMBERED));
         self.driver_ns = driver_cost * self.driver_calls;
 
@@ -227,7 +206,7 @@ mod tests {
     impl Simulation {
         fn new(share: f64, rows: usize) -> Self {
             let mut budget = Budget::new(share, COSTS, 0);
-            budget.rates.resize_with(rows, || RowRate::new(1, true));
+            (0..rows).for_each(|_| budget.add_row(RowId::NONE, 1, true));
             Self {
                 budget,
                 now: 0,
@@ -281,9 +260,8 @@ mod tests {
         let mut thread = Simulation::new(0.01, 1);
         for _ in 0..2000 {
             (0..50).for_each(|_| thread.call(0, 20_000));
-            thread.budget.pause(thread.now);
             thread.now += 50 * MILLISECOND;
-            thread.budget.resume(thread.now);
+            thread.budget.reviewed += 50 * MILLISECOND;
         }
         let share = thread.timing_ns as f64 / (2000.0 * 50.0 * 20_000.0);
         assert!(share < 0.01, "{share}");

@@ -17,9 +17,8 @@ pub(super) struct Cache {
     index: FxHashMap<KeyBits, usize>,
     /// The row of the latest call.
     latest: usize,
-    /// By the hash of the site and the text.
-    labels: FxHashMap<u64, LabelId>,
-    numbers: FxHashMap<(usize, u64), LabelId>,
+    /// By the site's id and a number, or by the id's complement and a text's hash.
+    labels: FxHashMap<(usize, u64), LabelId>,
 }
 
 type KeyBits = (u64, u64, u64);
@@ -53,23 +52,6 @@ impl Cache {
         self.rows.get(self.latest)
     }
 
-    /// The label that is a number's text.
-    #[inline(always)]
-    pub fn numbered_label(&mut self, site: &'static Site, number: u64, tree: &CallTree) -> LabelId {
-        let known = self.numbers.get(&(site.id(), number)).copied();
-        known.unwrap_or_else(|| self.add_number(site, number, tree))
-    }
-
-    #[cold]
-    fn add_number(&mut self, site: &'static Site, number: u64, tree: &CallTree) -> LabelId {
-        let label = tree.label(site, itoa::Buffer::new().format(number));
-        if self.numbers.len() == CAPACITY {
-            self.numbers.clear();
-        }
-        self.numbers.insert((site.id(), number), label);
-        label
-    }
-
     /// The row of `key`, if this thread has used it.
     pub fn row(&self, key: &RowKey) -> Option<RowId> {
         Some(self.rows[*self.index.get(&key.bits().into())?].place.row)
@@ -99,31 +81,30 @@ impl Cache {
         place
     }
 
+    /// The label that is a number's text.
+    #[inline(always)]
+    pub fn numbered_label(&mut self, site: &'static Site, number: u64, tree: &CallTree) -> LabelId {
+        let key = (site.id(), number);
+        let known = self.labels.get(&key).copied();
+        known.unwrap_or_else(|| {
+            self.add_label(key, tree.label(site, itoa::Buffer::new().format(number)))
+        })
+    }
+
     #[inline]
     pub fn label(&mut self, site: &'static Site, text: &str, tree: &CallTree) -> LabelId {
-        let hash = FxBuildHasher.hash_one((site, text.as_bytes()));
-        match self.labels.get(&hash) {
-            Some(&label) if tree.is_label(label, site, text) => label,
-            _ => self.add_label(hash, site, text, tree),
-        }
+        let key = (!site.id(), FxBuildHasher.hash_one(text.as_bytes()));
+        let known =
+            (self.labels.get(&key).copied()).filter(|&it| tree.label_text(it) == Some(text));
+        known.unwrap_or_else(|| self.add_label(key, tree.label(site, text)))
     }
 
     #[cold]
-    fn add_label(
-        &mut self,
-        hash: u64,
-        site: &'static Site,
-        text: &str,
-        tree: &CallTree,
-    ) -> LabelId {
-        let label = tree.label(site, text);
+    fn add_label(&mut self, key: (usize, u64), label: LabelId) -> LabelId {
         if self.labels.len() == CAPACITY {
             self.labels.clear();
         }
-        // One that is past the cap has no text of its own to be known by.
-        if tree.is_label(label, site, text) {
-            self.labels.insert(hash, label);
-        }
+        self.labels.insert(key, label);
         label
     }
 }

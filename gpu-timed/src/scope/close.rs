@@ -1,43 +1,33 @@
 //! Ends a call, whatever has become of it and of the calls round it.
 
-use super::ending::{Ended, Ending, end_on_host, end_on_stream};
+use super::ending::{Ending, end_on_host, end_on_stream};
 use super::frame::{Frame, Total};
+use super::guard::TimedOn;
 use super::thread::Local;
 use super::{nesting, recursion};
 use crate::backend::Abilities;
 use crate::base::Cause;
 use crate::base::clock::Tick;
+use crate::base::state::State;
 use crate::collect::Entry;
 use crate::registry::{Measured, RowId};
 
+/// Ends a call that has returned `at` that time, if it is the innermost and simple. Says whether it
+/// did. The timeline gets nothing.
 #[inline(always)]
-fn top_if_simple(local: &Local, serial: u64) -> Option<&Frame> {
-    (local.frames.last()).filter(|frame| frame.serial == serial && frame.is_simple)
-}
-
-/// Ends a call that is not timed, if it is the innermost and simple. Says whether it did.
-#[inline(always)]
-pub(super) fn close_untimed(local: &mut Local, serial: u64) -> bool {
-    let is_simple = top_if_simple(local, serial).is_some();
-    if is_simple {
-        local.frames.pop_emptied();
-    }
-    is_simple
-}
-
-/// The same for one that is timed and has returned `at` that time, with no timeline being kept.
-#[inline(always)]
-pub(super) fn close_timed<const ON_STREAM: bool>(local: &mut Local, serial: u64, at: Tick) -> bool {
-    let Some(frame) = top_if_simple(local, serial).filter(|_| !std::thread::panicking()) else {
-        return false;
+pub(super) fn close_simple(local: &mut Local, serial: u64, timer: TimedOn, at: Tick) -> bool {
+    let callees_host_ns = match local.frames.last() {
+        Some(frame) if frame.serial == serial && frame.is_simple => frame.callees_host_ns,
+        _ => return false,
     };
-    let callees_host_ns = frame.callees_host_ns;
-    let ended = match ON_STREAM {
-        false => end_on_host(local, at, None, callees_host_ns),
-        true => end_on_stream(local, at, None, callees_host_ns, false),
+    let host_ns = match timer {
+        TimedOn::None => None,
+        _ if std::thread::panicking() => return false,
+        TimedOn::Host => Some(end_on_host(local, at, None, callees_host_ns)),
+        TimedOn::Stream => Some(end_on_stream(local, at, None, callees_host_ns, false)),
     };
     local.frames.pop_emptied();
-    ended.charge(local, at);
+    host_ns.inspect(|&ns| local.frames.charge(ns));
     true
 }
 
@@ -46,7 +36,10 @@ pub(super) fn close_timed<const ON_STREAM: bool>(local: &mut Local, serial: u64,
 pub(super) fn close(local: &mut Local, ending: &Ending) {
     let Ending { serial, at, .. } = *ending;
     close_above(local, serial);
-    let (mut ended, mut callees_host_ns) = (Ended::default(), 0);
+    if State::load().has(State::TRACE) {
+        local.name_thread();
+    }
+    let (mut host_ns, mut callees_host_ns) = (0, 0);
     while let Some(frame) = local.frames.last().filter(|frame| frame.serial == serial) {
         callees_host_ns += frame.callees_host_ns;
         let is_estimated = matches!(frame.total, Total::Sampled | Total::Backlog) && !frame.is_copy;
@@ -57,31 +50,30 @@ pub(super) fn close(local: &mut Local, ending: &Ending) {
             if frame.sample.weight > 1 {
                 nesting::follow(frame);
             }
-            ended = match frame.stream.is_host() {
+            host_ns = match frame.stream.is_host() {
                 true => end_on_host(local, at, ending, callees_host_ns),
                 false => end_on_stream(local, at, ending, callees_host_ns, is_outlasted),
             };
         } else if !is_estimated {
             // The call has no time of its own, so its callees' host time comes off its caller.
-            ended.host_ns = ended.host_ns.max(callees_host_ns);
+            host_ns = host_ns.max(callees_host_ns);
         }
         local.frames.pop();
     }
     // An async call's polls have come off whichever calls made them.
-    ended.host_ns *= u64::from(ending.task.is_none());
-    ended.charge(local, at);
+    (local.frames).charge(host_ns * u64::from(ending.task.is_none()));
     local.remove_current(serial);
 }
 
 /// Ends the calls of a thread that exits the process, on another thread. One stays pending if only
 /// its own thread could mark its end, or if that would run the program's code.
 pub(super) fn close_all(local: &mut Local, at: Tick) {
-    let state = local.state();
+    local.state();
     while let Some(frame) = local.frames.last() {
         let is_on_any_thread = frame.stream.thread.is_none() && frame.node.is_none();
         let can_mark = |it: Abilities| it.is_queue && !it.is_programs_own && is_on_any_thread;
         match frame.marked_on().is_none_or(can_mark) {
-            true => close(local, &Ending::new(frame.serial, at, state)),
+            true => close(local, &Ending::new(frame.serial, at)),
             false => _ = local.frames.pop(),
         }
     }
@@ -97,7 +89,7 @@ pub(super) fn close_above(local: &mut Local, serial: u64) {
         return;
     }
     while let Some(later) = later(local) {
-        end_among_others(local, &Ending::new(later, Tick::ZERO, local.seen));
+        end_among_others(local, &Ending::new(later, Tick::ZERO));
         abandon(local, local.frames.len() - 1, Cause::OutOfOrder);
         local.frames.pop();
         local.remove_current(later);
@@ -117,11 +109,9 @@ fn end_among_others(local: &mut Local, ending: &Ending) -> bool {
     // time. So their callees come off the outer call, as with recursion on one thread.
     let has_positions = frame.marked_on().is_some_and(|it| !it.is_programs_own);
     if is_direct && has_positions && ending.receipt.is_none() {
-        let on_host = Measured {
-            host_ns: Some(ending.task.map_or(0, |(_, polls_ns)| polls_ns)),
-            callees_host_ns: ending.task.map_or(0, |_| frame.callees_host_ns),
-            ..Measured::default()
-        };
+        let mut on_host =
+            Measured::on_host([0, 0, ending.task.map_or(0, |_| frame.callees_host_ns)]);
+        on_host.host_ns = Some(ending.task.map_or(0, |(_, polls_ns)| polls_ns));
         local.log.registry.add(&frame.sample, &Ok(on_host));
         abandon(local, local.frames.len() - 1, Cause::Withdrawn);
     }

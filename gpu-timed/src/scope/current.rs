@@ -39,7 +39,11 @@ pub(super) fn key_of(stream: &Stream) -> StreamKey {
 #[inline(always)]
 pub(super) fn inherit(call: &Call<'_>) -> Option<StreamKey> {
     match &call.local.currents[..] {
-        [.., current] if call.source == StreamSource::None && call.site.inherits => current.key,
+        [.., current]
+            if call.source == StreamSource::None && !(call.site.host | call.site.root) =>
+        {
+            current.key
+        }
         _ => None,
     }
 }
@@ -99,20 +103,19 @@ pub struct StreamGuard {
 
 impl Drop for StreamGuard {
     fn drop(&mut self) {
-        if let Some(serial) = self.serial {
-            thread::with(|local| {
-                // Calls that have inherited the stream and are still open now keep it themselves.
-                let current = local.currents.iter().rfind(|it| it.serial == serial);
-                if let Some(stream) = current.and_then(|it| it.stream.as_ref()) {
-                    let first = local.frames.start_of(serial);
-                    for frame in &mut local.frames[first..] {
-                        if frame.marked_on().is_some() && frame.stream == key_of(stream) {
-                            frame.kept_stream.get_or_insert_with(|| stream.clone());
-                        }
+        let Some(serial) = self.serial else { return };
+        thread::with(|local| {
+            // Calls that have inherited the stream and are still open now keep it themselves.
+            let current = local.currents.iter().rfind(|it| it.serial == serial);
+            if let Some(stream) = current.and_then(|it| it.stream.as_ref()) {
+                let first = local.frames.start_of(serial);
+                for frame in &mut local.frames[first..] {
+                    if frame.marked_on().is_some() && frame.stream == key_of(stream) {
+                        frame.kept_stream.get_or_insert_with(|| stream.clone());
                     }
                 }
-                local.remove_current(serial);
-            });
-        }
+            }
+            local.remove_current(serial);
+        });
     }
 }

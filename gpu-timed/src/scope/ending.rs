@@ -10,16 +10,16 @@ use crate::base::Cause;
 use crate::base::clock::Tick;
 use crate::base::state::State;
 use crate::collect::Receipt;
-use crate::registry::{Measured, RowId};
+use crate::registry::{HostSlice, Measured, NamedThread, RowId};
 
 /// Past a row's first calls, the driver is asked for one in this many whether it had started it.
 const ASK_ONE_IN: u8 = 8;
 
 /// How a call comes to its end.
+#[derive(Default)]
 pub(super) struct Ending {
     pub serial: u64,
     pub at: Tick,
-    pub state: State,
     /// For an async call, its number in the timeline and the time spent in its polls.
     pub task: Option<(u64, u64)>,
     /// Why it does not count as a whole call, if that is already known.
@@ -29,31 +29,22 @@ pub(super) struct Ending {
     pub is_tentative: bool,
 }
 
-/// What a frame's end leaves to be done once for the whole call.
-#[derive(Default)]
-pub(super) struct Ended {
-    /// The weighted host time that comes off the caller's.
-    pub host_ns: u64,
-    /// What the marks take: the ticks of the start marks, or else an estimate of all in nanoseconds.
-    mark_cost: Option<(u64, u16)>,
-}
-
 impl Ending {
     #[inline]
-    pub fn new(serial: u64, at: Tick, state: State) -> Self {
-        Self {
-            serial,
-            at,
-            state,
-            task: None,
-            failure: None,
-            receipt: None,
-            is_tentative: false,
-        }
+    pub fn new(serial: u64, at: Tick) -> Self {
+        let mut ending = Self::default();
+        (ending.serial, ending.at) = (serial, at);
+        ending
     }
 
-    fn trace_id(&self) -> u64 {
-        (self.task).map_or_else(|| thread::trace_id(self.serial), |(id, _)| id)
+    /// The call's extent on `thread`, if there is a timeline.
+    fn slice(&self, thread: &Option<Arc<NamedThread>>, length_ns: u64) -> Option<HostSlice> {
+        let thread = thread.as_ref().filter(|_| State::load().has(State::TRACE));
+        Some(HostSlice {
+            thread: thread?.clone(),
+            id: (self.task).map_or_else(|| thread::trace_id(self.serial), |(id, _)| id),
+            length_ns,
+        })
     }
 
     #[inline]
@@ -65,33 +56,16 @@ impl Ending {
     }
 }
 
-impl Ended {
-    /// For a call that returned `at` that time, and whose frames have all been popped since.
-    #[inline(always)]
-    pub fn charge(self, local: &mut Local, at: Tick) {
-        if let Some(caller) = local.frames.last_mut() {
-            caller.callees_host_ns = caller.callees_host_ns.wrapping_add(self.host_ns);
-        }
-        if let Some((start_ticks, estimate_ns)) = self.mark_cost {
-            let ticks = match estimate_ns {
-                0 => start_ticks + Tick::now().ticks_since(at),
-                _ => 0,
-            };
-            local.log.add_driver_time(ticks, estimate_ns);
-            (local.sampling).charge(|| Some(Tick::ticks_to_ns(ticks) + u64::from(estimate_ns)));
-        }
-    }
-}
-
+/// Gives the weighted host time that comes off the caller's, as does [`end_on_stream`].
 #[inline(always)]
 pub(super) fn end_on_host(
     local: &mut Local,
     at: Tick,
     ending: Option<&Ending>,
     callees_host_ns: u64,
-) -> Ended {
+) -> u64 {
     let Some((frame, below)) = local.frames.split_last_mut() else {
-        return Ended::default();
+        return 0;
     };
     frame.is_timed = false;
     let (sample, registry) = (&frame.sample, &local.log.registry);
@@ -110,34 +84,24 @@ pub(super) fn end_on_host(
             link.credit(ns, position, sample.weight, registry);
         }
         ending.sign(Ok(ns));
-        if ending.state.has(State::TRACE) && sample.row != RowId::NONE {
-            let slice = local.thread_name.slice(ending.trace_id(), ns);
+        if let Some(slice) = ending.slice(&local.thread, ns) {
             registry.timeline.add(sample, slice, None);
         }
     }
     match ending.and_then(|it| it.task) {
         Some((_, polls_ns)) => {
-            let measured = Measured {
-                host_ns: Some(polls_ns),
-                callees_host_ns,
-                ns,
-                callees_ns,
-                ..Measured::default()
-            };
+            let mut measured = Measured::on_host([ns, callees_ns, callees_host_ns]);
+            measured.host_ns = Some(polls_ns);
             registry.add(sample, &Ok(measured));
         }
-        None => local.log.push(
-            #[inline(always)]
-            |host| {
-                (host.sample, host.ns, host.callees_ns) = (*sample, ns, callees_ns);
-                // Callees on other threads are not in this thread's sum.
-                host.callees_host_ns = callees_host_ns.max(ending.map_or(0, |_| callees_ns));
-            },
-        ),
+        None => {
+            // Callees on other threads are not in this thread's sum.
+            let callees_host_ns = callees_host_ns.max(ending.map_or(0, |_| callees_ns));
+            local.log.push(sample, [ns, callees_ns, callees_host_ns]);
+        }
     }
-    local.sampling.charge(|| None);
-    let mark_cost = None;
-    Ended { host_ns, mark_cost }
+    local.sampling.charge(None);
+    host_ns
 }
 
 /// `is_outlasted` says that one of the call's callees is still running.
@@ -148,9 +112,9 @@ pub(super) fn end_on_stream(
     ending: Option<&Ending>,
     callees_host_ns: u64,
     is_outlasted: bool,
-) -> Ended {
-    let Some(frame) = local.frames.last_mut() else {
-        return Ended::default();
+) -> u64 {
+    let Some((frame, below)) = local.frames.split_last_mut() else {
+        return 0;
     };
     frame.is_timed = false;
     let (sample, registry) = (&frame.sample, &local.log.registry);
@@ -163,9 +127,7 @@ pub(super) fn end_on_stream(
             ending.sign(Err(Cause::Capture));
             registry.add(sample, &Err(Cause::Withdrawn));
         }
-        let length_ns = at.since(sample.began) * u64::from(is_live);
-        slice = (ending.state.has(State::TRACE))
-            .then(|| local.thread_name.slice(ending.trace_id(), length_ns));
+        slice = ending.slice(&local.thread, at.since(sample.began) * u64::from(is_live));
         receipt = ending.receipt.as_ref().filter(|_| frame.node.is_none());
         receipt.inspect(|it| it.expect(Some(&frame.span).filter(|_| !ending.is_tentative)));
         host_ns = ending.task.map_or(open_ns, |(_, polls_ns)| polls_ns);
@@ -185,23 +147,27 @@ pub(super) fn end_on_stream(
             entry.asked_one_in = if frame.is_early { 1 } else { ASK_ONE_IN };
             std::mem::swap(&mut entry.callees, &mut frame.callees);
             if ending.is_some() {
-                let (extras, is_guess) =
-                    (entry.extras(), registry.tree.source(sample.row).is_guess());
+                let extras = entry.extras();
                 (extras.slice, extras.receipt) = (slice.take(), receipt.cloned());
-                extras.marked_at = is_guess.then(Tick::now);
+                extras.marked_at = registry.tree.source(sample.row).is_guess().then(Tick::now);
             }
         },
     );
     if frame.kept_stream.is_some() {
         frame.kept_stream = None;
     }
-    let start_ticks = frame.resumed.ticks_since(sample.began);
-    let (host_ns, mark_cost) = match is_live {
-        true => (
-            sample.weighted(open_ns),
-            Some((start_ticks, frame.abilities.estimated_cost_ns)),
-        ),
-        false => (0, Some((0, 0))),
-    };
-    Ended { host_ns, mark_cost }
+    if !is_live {
+        local.sampling.charge(Some(0));
+        return 0;
+    }
+    // A call's first frame ends last, and so is charged for the marks on all its streams.
+    if ending.is_none() || below.last().is_none_or(|it| it.serial != frame.serial) {
+        let ns = match frame.abilities.estimated_cost_ns {
+            0 => sample.began.elapsed().saturating_sub(open_ns),
+            ns => ns.into(),
+        };
+        local.log.add_driver_time(ns);
+        local.sampling.charge(Some(ns));
+    }
+    sample.weighted(open_ns)
 }

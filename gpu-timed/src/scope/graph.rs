@@ -56,24 +56,11 @@ fn not_replayed() -> Note {
 impl Graph {
     /// Runs `work` with its captured calls going into this graph.
     pub fn capture<R>(self: &Arc<Self>, work: impl FnOnce() -> R) -> R {
-        struct Restore(Option<Option<Arc<Graph>>>);
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                self.0
-                    .take()
-                    .map(|previous| thread::with(|local| local.capturing = previous));
-            }
-        }
-
         backend::see_capture();
-        let _restore = Restore(thread::with(|local| {
-            // Otherwise a program that keeps capturing would pile up the events of its old graphs.
-            if !State::load().has(State::FINAL) {
-                backend::tidy();
-            }
-            local.capturing.replace(self.clone())
-        }));
+        // Otherwise a program that keeps capturing would pile up the events of its old graphs.
+        thread::unless_final(|_| backend::tidy());
+        let previous = thread::with(|local| local.capturing.replace(self.clone()));
+        scopeguard::defer!(previous.map(|it| thread::with(|local| local.capturing = it)););
         work()
     }
 
@@ -98,11 +85,8 @@ impl Graph {
             })
         });
         let result = launch();
-        if let Some(before) = before
-            .flatten()
-            .filter(|_| !State::load().has(State::FINAL))
-        {
-            thread::with(|local| {
+        if let Some(before) = before.flatten() {
+            thread::unless_final(|local| {
                 let captured = &mut *self.0.lock();
                 let replay = captured.events.launched(before, stream, &captured.spans);
                 if !std::mem::replace(&mut captured.has_replayed, true) {
@@ -181,15 +165,14 @@ fn count_replay(
     for streams in nodes.chunk_by(|a, b| a.call == b.call) {
         let node = &streams[0];
         close_replayed(local, &mut open, node.caller);
-        let describe = |call: &mut Call<'_>| {
+        let mut call = Call::new(local, node.site);
+        call.describe(|call| {
             for (index, span) in spans.iter().enumerate().skip(index).take(streams.len()) {
                 call.option(Some(replay.stream(index, key_now(span.key))));
             }
             node.label.as_ref().inspect(|label| call.name(label));
             (call.source, call.work, call.began) = (node.source, node.work, Some(began));
-        };
-        let mut call = Call::new(local, node.site);
-        call.describe(describe);
+        });
         let opened = open::open(&mut call);
         open.extend(opened.map(|opened| (node.call, opened.serial())));
         index += streams.len();
@@ -200,6 +183,6 @@ fn count_replay(
 /// Closes the replayed calls, each given with its serial number, that are inside `caller`.
 fn close_replayed(local: &mut Local, open: &mut Vec<(u64, u64)>, caller: Option<u64>) {
     while let Some((_, serial)) = open.pop_if(|(call, _)| Some(*call) != caller) {
-        close(local, &Ending::new(serial, Tick::now(), State::load()));
+        close(local, &Ending::new(serial, Tick::now()));
     }
 }

@@ -6,10 +6,11 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::close::{close, close_timed, close_untimed};
+use super::close::{close, close_simple};
 use super::ending::Ending;
 use super::frame::Frame;
-use super::{Call, open, thread};
+use super::thread::{self, Local};
+use super::{Call, open};
 use crate::backend::{self, Handle, nvtx};
 use crate::base::clock::Tick;
 use crate::base::state::State;
@@ -27,6 +28,7 @@ use crate::registry::site::Site;
 /// drop(upload);
 /// assert_eq!(gpu_timed::snapshot().rows[0].calls, 1);
 /// ```
+#[derive(Debug)]
 #[must_use = "the call ends when the guard drops, so `let _ = scope!(...)` times nothing; bind it with `let _name =`"]
 pub struct Guard {
     pub(super) opened: Option<Opened>,
@@ -35,7 +37,7 @@ pub struct Guard {
 
 /// A call's serial number, and in the bits below it what its end has to do. One word, so that a
 /// guard lives in a register.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Opened(NonZeroU64);
 
 /// What a call is timed on.
@@ -49,9 +51,9 @@ pub(super) enum TimedOn {
 impl Opened {
     const TIMED: u64 = TimedOn::Host as u64 | TimedOn::Stream as u64;
     /// The call has set the current stream.
-    pub const CURRENT: u64 = 1 << 2;
+    const CURRENT: u64 = 1 << 2;
     /// The call has pushed a range.
-    pub const RANGE: u64 = 1 << 3;
+    const RANGE: u64 = 1 << 3;
     const OPEN: NonZeroU64 = NonZeroU64::new(1 << 4).unwrap();
     const FLAGS: u32 = 5;
 
@@ -60,8 +62,10 @@ impl Opened {
         Self(Self::OPEN | serial << Self::FLAGS | timer as u64)
     }
 
-    pub fn with(self, flags: u64) -> Self {
-        Self(self.0 | flags)
+    pub fn with(self, is_current: bool, has_range: bool) -> Self {
+        Self(
+            self.0 | (Self::CURRENT * u64::from(is_current)) | (Self::RANGE * u64::from(has_range)),
+        )
     }
 
     #[inline]
@@ -74,83 +78,42 @@ impl Opened {
         self.0.get() & flag != 0
     }
 
-    /// Has `close` end the call, which returned `at` that time.
-    #[inline(always)]
-    pub fn end<R>(
-        self,
-        at: Tick,
-        close: impl FnOnce(&mut thread::Local, Ending) -> R,
-    ) -> Option<R> {
-        let state = State::load();
-        if state.has(State::FINAL) {
-            return None;
-        }
-        thread::with(
-            #[inline(always)]
-            |local| {
-                let result = close(local, Ending::new(self.serial(), at, state));
-                if self.has(Self::RANGE) {
-                    nvtx::pop();
-                }
-                result
-            },
-        )
+    /// Has `close` end the call, and then pops its range.
+    pub fn end<R>(self, close: impl FnOnce(&mut Local) -> R) -> Option<R> {
+        thread::unless_final(|local| {
+            let result = close(local);
+            self.has(Self::RANGE).then(nvtx::pop);
+            result
+        })
     }
 
-    #[inline(always)]
+    /// `TIMER` is the call's [`TimedOn`].
+    #[inline(never)]
     #[cfg_attr(gpu_timed_off, allow(dead_code))]
-    fn close(self) {
-        match self.0.get() & Self::TIMED {
-            0 => self.close_untimed(),
-            1 => self.close_timed::<false>(),
-            _ => self.close_timed::<true>(),
-        }
-    }
-
-    #[inline(never)]
-    fn close_timed<const ON_STREAM: bool>(self) {
-        let at = Tick::now();
-        let is_usual = !State::load().has(State::FINAL | State::TRACE);
-        match is_usual
-            && thread::with(
+    fn close<const TIMER: usize>(self) {
+        let timer = [TimedOn::None, TimedOn::Host, TimedOn::Stream][TIMER];
+        let at = if TIMER == 0 { Tick::ZERO } else { Tick::now() };
+        let is_closed = match timer {
+            TimedOn::None => thread::with_briefly(|it| close_simple(it, self.serial(), timer, at)),
+            _ if State::load().has(State::FINAL | State::TRACE) => false,
+            _ => thread::with(
                 #[inline(always)]
-                |local| close_timed::<ON_STREAM>(local, self.serial(), at),
-            ) == Some(true)
-        {
-            true => self.tidy(),
-            false => self.close_with_care(at),
-        }
-    }
-
-    #[inline(never)]
-    fn close_untimed(self) {
-        match thread::with_briefly(
-            #[inline(always)]
-            |local| close_untimed(local, self.serial()),
-        ) {
-            true => self.tidy(),
-            false => self.close_with_care(Tick::ZERO),
-        }
-    }
-
-    /// Undoes what the call did besides its frame.
-    #[inline(always)]
-    fn tidy(self) {
-        #[inline(never)]
-        fn tidy(opened: Opened) {
-            opened.end(Tick::ZERO, |local, ending| {
-                local.remove_current(ending.serial)
-            });
-        }
-        if self.has(Self::CURRENT | Self::RANGE) {
-            tidy(self);
+                |local| close_simple(local, self.serial(), timer, at),
+            )
+            .unwrap_or(false),
+        };
+        if !is_closed || self.has(Self::CURRENT | Self::RANGE) {
+            self.close_rest(at, is_closed);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn close_with_care(self, at: Tick) {
-        self.end(at, |local, ending| close(local, &ending));
+    fn close_rest(self, at: Tick, is_closed: bool) {
+        self.end(|local| match is_closed {
+            true => local.remove_current(self.serial()),
+            false => close(local, &Ending::new(self.serial(), at)),
+        });
     }
 }
 
@@ -201,22 +164,18 @@ impl Guard {
     /// # Ok::<(), gpu_timed::Error>(())
     /// ```
     pub fn finish(mut self) -> CallTime {
-        let opened = self.opened.take().filter(|_| !cfg!(gpu_timed_off));
-        let receipt = opened.and_then(|opened| {
-            opened.end(Tick::now(), |local, mut ending| {
-                let tree = &local.log.registry.tree;
-                let will_have_time = |frame: &Frame| {
-                    frame.is_timed && !(frame.stream.is_host() && tree.source(frame.row).is_guess())
-                };
-                let own = local.frames.of(ending.serial);
-                let receipt =
-                    (!own.is_empty() && own.iter().all(will_have_time)).then(Arc::default);
-                ending.receipt = receipt.clone();
-                close(local, &ending);
-                receipt
-            })
+        let Some(opened) = self.opened.take().filter(|_| !cfg!(gpu_timed_off)) else {
+            return CallTime(None);
+        };
+        let mut ending = Ending::new(opened.serial(), Tick::now());
+        opened.end(|local| {
+            let is_unknown = |it: &Frame| local.log.registry.tree.source(it.row).is_guess();
+            let has_time = |it: &Frame| it.is_timed && !(it.stream.is_host() && is_unknown(it));
+            let own = local.frames.of(ending.serial);
+            ending.receipt = (!own.is_empty() && own.iter().all(has_time)).then(Arc::default);
+            close(local, &ending);
         });
-        CallTime(receipt.flatten())
+        CallTime(ending.receipt)
     }
 
     /// The call's number in the timeline, if it is timed.
@@ -232,11 +191,7 @@ impl Guard {
     pub(crate) fn span(&self) -> Option<Handle> {
         let serial = self.opened.filter(|it| it.has(Opened::TIMED))?.serial();
         thread::with_existing(|local| {
-            let own = local
-                .frames
-                .iter()
-                .rev()
-                .take_while(|it| it.serial == serial);
+            let own = (local.frames.iter().rev()).take_while(|it| it.serial == serial);
             own.filter_map(|frame| frame.span.start_mark()).last()
         })?
     }
@@ -247,15 +202,12 @@ impl Guard {
 impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(opened) = self.opened {
-            opened.close();
+        let Some(opened) = self.opened else { return };
+        match opened.0.get() & Opened::TIMED {
+            0 => opened.close::<0>(),
+            1 => opened.close::<1>(),
+            _ => opened.close::<2>(),
         }
-    }
-}
-
-impl fmt::Debug for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guard").finish_non_exhaustive()
     }
 }
 
@@ -269,6 +221,9 @@ impl fmt::Debug for Guard {
 #[derive(Clone)]
 pub struct CallTime(Option<Arc<Receipt>>);
 
+const NO_TIME: &str = "the call has no time; a note in the report says why";
+const NOT_TIMED: &str = "the call was not timed: timing is off, the call was left out, or a note in the report says why";
+
 impl CallTime {
     /// The call's time, or `None` while the device has not finished it. It never waits. For a call
     /// on several streams it is the longest.
@@ -279,21 +234,18 @@ impl CallTime {
     /// or the driver failed.
     pub fn try_elapsed(&self) -> Result<Option<Duration>, Error> {
         backend::usable()?;
-        let receipt = self.0.as_ref().ok_or_else(|| {
-            let text = "the call was not timed: timing is off, the call was left out, or a note in the report says why";
-            Error::new(ErrorKind::Unsupported, text)
-        })?;
-        let outcome = thread::muted(|| receipt.poll()).transpose();
-        outcome
-            .map(|ns| ns.map(Duration::from_nanos))
-            .map_err(|cause| match cause {
-                Cause::Driver(text) | Cause::Source(text) => Error::new(ErrorKind::Driver, text),
-                Cause::Unsupported(text) => Error::new(ErrorKind::Unsupported, text),
-                _ => Error::new(
-                    ErrorKind::Unsupported,
-                    "the call has no time; a note in the report says why",
-                ),
-            })
+        let (kind, text) = match self
+            .0
+            .as_ref()
+            .map(|it| thread::muted(|| it.poll()).transpose())
+        {
+            Some(Ok(ns)) => return Ok(ns.map(Duration::from_nanos)),
+            Some(Err(Cause::Driver(text) | Cause::Source(text))) => (ErrorKind::Driver, text),
+            Some(Err(Cause::Unsupported(text))) => (ErrorKind::Unsupported, text),
+            Some(Err(_)) => (ErrorKind::Unsupported, NO_TIME),
+            None => (ErrorKind::Unsupported, NOT_TIMED),
+        };
+        Err(Error::new(kind, text))
     }
 }
 

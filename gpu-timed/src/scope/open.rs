@@ -28,21 +28,18 @@ pub(super) fn open(call: &mut Call<'_>) -> Option<Opened> {
 
 #[inline(never)]
 fn open_otherwise(call: &mut Call<'_>) -> Option<Opened> {
-    let (state, mut opened, mut duties) = (call.local.seen, None, 0);
-    if !state.has(State::FILTER) || call.passes_filter() {
-        if state.has(State::RANGES) && open_range(call) {
-            duties |= Opened::RANGE;
-        }
-        if state.has(State::TIMING) {
-            let key = current::choose(call);
-            opened = count::<false>(call, &key);
-        }
+    let state = call.local.seen;
+    let is_kept = !state.has(State::FILTER) || call.passes_filter();
+    let has_range = is_kept && state.has(State::RANGES) && open_range(call);
+    let mut opened = None;
+    if is_kept && state.has(State::TIMING) {
+        let key = current::choose(call);
+        opened = count::<false>(call, &key);
     }
-    if (call.site.root || call.stream.is_some() || call.is_named()) && hand_down(call) {
-        duties |= Opened::CURRENT;
-    }
-    let untimed = || (duties != 0).then(|| Opened::new(call.serial, TimedOn::None));
-    Some(opened.or_else(untimed)?.with(duties))
+    let is_current =
+        (call.site.root || call.stream.is_some() || call.is_named()) && hand_down(call);
+    let untimed = || (is_current || has_range).then(|| Opened::new(call.serial, TimedOn::None));
+    Some(opened.or_else(untimed)?.with(is_current, has_range))
 }
 
 /// Says whether a range was pushed that the call's end must pop.
@@ -89,11 +86,8 @@ fn begin<const INHERITS: bool>(call: &mut Call<'_>, pick: Pick, key: &StreamKey)
         _ => begin_on_its_stream(call, pick),
     };
     // The end of a call on a guessed stream gathers the evidence for the guess.
-    if !INHERITS
-        && call.source.is_guess()
-        && timer == TimedOn::Stream
-        && let Some(frame) = call.local.frames.last_mut()
-    {
+    let is_guess = !INHERITS && call.source.is_guess() && timer == TimedOn::Stream;
+    if let Some(frame) = call.local.frames.last_mut().filter(|_| is_guess) {
         frame.is_simple = false;
     }
     Opened::new(call.serial, timer)
@@ -127,8 +121,7 @@ fn begin_on_host(call: &mut Call<'_>, pick: Pick) -> TimedOn {
 #[inline(never)]
 fn begin_on_its_stream(call: &mut Call<'_>, pick: Pick) -> TimedOn {
     let began = call.began.unwrap_or_else(Tick::now);
-    let index = call.local.frames.len() - 1;
-    begin_on_stream(call, None, pick, began, [index; 2], 1)
+    begin_on_stream(call, None, pick, began, [call.local.frames.len() - 1; 2], 1)
 }
 
 /// Begins a call that names several streams and has been admitted on the first.
@@ -148,14 +141,7 @@ fn begin_on_streams(call: &mut Call<'_>, pick: Pick) -> TimedOn {
         let frames = &call.local.frames;
         let in_row = |it: &&Frame| it.row == frames[index].row;
         let parts = frames[first..].iter().filter(in_row).count() as u16;
-        timer = timer.max(begin_on_stream(
-            call,
-            other,
-            pick,
-            began,
-            [first, index],
-            parts,
-        ));
+        timer = begin_on_stream(call, other, pick, began, [first, index], parts).max(timer);
     }
     let resumed = Tick::now();
     for frame in &mut call.local.frames[first..] {
@@ -220,10 +206,8 @@ fn begin_on_stream(
         frame.sample.weight = pick.weight.saturating_mul(frame.span.weight);
         nesting::make_sample(&mut frame.link);
     }
-    frame.resumed = match abilities.estimated_cost_ns {
-        0 => Tick::now(),
-        _ => began,
-    };
+    let is_measured = abilities.estimated_cost_ns == 0;
+    frame.resumed = if is_measured { Tick::now() } else { began };
     TimedOn::Stream
 }
 

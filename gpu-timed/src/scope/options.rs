@@ -255,23 +255,9 @@ impl Call<'_> {
         self.label = (self.local.cache).label(self.site, text, &self.local.log.registry.tree);
     }
 
+    /// `bytes`, `flops` or `items`, by its index in that list.
     #[inline]
-    pub fn bytes(&mut self, amount: f64) {
-        self.work(0, amount);
-    }
-
-    #[inline]
-    pub fn flops(&mut self, amount: f64) {
-        self.work(1, amount);
-    }
-
-    #[inline]
-    pub fn items(&mut self, amount: f64) {
-        self.work(2, amount);
-    }
-
-    #[inline]
-    fn work(&mut self, kind: usize, amount: f64) {
+    pub fn work(&mut self, kind: usize, amount: f64) {
         if (0.0..f64::INFINITY).contains(&amount) {
             self.work.set(kind, amount);
         }

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::close::close;
-use super::current::Current;
 use super::ending::Ending;
 use super::frame::{Detached, Frame, Reach, enclosing};
 use super::nesting;
@@ -47,7 +46,7 @@ use crate::base::state::State;
 pub struct Parent(Option<Arc<Snapshot>>);
 
 struct Snapshot {
-    /// Copies of the call's frames and of those that enclose it, innermost first.
+    /// Copies of the call's frames and of those that enclose it, above one that hides the thread's own.
     frames: Vec<Detached>,
     stream: Option<Stream>,
 }
@@ -69,25 +68,19 @@ pub struct ParentGuard {
 impl Parent {
     /// The innermost timed call on this thread, and the current stream. Either may be none.
     pub fn current() -> Self {
-        let is_on = !cfg!(gpu_timed_off)
-            && State::load().has(State::TIMING | State::PAUSED | State::UNSTARTED);
-        Self(
-            is_on
-                .then(|| thread::with(Snapshot::take))
-                .flatten()
-                .map(Arc::new),
-        )
+        let is_on = State::load().has(State::TIMING | State::PAUSED | State::UNSTARTED);
+        let snapshot = (is_on && !cfg!(gpu_timed_off)).then(|| thread::with(Snapshot::take));
+        Self(snapshot.flatten().map(Arc::new))
     }
 
     /// Makes this the caller and the current stream, in place of the thread's own, until the guard
     /// drops. Do not hold the guard across `.await`; use [`wrap`](Self::wrap) there.
     pub fn enter(&self) -> ParentGuard {
-        let snapshot = self
-            .0
-            .as_deref()
-            .filter(|_| !State::load().has(State::FINAL));
+        let enter = |Snapshot { frames, stream }: &Snapshot| {
+            thread::unless_final(|it| it.attach(frames.iter().map(Detached::copy), stream.clone()))
+        };
         ParentGuard {
-            serial: snapshot.and_then(|it| thread::with(|local| it.enter(local))),
+            serial: self.0.as_deref().and_then(enter),
             thread: PhantomData,
         }
     }
@@ -120,7 +113,9 @@ impl Snapshot {
                 || frame.site.is_some() && !frame.has_ended()
         });
         let frames =
-            Vec::from_iter(open.map(|(_, frame)| Detached::new(frame.copy(), &local.log.registry)));
+            (open.map(|(_, frame)| frame.copy())).chain([Frame::root(0, Reach::Unrelated)]);
+        let mut frames = Vec::from_iter(frames.map(|it| Detached::new(it, &local.log.registry)));
+        frames.reverse();
         let stream = local.current_stream().map(|stream| match stream.is_lent() {
             false => stream.clone(),
             true => Stream::unusable(
@@ -133,25 +128,12 @@ impl Snapshot {
         });
         Self { frames, stream }
     }
-
-    fn enter(&self, local: &mut Local) -> u64 {
-        local.catch_up_with(self.frames.first().map_or(0, |it| it.resets));
-        let (serial, registry) = (local.next_serial(), &local.log.registry);
-        local.frames.push(Frame::root(serial, Reach::Unrelated));
-        for frame in self.frames.iter().rev() {
-            local.frames.push(frame.copy().attach(serial, registry));
-        }
-        let current = Current::new(serial, self.stream.clone());
-        local.currents.push(current);
-        serial
-    }
 }
 
 impl Drop for ParentGuard {
     fn drop(&mut self) {
-        let state = State::load();
-        if let Some(serial) = self.serial.filter(|_| !state.has(State::FINAL)) {
-            thread::with(|local| close(local, &Ending::new(serial, Tick::ZERO, state)));
+        if let Some(serial) = self.serial {
+            thread::unless_final(|local| close(local, &Ending::new(serial, Tick::ZERO)));
         }
     }
 }

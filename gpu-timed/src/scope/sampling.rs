@@ -1,6 +1,6 @@
 //! Decides which of a thread's calls are timed.
 
-use super::budget::{Budget, Costs, RowRate};
+use super::budget::{Budget, Costs};
 use crate::backend::{DeviceId, StreamKey};
 use crate::base::clock::{self, Tick};
 use crate::base::thread::thread_number;
@@ -111,12 +111,18 @@ impl Sampler {
 pub(super) struct Sampling {
     /// By row. Only rows that are sampled, or under a budget, need one.
     samplers: Vec<Sampler>,
-    budget: Option<Box<(Budget, Vec<RowId>)>>,
+    budget: Option<Box<Budget>>,
     pub random: fastrand::Rng,
 }
 
 fn now_ns() -> u64 {
     Tick::ZERO.elapsed()
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self::new(None)
+    }
 }
 
 impl Sampling {
@@ -129,14 +135,13 @@ impl Sampling {
         };
         Self {
             samplers: Vec::new(),
-            budget: budget
-                .map(|share| Box::new((Budget::new(share, costs(), now_ns()), Vec::new()))),
+            budget: budget.map(|share| Box::new(Budget::new(share, costs(), now_ns()))),
             random: fastrand::Rng::with_seed(now_ns() ^ thread_number().rotate_right(16)),
         }
     }
 
     pub fn budget(&self) -> Option<f64> {
-        self.budget.as_ref().map(|budget| budget.0.share)
+        self.budget.as_ref().map(|budget| budget.share)
     }
 
     #[inline(always)]
@@ -150,7 +155,7 @@ impl Sampling {
     ) -> Pick {
         if self.budget.is_some() {
             self.review_if_due(registry);
-        } else if site.sample == 1 {
+        } else if site.sample <= 1 {
             return Pick::CERTAIN;
         }
         loop {
@@ -168,12 +173,10 @@ impl Sampling {
         if self.samplers.len() <= row.index() {
             self.samplers.resize(row.index() + 1, Sampler::default());
         }
-        self.samplers[row.index()].period = site.sample;
-        if let Some((budget, rows)) = self.budget.as_deref_mut() {
-            budget
-                .rates
-                .push(RowRate::new(site.sample, device != DeviceId::HOST));
-            rows.push(row);
+        let period = site.sample.max(1);
+        self.samplers[row.index()].period = period;
+        if let Some(budget) = &mut self.budget {
+            budget.add_row(row, period, device != DeviceId::HOST);
         }
     }
 
@@ -182,11 +185,12 @@ impl Sampling {
     #[inline(never)]
     fn review_if_due(&mut self, registry: &Registry) {
         let now = now_ns();
-        let Some((budget, rows)) = self.budget.as_deref_mut().filter(|it| it.0.is_due(now)) else {
+        let Some(budget) = self.budget.as_mut().filter(|it| it.is_due(now)) else {
             return;
         };
-        for (rate, &row) in budget.rates.iter_mut().zip(&*rows) {
-            (rate.calls, rate.mean_ns) = (self.samplers[row.index()].calls, registry.mean_ns(row));
+        for rate in &mut budget.rates {
+            rate.calls = self.samplers[rate.row.index()].calls;
+            rate.mean_ns = registry.mean_ns(rate.row);
         }
         if !budget.review(now) {
             let text = format!(
@@ -196,12 +200,10 @@ impl Sampling {
             );
             registry.add_note(Note::new(NoteKind::Budget, text));
         }
-        for (rate, row) in budget.rates.iter().zip(&*rows) {
-            let sampler = &mut self.samplers[row.index()];
+        for rate in &budget.rates {
+            let sampler = &mut self.samplers[rate.row.index()];
             // Tosses have no memory, so a gap can be drawn again at any time.
-            if std::mem::replace(&mut sampler.period, rate.period) != rate.period
-                && sampler.calls > 0
-            {
+            if std::mem::replace(&mut sampler.period, rate.period) != rate.period {
                 sampler.draw_gap(&mut self.random);
             }
         }
@@ -209,22 +211,16 @@ impl Sampling {
 
     /// Records a timed call, with its time in the driver if it was on a device.
     #[inline(always)]
-    pub fn charge(&mut self, driver_ns: impl FnOnce() -> Option<u64>) {
+    pub fn charge(&mut self, driver_ns: Option<u64>) {
         if let Some(budget) = &mut self.budget {
-            budget.0.charge(driver_ns());
+            budget.charge(driver_ns);
         }
     }
 
-    /// The time from here to [`Sampling::resume`] is no thread's, and earns no allowance.
-    pub fn pause(&mut self) {
+    /// The time from `since` until now was no thread's, and earns no allowance.
+    pub fn skip(&mut self, since: Tick) {
         if let Some(budget) = &mut self.budget {
-            budget.0.pause(now_ns());
-        }
-    }
-
-    pub fn resume(&mut self) {
-        if let Some(budget) = &mut self.budget {
-            budget.0.resume(now_ns());
+            budget.reviewed += since.elapsed();
         }
     }
 }

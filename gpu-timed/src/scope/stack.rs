@@ -45,6 +45,14 @@ impl Stack {
         Some(frame)
     }
 
+    /// Takes a callee's weighted host time off the innermost call.
+    #[inline(always)]
+    pub fn charge(&mut self, host_ns: u64) {
+        if let Some(caller) = self.last_mut() {
+            caller.callees_host_ns = caller.callees_host_ns.wrapping_add(host_ns);
+        }
+    }
+
     /// The index of the first frame of the call with this serial number, or of a later call.
     pub fn start_of(&self, serial: u64) -> usize {
         self.partition_point(|frame| frame.serial < serial)

@@ -5,7 +5,6 @@ use std::panic::AssertUnwindSafe;
 
 use smallvec::SmallVec;
 
-use super::current::Current;
 use super::ending::Ending;
 use super::frame::{Detached, enclosing_spans};
 use super::thread::{self, Local};
@@ -40,13 +39,6 @@ struct Suspended {
     failure: Option<Cause>,
 }
 
-/// A poll in progress.
-struct Polling<'a> {
-    task: &'a mut Suspended,
-    serial: Option<u64>,
-    began: Option<Tick>,
-}
-
 impl Task {
     /// Begins the call. `describe` evaluates its options.
     pub(crate) fn open(site: &'static Site, describe: &mut dyn FnMut(&mut Call<'_>)) -> Self {
@@ -71,11 +63,17 @@ impl Task {
         let Some(task) = &mut *self.0 else {
             return poll();
         };
-        let polling = Polling::begin(task);
+        let serial = thread::unless_final(|local| task.run(local));
+        let began = task.is_timed.then(Tick::now);
+        let mut task = scopeguard::guard(task, |task| {
+            let poll_ns = began.map_or(0, Tick::elapsed);
+            task.polls_ns += poll_ns;
+            serial.map(|serial| thread::unless_final(|local| task.suspend(local, serial, poll_ns)));
+        });
         // Stays in place only if the poll unwinds.
-        let failure = polling.task.failure.replace(Cause::Panicked);
+        let failure = task.failure.replace(Cause::Panicked);
         let result = poll();
-        polling.task.failure = failure;
+        task.failure = failure;
         result
     }
 
@@ -87,51 +85,11 @@ impl Task {
     }
 
     fn end(&mut self) {
-        let (at, state) = (Tick::now(), State::load());
-        if state.has(State::FINAL) {
+        let at = Tick::now();
+        if State::load().has(State::FINAL) {
             return std::mem::forget(self.0.take());
         }
-        thread::with(|local| self.0.take().map(|task| task.end(local, at, state)));
-    }
-}
-
-impl<'a> Polling<'a> {
-    fn begin(task: &'a mut Suspended) -> Self {
-        let run = |local: &mut Local| {
-            let serial = task.resume(local);
-            let first = local.frames.start_of(serial);
-            let (below, own) = local.frames.split_at_mut(first);
-            for frame in own {
-                if frame.repeat.is_some() {
-                    recursion::promote_if_outlasted(frame, &local.log);
-                }
-                frame.span.resume(&|| {
-                    let mut callers = enclosing_spans(below, &frame.stream);
-                    callers.extend_from_slice(&task.callers);
-                    callers
-                });
-            }
-            serial
-        };
-        let serial = (!State::load().has(State::FINAL))
-            .then(|| thread::with(run))
-            .flatten();
-        let began = task.is_timed.then(Tick::now);
-        Self {
-            task,
-            serial,
-            began,
-        }
-    }
-}
-
-impl Drop for Polling<'_> {
-    fn drop(&mut self) {
-        let poll_ns = self.began.map_or(0, Tick::elapsed);
-        self.task.polls_ns += poll_ns;
-        if let Some(serial) = self.serial.filter(|_| !State::load().has(State::FINAL)) {
-            thread::with(|local| self.task.suspend(local, serial, poll_ns));
-        }
+        thread::with(|local| self.0.take().map(|task| task.end(local, at)));
     }
 }
 
@@ -163,20 +121,26 @@ impl Suspended {
 
     /// Makes this call the innermost on the thread, under a new serial number.
     fn resume(&mut self, local: &mut Local) -> u64 {
-        local.catch_up_with(self.frames.first().map_or(0, |it| it.resets));
         self.check_loan(local);
-        let (serial, registry) = (local.next_serial(), &local.log.registry);
-        let top = local.frames.last().map(|top| top.path);
-        let is_under_caller = |it: &Detached| {
-            it.frame.is_copy && it.resets == registry.resets && top == Some(it.frame.path)
-        };
-        if !self.frames.last().is_some_and(is_under_caller) {
-            for frame in self.frames.drain(..) {
-                local.frames.push(frame.attach(serial, registry));
+        local.state();
+        let top = (local.frames.last()).map(|top| (top.path, local.log.registry.resets));
+        let is_top = |it: &Detached| it.frame.is_copy && top == Some((it.frame.path, it.resets));
+        let kept = usize::from(self.frames.last().is_some_and(is_top)) * self.frames.len();
+        local.attach(self.frames.drain(kept..), self.current.clone())
+    }
+
+    /// The same for a poll, in which its spans can overlap others.
+    fn run(&mut self, local: &mut Local) -> u64 {
+        let serial = self.resume(local);
+        let first = local.frames.start_of(serial);
+        let (below, own) = local.frames.split_at_mut(first);
+        for frame in own {
+            if frame.repeat.is_some() {
+                recursion::promote_if_outlasted(frame, &local.log);
             }
+            let polled_in = || enclosing_spans(below, &frame.stream).into_iter();
+            (frame.span).resume(&|| polled_in().chain(self.callers.clone()).collect());
         }
-        let current = Current::new(serial, self.current.clone());
-        local.currents.push(current);
         serial
     }
 
@@ -192,10 +156,7 @@ impl Suspended {
             let frame = Detached::new(frame, &local.log.registry);
             self.frames.insert(0, frame);
         }
-        if let Some(poller) = local.frames.last_mut() {
-            poller.callees_host_ns =
-                (poller.callees_host_ns).saturating_add(poll_ns.saturating_mul(weight.into()));
-        }
+        local.frames.charge(poll_ns.saturating_mul(weight.into()));
         local.remove_current(serial);
     }
 
@@ -212,7 +173,7 @@ impl Suspended {
     }
 
     /// Puts the call back on a thread, to end there as any other does.
-    fn end(mut self, local: &mut Local, at: Tick, state: State) {
+    fn end(mut self, local: &mut Local, at: Tick) {
         let serial = self.resume(local);
         for index in local.frames.start_of(serial)..local.frames.len() {
             let frame = &local.frames[index];
@@ -223,7 +184,7 @@ impl Suspended {
                 close::abandon(local, index, self.failure.unwrap_or(Cause::StreamChanged));
             }
         }
-        let mut ending = Ending::new(serial, at, state);
+        let mut ending = Ending::new(serial, at);
         (ending.task, ending.failure) = (Some((self.trace_id, self.polls_ns)), self.failure);
         close::close(local, &ending);
         self.range.into_iter().for_each(nvtx::end);

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::current::Current;
+use super::frame::Detached;
 use super::graph::Graph;
 use super::sampling::Sampling;
 use super::stack::Stack;
@@ -16,9 +17,9 @@ use crate::backend::Stream;
 use crate::base::clock::Tick;
 use crate::base::process::Unforkable;
 use crate::base::state::State;
-use crate::base::thread::{Errno, at_thread_exit, keeping_errno, thread_number};
+use crate::base::thread::{Errno, IS_IGNORED, at_thread_exit, keeping_errno, thread_number};
 use crate::collect::{Lanes, Spares};
-use crate::registry::{self, HostSlice, NamedThread, Writer};
+use crate::registry::{self, NamedThread, Writer};
 
 thread_local! {
     /// Has no destructor, so that calls made by other thread-locals' destructors still count.
@@ -74,6 +75,12 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
     Some(result)
 }
 
+/// [`with`], unless the process is exiting or is a forked child.
+#[inline(always)]
+pub(super) fn unless_final<R>(work: impl FnOnce(&mut Local) -> R) -> Option<R> {
+    (!State::load().has(State::FINAL)).then(|| with(work))?
+}
+
 /// [`with`] for work that calls nothing, on a thread that has its state and is not ending.
 #[inline(always)]
 pub(super) fn with_briefly(work: impl FnOnce(&mut Local) -> bool) -> bool {
@@ -97,45 +104,38 @@ fn borrow() -> Option<RefMut<'static, Option<Box<Local>>>> {
 
 /// Runs `work` with this thread's timed calls ignored, so that none can want a lock that it holds.
 pub(crate) fn muted<R>(work: impl FnOnce() -> R) -> R {
-    LOCAL.with(|local| {
-        let _in_use = local.try_borrow_mut();
-        keeping_errno(work)
-    })
+    let _in_use = borrow();
+    keeping_errno(work)
 }
 
 /// Whether this thread is inside the crate's own code, as it can be when a signal handler runs.
 pub(crate) fn is_busy() -> bool {
-    LOCAL.with(|local| local.try_borrow_mut().is_err())
+    borrow().is_none()
 }
 
 /// Takes away this thread's state if it has open calls. The result ends them, on any thread.
 pub(crate) fn take_open_calls() -> Option<impl FnOnce() + Send> {
     let mut local = borrow()?.take_if(|local| !local.frames.is_empty())?;
     LAST_SERIAL.set(local.serial);
-    local.thread_name.is_nearly_gone = true;
-    local.thread_name.slice(0, 0);
+    local.name_thread();
     let at = Tick::now();
     Some(move || muted(|| super::close::close_all(&mut local, at)))
 }
 
 fn thread_ends() {
-    LOCAL.with(|local| {
-        let Ok(mut slot) = local.try_borrow_mut() else {
-            return;
-        };
-        let Some(local) = slot.as_mut().filter(|_| !State::load().has(State::FINAL)) else {
-            return;
-        };
-        // Another destructor may yet drop a guard. One that is left after that has been leaked.
-        if !local.is_idle() && !std::mem::replace(&mut local.is_ending, true) {
-            local.thread_name.is_nearly_gone = true;
-            at_thread_exit(thread_ends);
-        } else if let Some(local) = slot.take() {
-            local.give_up();
-        }
-    });
+    let Some(mut slot) = borrow().filter(|_| !State::load().has(State::FINAL)) else {
+        return;
+    };
+    // Another destructor may yet drop a guard. One that is left after that has been leaked.
+    let is_done = |it: &mut Box<Local>| it.is_idle() || std::mem::replace(&mut it.is_ending, true);
+    if let Some(local) = slot.take_if(is_done) {
+        local.give_up();
+    } else if slot.is_some() {
+        at_thread_exit(thread_ends);
+    }
 }
 
+#[derive(Default)]
 pub(super) struct Local {
     /// The switches that the registry and the settings were read under.
     pub seen: State,
@@ -158,7 +158,10 @@ pub(super) struct Local {
     pub async_range: Option<u64>,
     /// Kept from call to call, so that a warm one does not allocate.
     pub label_text: String,
-    pub thread_name: ThreadName,
+    /// The thread as the timeline names it.
+    pub thread: Option<Arc<NamedThread>>,
+    /// When its last thread gave it up.
+    unused_since: Tick,
     is_ending: bool,
     errno: Errno,
 }
@@ -166,39 +169,24 @@ pub(super) struct Local {
 impl Local {
     #[cold]
     fn for_this_thread() -> Option<Box<Self>> {
-        if State::load().has(State::FINAL) {
+        if State::load().has(State::FINAL) || IS_IGNORED.get() {
             return None;
         }
         let _may_hold_locks = Unforkable::new();
         let unused = UNUSED.lock().pop();
-        let mut local = unused.unwrap_or_else(|| Box::new(Self::new()));
-        (local.serial, local.errno) = (LAST_SERIAL.get(), Errno::of_this_thread());
-        local.sampling.resume();
+        let mut local = unused.unwrap_or_default();
+        (local.serial, local.errno) = (LAST_SERIAL.get(), Errno::default());
+        local.sampling.skip(local.unused_since);
         local.is_ending = !at_thread_exit(thread_ends);
-        local.thread_name.is_nearly_gone = local.is_ending || LAST_SERIAL.get() != 0;
         Some(local)
     }
 
-    fn new() -> Self {
-        Self {
-            seen: State::UNSEEN,
-            serial: 0,
-            frames: Stack::default(),
-            currents: Vec::new(),
-            log: Writer::new(registry::current()),
-            cache: Cache::default(),
-            sampling: Sampling::new(None),
-            filter: None,
-            lanes: Lanes::new(muted),
-            capturing: None,
-            spare_callees: Spares::default(),
-            other_streams: Vec::new(),
-            async_range: None,
-            label_text: String::new(),
-            thread_name: ThreadName::default(),
-            is_ending: false,
-            errno: Errno::of_this_thread(),
-        }
+    #[cold]
+    pub fn name_thread(&mut self) {
+        // Asking for the name of a thread that is nearly gone would panic.
+        let may_ask = !self.is_ending && LAST_SERIAL.get() == 0;
+        let name = || may_ask.then(|| std::thread::current().name().map(String::from))?;
+        (self.thread).get_or_insert_with(|| Arc::new((thread_number(), name())));
     }
 
     #[inline(always)]
@@ -221,9 +209,8 @@ impl Local {
         LAST_SERIAL.set(self.serial);
         while self.frames.pop().is_some() {}
         self.currents.clear();
-        (self.lanes, self.capturing) = (Lanes::new(muted), None);
-        self.thread_name = ThreadName::default();
-        self.sampling.pause();
+        (self.lanes, self.capturing, self.thread) = Default::default();
+        self.unused_since = Tick::now();
         UNUSED.lock().push(self);
     }
 
@@ -243,12 +230,18 @@ impl Local {
         state
     }
 
-    /// Catches up with a reset that another thread has seen before the switches showed it.
-    pub fn catch_up_with(&mut self, resets: u32) {
-        let state = self.state();
-        if resets.wrapping_sub(self.log.registry.resets) as i32 > 0 {
-            self.catch_up(state);
+    /// Puts frames from elsewhere on top, under a new serial number, and makes `stream` current.
+    pub fn attach(&mut self, all: impl Iterator<Item = Detached>, stream: Option<Stream>) -> u64 {
+        let (state, serial) = (self.state(), self.next_serial());
+        for detached in all {
+            // Another thread may have seen a reset before the switches show it.
+            if detached.resets.wrapping_sub(self.log.registry.resets) as i32 > 0 {
+                self.catch_up(state);
+            }
+            (self.frames).push(detached.attach(serial, &self.log.registry));
         }
+        self.currents.push(Current::new(serial, stream));
+        serial
     }
 
     #[cold]
@@ -258,8 +251,7 @@ impl Local {
             return;
         }
         let _may_hold_locks = Unforkable::new();
-        let (registry, CallSettings { budget, filter }) =
-            (registry::current(), SETTINGS.lock().clone());
+        let (registry, settings) = (registry::current(), SETTINGS.lock().clone());
         let was_reset = !Arc::ptr_eq(&registry, &self.log.registry);
         if was_reset {
             for frame in self.frames.iter_mut() {
@@ -267,13 +259,13 @@ impl Local {
             }
             (self.log, self.cache) = (Writer::new(registry), Cache::default());
         }
-        if was_reset || budget != self.sampling.budget() {
-            self.sampling = Sampling::new(budget);
+        if was_reset || settings.budget != self.sampling.budget() {
+            self.sampling = Sampling::new(settings.budget);
         }
         if state.has(State::TIMING) {
             self.log.registry.begin();
         }
-        self.filter = filter;
+        self.filter = settings.filter;
     }
 
     #[inline]
@@ -288,34 +280,6 @@ impl Local {
             && self.currents[at].serial == serial
         {
             self.currents.remove(at);
-        }
-    }
-}
-
-/// The thread as the timeline names it.
-#[derive(Default)]
-pub(super) struct ThreadName {
-    thread: Option<Arc<NamedThread>>,
-    /// Then asking for its name would panic.
-    is_nearly_gone: bool,
-}
-
-impl ThreadName {
-    /// What the timeline needs to know of a call that ends on this thread.
-    #[cold]
-    pub fn slice(&mut self, id: u64, length_ns: u64) -> HostSlice {
-        let thread = self.thread.get_or_insert_with(|| {
-            let name =
-                (!self.is_nearly_gone).then(|| std::thread::current().name().map(String::from));
-            Arc::new(NamedThread {
-                number: thread_number(),
-                name: name.flatten(),
-            })
-        });
-        HostSlice {
-            id,
-            thread: thread.clone(),
-            length_ns,
         }
     }
 }

@@ -6,13 +6,13 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::close::close;
+use super::ending::Ending;
 use super::frame::{Frame, Total};
 use super::{Call, Guard, admit, thread};
 use crate::backend::devices;
 use crate::base::clock::Tick;
-use crate::base::state::State;
 use crate::collect::Receipt;
-use crate::registry::{RowId, RowKey, Step};
+use crate::registry::{RowId, RowKey};
 
 /// A call that took longer than this did some work, and stays.
 const LONGEST_NS: u64 = 100_000;
@@ -56,34 +56,23 @@ impl Guard {
 
     /// Gives the call another label, unless it has had a timed callee, which is listed under the old one.
     pub(crate) fn relabel(&self, label: &dyn Display) {
-        let Some(opened) = self.opened.filter(|_| !State::load().has(State::FINAL)) else {
-            return;
-        };
-        thread::with(|local| {
+        let Some(opened) = self.opened else { return };
+        thread::unless_final(|local| {
             local.state();
-            let frame = local
-                .frames
-                .last()
-                .filter(|it| it.serial == opened.serial())?;
-            let (tree, site) = (&local.log.registry.tree, frame.site?);
-            let (step, kind) = tree
-                .row_path(frame.row)
-                .map(|(path, kind)| (path.step, kind))?;
+            let frame = (local.frames.last()).filter(|it| it.serial == opened.serial())?;
+            let ((path, kind), site) = (local.log.registry.tree.row_path(frame.row)?, frame.site?);
+            let mut step = path.step;
             if frame.callees_host_ns > 0 || frame.callees.is_some() || frame.is_recursive {
                 return None;
             }
             let mut call = Call::new(local, site);
             call.describe(|call| call.label(label));
-            let label = call.label;
+            step.label = call.label;
             drop(call);
-            let key = RowKey {
-                step: Step { label, ..step },
-                kind,
-            };
-            let place = local.cache.place(key, &local.log);
+            let place = local.cache.place(RowKey { step, kind }, &local.log);
             let frame = local.frames.last_mut()?;
             if admit::recount(frame, place.row, &local.log) {
-                frame.label = label;
+                frame.label = step.label;
             }
             Some(())
         });
@@ -93,7 +82,8 @@ impl Guard {
     pub(crate) fn end_tentatively(mut self) -> Option<Tentative> {
         let opened = self.opened.take()?;
         let serial = opened.serial();
-        opened.end(Tick::now(), |local, mut ending| {
+        let mut ending = Ending::new(serial, Tick::now());
+        opened.end(|local| {
             let had_no_callee = |it: &&Frame| it.serial == serial && local.serial == serial;
             let is_plain =
                 |it: &&Frame| it.site.is_some() && it.repeat.is_none() && !it.is_recursive;

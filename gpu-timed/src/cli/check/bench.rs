@@ -12,8 +12,8 @@ use crate::scope::Guard;
 
 // What `scope!` would make. The macro also lists its site, and these would then be among the
 // functions "never called" of every program that has the `cli` feature.
-static WORK: Site = Site::new(|| module_path!(), file!(), line!()).name("work");
-static EMPTY: Site = Site::new(|| module_path!(), file!(), line!()).name("empty");
+static WORK: Site = crate::__gpu_timed_site!(|| module_path!(), name = Some("work"),);
+static EMPTY: Site = crate::__gpu_timed_site!(|| module_path!(), name = Some("empty"),);
 
 /// Work of this length gives the scale, since a launch and a wait are a small part of it.
 const CALIBRATION: Duration = Duration::from_millis(10);

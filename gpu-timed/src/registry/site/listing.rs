@@ -1,6 +1,7 @@
 //! What a report says about sites: their names, and which were never called.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
@@ -39,7 +40,7 @@ impl Identities {
         let paths =
             FxHashMap::from_iter(paths.flat_map(Path::upwards).map(|it| (it.id.index(), it)));
         let sites = identify(paths.values().map(|path| path.step.site));
-        let identity = |path: &Path| match (path.step.site, path.label()) {
+        let identity = |path: &Path| match (path.step.site, path.label.as_deref()) {
             (site, Some(name)) if site.is_named_by_label() => Identity {
                 function: name.into(),
                 name: name.into(),
@@ -50,12 +51,8 @@ impl Identities {
                 ..sites[&site.id()].clone()
             },
         };
-        Self(
-            paths
-                .into_iter()
-                .map(|(id, path)| (id, identity(path)))
-                .collect(),
-        )
+        let identities = paths.into_iter().map(|(id, path)| (id, identity(path)));
+        Self(identities.collect())
     }
 
     pub fn get(&self, path: &Path) -> &Identity {
@@ -67,14 +64,9 @@ impl Identities {
 fn identify(sites: impl Iterator<Item = &'static Site>) -> FxHashMap<usize, Identity> {
     let mut twins = FxHashMap::<_, Vec<_>>::default();
     let position = |site: &'static Site| (site.file, site.line, site.id());
-    listed()
-        .chain(tracing::all().map(|(site, _)| site))
-        .for_each(|site| {
-            twins
-                .entry(site.signature())
-                .or_default()
-                .push(position(site))
-        });
+    for site in listed().chain(tracing::all().map(|(site, _)| site)) {
+        (twins.entry(site.signature()).or_default()).push(position(site));
+    }
 
     let mut identities = FxHashMap::default();
     for site in sites {
@@ -124,23 +116,15 @@ fn span_name(site: &Site, module: &str, namesakes: &[(&Site, &str)]) -> String {
     }
 }
 
-pub(crate) fn annotated(filter: Option<&dyn Fn(&str) -> bool>) -> Vec<Annotation> {
-    let all = listed().map(|site| (site.function_and_name().0, site.name.map(String::from)));
-    let kept = all.filter(|(function, _)| filter.is_none_or(|keeps| keeps(function)));
-    Vec::from_iter(BTreeSet::from_iter(kept))
-}
-
-pub(crate) fn never_called(filter: Option<&dyn Fn(&str) -> bool>) -> Vec<String> {
-    let unused = listed()
-        .filter(|site| !site.was_called())
-        .filter_map(|site| {
-            let function = site.function_and_name().0;
-            filter
-                .is_none_or(|keeps| keeps(&function))
-                .then(|| match site.name {
-                    Some(name) => format!("{function} ({name})"),
-                    None => function,
-                })
-        });
-    Vec::from_iter(BTreeSet::from_iter(unused))
+/// The annotations that `filter` keeps, and the names of those that were never called.
+pub(crate) fn annotated(filter: Option<&dyn Fn(&str) -> bool>) -> (Vec<Annotation>, Vec<String>) {
+    let (mut all, mut unused) = (BTreeSet::new(), BTreeSet::new());
+    for (site, function) in listed().map(|site| (site, site.function_and_name().0)) {
+        if filter.is_none_or(|keeps| keeps(&function)) {
+            let name = (site.name).map_or(function.clone(), |name| format!("{function} ({name})"));
+            unused.extend((!site.was_called.load(Relaxed)).then_some(name));
+            all.insert((function, site.name.map(String::from)));
+        }
+    }
+    (Vec::from_iter(all), Vec::from_iter(unused))
 }

@@ -12,7 +12,7 @@ use crate::backend::nvtx::{self, Color};
 use crate::base::state::State;
 use foreign::Foreign;
 pub use listing::Listed;
-pub(super) use listing::{Identities, annotated, never_called};
+pub(super) use listing::{Identities, annotated};
 #[cfg(feature = "tracing")]
 pub(crate) use tracing::of_span;
 
@@ -20,26 +20,29 @@ pub(crate) use tracing::of_span;
 pub(super) const OTHER_NAME: &str = "(other)";
 
 /// What an annotation says that is the same for every call. Its address is its identity.
+#[allow(
+    missing_docs,
+    reason = "each public field is the option of the same name"
+)]
 pub struct Site {
     function: Naming,
-    pub(super) name: Option<&'static str>,
-    color: Option<Color>,
+    pub name: Option<&'static str>,
+    pub color: Option<Color>,
     pub(crate) file: &'static str,
     pub(crate) line: u32,
-    pub(crate) sample: u32,
-    pub(crate) transfer: bool,
-    pub(crate) host: bool,
+    pub sample: u32,
+    pub transfer: bool,
+    pub host: bool,
     /// The call has no caller and inherits no stream.
-    pub(crate) root: bool,
-    /// Neither of the two above is set.
-    pub(crate) inherits: bool,
+    pub root: bool,
     /// The function returns a future, of which only the making is timed.
-    pub(crate) makes_future: bool,
+    pub makes_future: bool,
     pub(crate) foreign: Foreign,
     /// The settings' generation plus one, doubled, plus one if the filter then kept this site.
     verdict: AtomicU32,
-    called: AtomicBool,
-    range: OnceLock<nvtx::Name>,
+    pub(super) was_called: AtomicBool,
+    /// The registered name of the NVTX range of a call with no label.
+    pub(super) range: OnceLock<nvtx::Name>,
 }
 
 enum Naming {
@@ -54,7 +57,11 @@ enum Naming {
 /// call's label, so a reset frees it.
 pub(crate) fn named(transfer: bool) -> &'static Site {
     static WORK: Site = Site::at(Naming::Label, "", 0);
-    static TRANSFER: Site = Site::at(Naming::Label, "", 0).transfer();
+    static TRANSFER: Site = {
+        let mut site = Site::at(Naming::Label, "", 0);
+        site.transfer = true;
+        site
+    };
     if transfer { &TRANSFER } else { &WORK }
 }
 
@@ -64,53 +71,12 @@ pub(super) static OTHER: Site = Site::at(Naming::Known(OTHER_NAME), "", 0);
 /// Holds the kernels that no timed call launched.
 pub(super) static OUTSIDE: Site = Site::at(Naming::Known("(outside timed calls)"), "", 0);
 
-#[allow(
-    missing_docs,
-    reason = "each builder is the attribute's option of the same name"
-)]
 impl Site {
+    /// A site with no options.
     pub const fn new(function: fn() -> &'static str, file: &'static str, line: u32) -> Self {
         Self::at(Naming::Nested(function), file, line)
     }
 
-    pub const fn name(mut self, name: &'static str) -> Self {
-        self.name = Some(name);
-        self
-    }
-
-    pub const fn color(mut self, color: Color) -> Self {
-        self.color = Some(color);
-        self
-    }
-
-    pub const fn sample(mut self, period: u32) -> Self {
-        self.sample = if period == 0 { 1 } else { period };
-        self
-    }
-
-    pub const fn transfer(mut self) -> Self {
-        self.transfer = true;
-        self
-    }
-
-    pub const fn host(mut self) -> Self {
-        (self.host, self.inherits) = (true, false);
-        self
-    }
-
-    pub const fn root(mut self) -> Self {
-        (self.root, self.inherits) = (true, false);
-        self
-    }
-
-    /// Set by the macro itself, and not by an option.
-    pub const fn makes_future(mut self) -> Self {
-        self.makes_future = true;
-        self
-    }
-}
-
-impl Site {
     const fn at(function: Naming, file: &'static str, line: u32) -> Self {
         Self {
             function,
@@ -122,11 +88,10 @@ impl Site {
             transfer: false,
             host: false,
             root: false,
-            inherits: true,
             makes_future: false,
             foreign: Foreign::new(),
             verdict: AtomicU32::new(0),
-            called: AtomicBool::new(false),
+            was_called: AtomicBool::new(false),
             range: OnceLock::new(),
         }
     }
@@ -152,10 +117,9 @@ impl Site {
 
     /// The function's full path and the name that its rows go by.
     pub(crate) fn function_and_name(&self) -> (String, String) {
-        let (function, name) = match self.function {
-            Naming::Nested(type_name) => type_name::function_and_name(type_name()),
-            Naming::Known(function) => (function.into(), function.into()),
-            Naming::Label => (OTHER_NAME.into(), OTHER_NAME.into()),
+        let (function, name) = match (&self.function, self.signature().0) {
+            (Naming::Nested(_), nested) => type_name::function_and_name(nested),
+            (_, function) => (function.into(), function.into()),
         };
         (function, self.name.map_or(name, String::from))
     }
@@ -172,11 +136,6 @@ impl Site {
         keep
     }
 
-    /// The registered name of the NVTX range of a call with no label.
-    pub(super) fn range(&self) -> nvtx::Name {
-        *self.range.get_or_init(|| self.register_range(None))
-    }
-
     pub(super) fn register_range(&self, label: Option<&str>) -> nvtx::Name {
         let name = self.function_and_name().1;
         if let Some(text) = label.filter(|_| self.is_named_by_label()) {
@@ -184,14 +143,6 @@ impl Site {
         }
         let color = self.color.unwrap_or_else(|| Color::from_name(&name));
         nvtx::register(&with_label(&name, label), &name, color)
-    }
-
-    pub(crate) fn mark_called(&self) {
-        self.called.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn was_called(&self) -> bool {
-        self.called.load(Ordering::Relaxed)
     }
 }
 
