@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::lane::Lane;
 use super::{Span, lanes};
@@ -15,7 +16,7 @@ pub(crate) struct Receipt(Mutex<Parts>);
 /// A call has one part for each of its streams.
 #[derive(Default)]
 struct Parts {
-    lanes: Vec<Weak<Lane>>,
+    lanes: SmallVec<[Weak<Lane>; 1]>,
     unread: usize,
     /// The longest time so far, or why a part has none.
     outcome: Option<Result<u64, Cause>>,

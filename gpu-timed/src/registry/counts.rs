@@ -100,7 +100,7 @@ impl CountTable {
     }
 
     pub fn sum<'a>(tables: impl Iterator<Item = &'a Self>, row: RowId) -> Totals {
-        let (mut started, mut skipped, mut recursive, mut work) = (0, 0, 0, Work::NONE);
+        let (mut started, mut skipped, mut recursive, mut work) = (0, 0, 0, Work::default());
         for page in tables.filter_map(|table| table.0[row.index() / PAGE].get()) {
             started += page.calls(row, true).get();
             skipped += page.calls(row, false).get();

@@ -32,13 +32,8 @@ impl Estimator {
     }
 
     #[inline(never)]
-    fn add_unusual(
-        &mut self,
-        weight: u32,
-        is_outlier: bool,
-        [ns, host_ns]: [u64; 2],
-        floor_ns: u32,
-    ) {
+    fn add_unusual(&mut self, weight: u32, is_outlier: bool, times: [u64; 2], floor_ns: u32) {
+        let [ns, host_ns] = times;
         if is_outlier {
             self.outliers += 1;
             self.outliers_ns[0] += u128::from(ns);

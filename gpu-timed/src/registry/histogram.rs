@@ -33,9 +33,8 @@ impl Histogram {
 
     /// The middle of each bucket that has a count, and that count, in ascending order.
     pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
-        let groups = (0_u32..)
-            .zip(&self.0)
-            .filter_map(|(group, counts)| Some((group, counts.as_deref()?)));
+        let groups = (0_u32..).zip(&self.0);
+        let groups = groups.filter_map(|(group, counts)| Some((group, counts.as_deref()?)));
         groups.flat_map(|(group, counts)| {
             let (first, shift) = (u64::from(group > 0) << BITS, group.saturating_sub(1));
             let buckets = (first..).zip(counts).filter(|&(_, &count)| count > 0);

@@ -111,7 +111,7 @@ impl Registry {
     /// Adds callees' time that became known after their caller's was added.
     pub fn add_callee_time(&self, row: RowId, weighted_ns: u64) {
         if let Some(mut stats) = self.tree.stats(row) {
-            stats.nesting.add_callees(weighted_ns);
+            stats.nesting.callees_ns = stats.nesting.callees_ns.saturating_add(weighted_ns);
         }
     }
 

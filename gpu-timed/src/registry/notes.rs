@@ -17,6 +17,7 @@ const NAMES_PER_NOTE: usize = 4;
 const HOST_BOUND_SHARE: f64 = 0.5;
 const COSTLY_SHARE: f64 = 0.05;
 
+#[derive(Default)]
 struct Notes<'a> {
     written: Vec<Note>,
     /// Longest first, so that the rows a note names are those that matter.
@@ -31,13 +32,9 @@ pub(super) fn write(
     circumstances: &Circumstances<'_>,
     has_met_kernel_cap: bool,
 ) -> Vec<Note> {
-    let mut notes = Notes {
-        written: Vec::new(),
-        rows: rows.iter().flatten().collect(),
-    };
-    notes
-        .rows
-        .sort_by_key(|summary| Reverse(summary.row.total_ns()));
+    let mut notes = Notes::default();
+    notes.rows.extend(rows.iter().flatten());
+    (notes.rows).sort_by_key(|summary| Reverse(summary.row.total_ns()));
     notes.unfinished(rows, circumstances);
     notes.causes();
     if let Some(added) = lock_unless_stuck(&registry.notes) {
@@ -47,12 +44,11 @@ pub(super) fn write(
     notes.rows_to_doubt();
     notes.caps(&registry.tree);
     if has_met_kernel_cap {
-        let [names, sums] = [MAX_KERNEL_NAMES, MAX_KERNEL_SUMS].map(|cap| count(cap as u64));
+        let [names, sums] = [MAX_KERNEL_NAMES, MAX_KERNEL_SUMS].map(cap);
         notes.add(NoteKind::RowCap, format!("Past {names} kernels, or {sums} pairs of a kernel and a row, new ones share `(other)`. No time is lost."));
     }
-    notes
-        .written
-        .extend(first_call::note(notes.rows.iter().map(|it| &it.row)));
+    let first_call = first_call::note(notes.rows.iter().map(|it| &it.row));
+    notes.written.extend(first_call);
     notes.settings(report, circumstances, registry.timeline.dropped());
     notes.written
 }
@@ -101,11 +97,8 @@ impl Notes<'_> {
             }
         }
         for (cause, (calls, rows)) in by_cause {
-            let (kind, text) = explain(cause);
-            self.add(
-                kind,
-                format!("{}: {} {text}", names(rows), counted(calls, "call")),
-            );
+            let ((kind, text), calls) = (explain(cause), counted(calls, "call"));
+            self.add(kind, format!("{}: {calls} {text}", names(rows)));
         }
     }
 
@@ -171,7 +164,6 @@ impl Notes<'_> {
         let (named, labelled): (Vec<&Summary>, _) =
             past_cap.partition(|it| it.step.site.is_named_by_label());
         let functions = Vec::from_iter(labelled.iter().map(|it| it.row.function.as_str()));
-        let cap = |cap: usize| count(cap as u64);
         if !named.is_empty() {
             self.add(NoteKind::RowCap, format!("More than {} names were given at run time; the rest share `(other)`. Use fewer names.", cap(MAX_NAMES)));
         }
@@ -189,27 +181,19 @@ impl Notes<'_> {
         }
     }
 
-    fn settings(
-        &mut self,
-        report: &Report,
-        circumstances: &Circumstances<'_>,
-        slices_dropped: u64,
-    ) {
+    fn settings(&mut self, report: &Report, settings: &Circumstances<'_>, slices_dropped: u64) {
         let share = report.timer_cost_ns as f64 / report.wall_ns.max(1) as f64;
         // Under 10 ms it is the cost of starting up, which no budget saves.
-        if share > COSTLY_SHARE
-            && report.timer_cost_ns > 10 * MILLISECOND
-            && !circumstances.has_budget
-        {
+        let is_costly = share > COSTLY_SHARE && report.timer_cost_ns > 10 * MILLISECOND;
+        if is_costly && !settings.has_budget {
             let (cost, share) = (duration(report.timer_cost_ns), percent(share));
             self.add(NoteKind::TimerCost, format!("Timing took {cost} of the host and the devices together, {share} of the wall time. Set GPU_TIMED_BUDGET=1% to time a sample of the calls."));
         }
         if slices_dropped > 0 {
-            let (kept, dropped) = (count(MAX_SLICES as u64), count(slices_dropped));
+            let (kept, dropped) = (cap(MAX_SLICES), count(slices_dropped));
             self.add(NoteKind::TraceCap, format!("The timeline has the last {kept} calls, and as many kernels; {dropped} earlier ones are only in the rows."));
         }
-        if self.rows.is_empty() && report.never_called.is_empty() && circumstances.filter.is_some()
-        {
+        if self.rows.is_empty() && report.never_called.is_empty() && settings.filter.is_some() {
             self.add(NoteKind::Filter, "GPU_TIMED_FILTER matches no function. A prefix starts with the crate's name, as in my_crate::model.".into());
         }
     }
@@ -217,7 +201,6 @@ impl Notes<'_> {
 
 /// The kind of a cause's note, and the text that follows "3 calls".
 fn explain(cause: Cause) -> (NoteKind, String) {
-    let cap = |cap: usize| count(cap as u64);
     match cause {
         Cause::Driver(error) => (NoteKind::DriverError, format!("in flight or begun when the driver failed: {error}.")),
         Cause::Source(failure) => (NoteKind::DriverError, format!("not timed: {failure}.")),
@@ -261,6 +244,10 @@ fn explain(cause: Cause) -> (NoteKind, String) {
         Cause::Unsubmitted => (NoteKind::Unsubmitted, "recorded and never submitted, so the work never ran and is not in the totals.".into()),
         Cause::Impossible | Cause::Withdrawn => (NoteKind::Invalid, "given a negative or impossible time by the driver.".into()),
     }
+}
+
+fn cap(cap: usize) -> String {
+    count(cap as u64)
 }
 
 fn name(row: &Row) -> &str {

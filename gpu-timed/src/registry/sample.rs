@@ -14,11 +14,6 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    pub const NONE: Self = Self {
-        amounts: [0.0; 3],
-        given: 0,
-    };
-
     #[inline]
     pub fn is_given(&self) -> bool {
         self.given != 0
@@ -85,10 +80,7 @@ impl Sample {
     /// A time of this call, with that of the calls that it stands for.
     #[inline(always)]
     pub fn weighted(&self, ns: u64) -> u64 {
-        match self.weight {
-            1 => ns,
-            weight => ns.saturating_mul(weight.into()),
-        }
+        ns.saturating_mul(self.weight.into())
     }
 }
 

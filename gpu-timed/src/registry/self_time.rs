@@ -13,7 +13,7 @@ pub(super) struct Nesting {
     latest: Within,
     others: Vec<Within>,
     /// What this row's calls have reported of their callees on the same stream.
-    callees_ns: u64,
+    pub callees_ns: u64,
     /// The host time of their callees on any stream.
     callees_host_ns: u64,
     /// The calls that lie inside another of this row, whose time is the row's own again.
@@ -60,11 +60,6 @@ impl Nesting {
         let next = known.map_or(Within { caller, ns: 0 }, |at| self.others.swap_remove(at));
         let last = std::mem::replace(&mut self.latest, next);
         self.others.extend(Some(last).filter(|last| last.ns > 0));
-    }
-
-    #[inline]
-    pub fn add_callees(&mut self, weighted_ns: u64) {
-        add(&mut self.callees_ns, weighted_ns);
     }
 
     fn within(&self) -> impl Iterator<Item = &Within> {

@@ -36,9 +36,8 @@ impl Moments {
     fn stddev_ns(&self, origin: u64) -> u64 {
         let count = self.count as f64;
         let offset = (self.ns as i128 - i128::from(self.count) * i128::from(origin)) as f64;
-        ((self.squares - offset * offset / count) / count)
-            .sqrt()
-            .round() as u64
+        let variance = (self.squares - offset * offset / count) / count;
+        variance.sqrt().round() as u64
     }
 }
 

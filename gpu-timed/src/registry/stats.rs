@@ -154,11 +154,7 @@ impl Stats {
         if measured.host_ns.is_some() {
             self.host_bound.add(measured, weight.into());
         }
-        match self
-            .first
-            .as_ref()
-            .is_some_and(|first| first.0.began <= sample.began)
-        {
+        match (self.first.as_ref()).is_some_and(|first| first.0.began <= sample.began) {
             true => (self.estimator).add(weight, !IS_PLAIN && sample.is_outlier, measured),
             false => self.replace_first(sample, measured.ns, measured.host_ns, measured.floor_ns),
         }

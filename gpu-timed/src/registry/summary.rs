@@ -8,7 +8,7 @@ use super::guess::{self, Evidence};
 use super::self_time::{Nesting, subtract_callees};
 use super::site::{self, Identities};
 use super::{Registry, RowId, Step, kernel_rows, notes, tree};
-use crate::backend::{DeviceId, devices};
+use crate::backend::{DeviceId, DeviceInfo, devices};
 use crate::base::{Cause, clock};
 use crate::report::{Device, Reason, Report, Row};
 
@@ -108,10 +108,7 @@ impl Registry {
             path: steps.iter().map(|step| step.name.clone()).collect(),
             sites: steps.iter().map(|step| step.fingerprint).collect(),
             function: identities.get(path).function.clone(),
-            name: site
-                .name
-                .filter(|_| !site.is_named_by_label())
-                .map(String::from),
+            name: site.name.map(String::from),
             file: site.file.into(),
             line: site.line,
             label: (path.label.as_deref().filter(|_| !site.is_named_by_label())).map(String::from),
@@ -142,11 +139,7 @@ impl Summary {
     fn estimated_cost(&self, devices: &Devices) -> f64 {
         let row = &self.row;
         let skipped = row.untimed.get(&Reason::Sampling).unwrap_or(&0) + row.recursive_calls;
-        let on_streams = if row.clock().is_host() {
-            0
-        } else {
-            row.timed + skipped
-        };
+        let on_streams = (row.timed + skipped) * u64::from(!row.clock().is_host());
         let floor = floor_ns(devices, self.device).unwrap_or(0);
         row.timed as f64 * clock::timed_call_cost()
             + skipped as f64 * clock::counted_call_cost()
@@ -162,17 +155,12 @@ fn floor_ns(devices: &Devices, id: DeviceId) -> Option<u64> {
 fn devices_of(rows: &[Option<Summary>], devices: &Devices) -> Vec<Device> {
     let ids = BTreeSet::from_iter(rows.iter().flatten().map(|summary| summary.device));
     let device = |id: DeviceId| {
-        let mut info = devices
-            .get(&id)
-            .map(|known| known.info.clone())
-            .unwrap_or_default();
-        if id == DeviceId::HOST {
-            info.name = std::env::consts::ARCH.into();
-        }
+        let info = (devices.get(&id)).map_or_else(DeviceInfo::default, |it| it.info.clone());
+        let host = (id == DeviceId::HOST).then(|| std::env::consts::ARCH.into());
         Device {
             backend: id.backend(),
             device: id.ordinal(),
-            name: info.name,
+            name: host.unwrap_or(info.name),
             driver: info.driver,
             floor_ns: floor_ns(devices, id),
         }

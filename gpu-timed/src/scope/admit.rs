@@ -8,7 +8,7 @@ use super::stack::Stack;
 use super::thread::Local;
 use crate::backend::StreamKey;
 use crate::collect::SpanId;
-use crate::registry::{PathId, Place, RowId, RowKey, Step, Work, Writer};
+use crate::registry::{PathId, Place, RowId, RowKey, Step, Writer};
 use crate::report::StreamSource;
 
 /// The key of a call under `caller`.
@@ -90,14 +90,14 @@ pub(super) fn with_care(call: &mut Call<'_>, stream: &StreamKey) -> Option<Pick>
         true => Pick::CERTAIN,
         false => sampling.pick(row, call.site, stream, &call.work, &log.registry),
     };
-    // A repeat may yet go to another row, so its work is counted at its end.
-    let work = if is_repeat { &Work::NONE } else { &call.work };
-    let counts = log.counts(row);
-    if !is_recursive {
-        pick.count(counts, row, work);
+    // A sample carries its own work. A repeat may yet go to another row, so its work is counted at its end.
+    let work = (!is_repeat && !pick.is_timed()).then_some(call.work);
+    let work = work.unwrap_or_default();
+    if is_recursive {
+        log.counts(row).recursive(row).add(1);
+        log.counts(row).add_work(row, &work);
     } else {
-        counts.recursive(row).add(1);
-        counts.add_work(row, if pick.is_timed() { &Work::NONE } else { work });
+        pick.count(log.counts(row), row, &work);
     }
     Some(pick)
 }

@@ -33,8 +33,8 @@ pub(super) fn close_simple(local: &mut Local, serial: u64, timer: TimedOn, at: T
 
 /// Ends the call, and any that were opened after it. If a caller ended first, nothing is left.
 #[inline(never)]
-pub(super) fn close(local: &mut Local, ending: &Ending) {
-    let Ending { serial, at, .. } = *ending;
+pub(super) fn close(local: &mut Local, mut ending: Ending) {
+    let Ending { serial, at, .. } = ending;
     close_above(local, serial);
     if State::load().has(State::TRACE) {
         local.name_thread();
@@ -43,16 +43,15 @@ pub(super) fn close(local: &mut Local, ending: &Ending) {
     while let Some(frame) = local.frames.last().filter(|frame| frame.serial == serial) {
         callees_host_ns += frame.callees_host_ns;
         let is_estimated = matches!(frame.total, Total::Sampled | Total::Backlog) && !frame.is_copy;
-        let is_outlasted = end_among_others(local, ending);
-        let failed = fail_if_unfinished(local, ending);
-        let ending = failed.as_ref().or(Some(ending));
+        let is_outlasted = end_among_others(local, &ending);
+        fail_if_unfinished(local, &mut ending);
         if let Some(frame) = local.frames.last_mut().filter(|frame| frame.is_timed) {
             if frame.sample.weight > 1 {
                 nesting::follow(frame);
             }
             host_ns = match frame.stream.is_host() {
-                true => end_on_host(local, at, ending, callees_host_ns),
-                false => end_on_stream(local, at, ending, callees_host_ns, is_outlasted),
+                true => end_on_host(local, at, Some(&ending), callees_host_ns),
+                false => end_on_stream(local, at, Some(&ending), callees_host_ns, is_outlasted),
             };
         } else if !is_estimated {
             // The call has no time of its own, so its callees' host time comes off its caller.
@@ -73,7 +72,7 @@ pub(super) fn close_all(local: &mut Local, at: Tick) {
         let is_on_any_thread = frame.stream.thread.is_none() && frame.node.is_none();
         let can_mark = |it: Abilities| it.is_queue && !it.is_programs_own && is_on_any_thread;
         match frame.marked_on().is_none_or(can_mark) {
-            true => close(local, &Ending::new(frame.serial, at)),
+            true => close(local, Ending::new(frame.serial, at)),
             false => _ = local.frames.pop(),
         }
     }
@@ -145,12 +144,13 @@ pub(super) fn abandon(local: &mut Local, index: usize, mut cause: Cause) {
 }
 
 /// If the top frame's call was cancelled or has panicked, counts it as having no time. It still gets
-/// an end mark if it can, so that the time which it took comes off its caller. Gives the ending for that.
-fn fail_if_unfinished(local: &mut Local, ending: &Ending) -> Option<Ending> {
+/// an end mark if it can, so that the time which it took comes off its caller.
+fn fail_if_unfinished(local: &mut Local, ending: &mut Ending) -> Option<()> {
     let frame = local.frames.last_mut().filter(|frame| frame.is_timed)?;
     let is_unwinding = std::thread::panicking() && !frame.in_panic && !frame.is_async;
     let cause = ending.failure.or(is_unwinding.then_some(Cause::Panicked))?;
     ending.sign(Err(cause));
+    ending.receipt = None;
     // A `Source` is the program's own code, which a panic may have left in no state to run.
     let can_mark = |it: Abilities| it.is_queue && !(it.is_programs_own && cause == Cause::Panicked);
     if frame.node.is_none() && frame.marked_on().is_none_or(can_mark) {
@@ -159,9 +159,5 @@ fn fail_if_unfinished(local: &mut Local, ending: &Ending) -> Option<Ending> {
     } else {
         abandon(local, local.frames.len() - 1, cause);
     }
-    Some(Ending {
-        receipt: None,
-        is_tentative: false,
-        ..*ending
-    })
+    Some(())
 }

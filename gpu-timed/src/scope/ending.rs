@@ -25,8 +25,6 @@ pub(super) struct Ending {
     /// Why it does not count as a whole call, if that is already known.
     pub failure: Option<Cause>,
     pub receipt: Option<Arc<Receipt>>,
-    /// The call may yet be withdrawn.
-    pub is_tentative: bool,
 }
 
 impl Ending {
@@ -129,7 +127,7 @@ pub(super) fn end_on_stream(
         }
         slice = ending.slice(&local.thread, at.since(sample.began) * u64::from(is_live));
         receipt = ending.receipt.as_ref().filter(|_| frame.node.is_none());
-        receipt.inspect(|it| it.expect(Some(&frame.span).filter(|_| !ending.is_tentative)));
+        receipt.inspect(|it| it.expect(Some(&frame.span)));
         host_ns = ending.task.map_or(open_ns, |(_, polls_ns)| polls_ns);
     }
     // Short calls are asked about as often as long ones: a row's mean says little about each call.

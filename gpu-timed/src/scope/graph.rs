@@ -183,6 +183,6 @@ fn count_replay(
 /// Closes the replayed calls, each given with its serial number, that are inside `caller`.
 fn close_replayed(local: &mut Local, open: &mut Vec<(u64, u64)>, caller: Option<u64>) {
     while let Some((_, serial)) = open.pop_if(|(call, _)| Some(*call) != caller) {
-        close(local, &Ending::new(serial, Tick::now()));
+        close(local, Ending::new(serial, Tick::now()));
     }
 }

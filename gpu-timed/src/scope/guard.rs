@@ -112,7 +112,7 @@ impl Opened {
     fn close_rest(self, at: Tick, is_closed: bool) {
         self.end(|local| match is_closed {
             true => local.remove_current(self.serial()),
-            false => close(local, &Ending::new(self.serial(), at)),
+            false => close(local, Ending::new(self.serial(), at)),
         });
     }
 }
@@ -168,14 +168,16 @@ impl Guard {
             return CallTime(None);
         };
         let mut ending = Ending::new(opened.serial(), Tick::now());
-        opened.end(|local| {
+        let receipt = opened.end(|local| {
             let is_unknown = |it: &Frame| local.log.registry.tree.source(it.row).is_guess();
             let has_time = |it: &Frame| it.is_timed && !(it.stream.is_host() && is_unknown(it));
             let own = local.frames.of(ending.serial);
-            ending.receipt = (!own.is_empty() && own.iter().all(has_time)).then(Arc::default);
-            close(local, &ending);
+            let receipt = (!own.is_empty() && own.iter().all(has_time)).then(Arc::default);
+            ending.receipt = receipt.clone();
+            close(local, ending);
+            receipt
         });
-        CallTime(ending.receipt)
+        CallTime(receipt.flatten())
     }
 
     /// The call's number in the timeline, if it is timed.

@@ -80,7 +80,7 @@ fn count_with_care(call: &mut Call<'_>, key: StreamKey, inherits: bool) -> Optio
 #[inline(always)]
 fn begin<const INHERITS: bool>(call: &mut Call<'_>, pick: Pick, key: &StreamKey) -> Opened {
     let timer = match () {
-        _ if !INHERITS && call.has_others => begin_on_streams(call, pick),
+        _ if !INHERITS && !call.local.other_streams.is_empty() => begin_on_streams(call, pick),
         _ if !pick.is_timed() => TimedOn::None,
         _ if key.is_host() => begin_on_host(call, pick),
         _ => begin_on_its_stream(call, pick),
@@ -245,9 +245,7 @@ fn hand_down(call: &mut Call<'_>) -> bool {
     let is_queue = |stream: &Stream| stream.abilities().is_queue;
     let is_inherited = call.is_named() && call.stream.as_ref().is_none_or(is_queue);
     let (local, serial) = (&mut *call.local, call.serial);
-    if call.has_others {
-        local.other_streams.clear();
-    }
+    local.other_streams.clear();
     let inherited = is_inherited.then(|| call.stream.take().unwrap_or(Stream::host()));
     call.stream = None;
     if !is_inherited && !call.site.root {

@@ -30,9 +30,8 @@ pub struct Call<'a> {
     pub(super) is_async: bool,
     /// Which rule gave `stream`.
     pub(super) source: StreamSource,
-    pub(super) stream: Option<Stream>,
     /// The rest of `streams` is in the thread's `other_streams`.
-    pub(super) has_others: bool,
+    pub(super) stream: Option<Stream>,
     pub(super) label: LabelId,
     pub(super) work: Work,
     /// When the work was queued, if it is measured elsewhere and that was before this call.
@@ -50,9 +49,8 @@ impl<'a> Call<'a> {
             is_async: false,
             source: StreamSource::None,
             stream: None,
-            has_others: false,
             label: LabelId::NONE,
-            work: Work::NONE,
+            work: Work::default(),
             began: None,
         }
     }
@@ -169,14 +167,8 @@ impl Call<'_> {
         match (stream.filter(|stream| !stream.is_host()), &self.stream) {
             (None, _) => {}
             (stream, None) => self.stream = stream,
-            (Some(stream), Some(_)) => self.add_other(stream),
+            (Some(stream), Some(_)) => self.local.other_streams.push(stream),
         }
-    }
-
-    #[inline(never)]
-    fn add_other(&mut self, stream: Stream) {
-        self.has_others = true;
-        self.local.other_streams.push(stream);
     }
 
     /// False while timing is paused, when a call only hands on its stream.

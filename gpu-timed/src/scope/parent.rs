@@ -133,7 +133,7 @@ impl Snapshot {
 impl Drop for ParentGuard {
     fn drop(&mut self) {
         if let Some(serial) = self.serial {
-            thread::unless_final(|local| close(local, &Ending::new(serial, Tick::ZERO)));
+            thread::unless_final(|local| close(local, Ending::new(serial, Tick::ZERO)));
         }
     }
 }

@@ -18,7 +18,8 @@ const OUTLIER: f32 = 4.0;
 /// How many calls the mean work remembers. A long burst must not become the usual.
 const WORK_MEMORY: u32 = 16_384;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// By default the call is left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Pick {
     /// The inverse of the call's chance to be timed, or zero if it is left out.
     pub weight: u32,
@@ -32,10 +33,6 @@ impl Pick {
         weight: 1,
         is_outlier: false,
         is_early: false,
-    };
-    pub const LEFT_OUT: Self = Self {
-        weight: 0,
-        ..Self::CERTAIN
     };
 
     /// Counts the call in `row`, and its work too if no sample will carry that.
@@ -74,7 +71,7 @@ impl Sampler {
         let is_outlier = work.is_given() && self.is_outlier(work);
         if self.gap > 0 && !is_outlier {
             self.gap -= 1;
-            return Pick::LEFT_OUT;
+            return Pick::default();
         }
         self.draw_gap(random);
         let is_certain = is_outlier || self.calls <= FIRST_CALLS;

@@ -21,6 +21,7 @@ use crate::registry::site::Site;
 pub struct Task(AssertUnwindSafe<Option<Suspended>>);
 
 /// What the call had on its thread.
+#[derive(Default)]
 struct Suspended {
     trace_id: u64,
     /// If it has no frame, this is a copy of its caller's, for its callees to be under.
@@ -83,14 +84,6 @@ impl Task {
             task.failure.get_or_insert(Cause::Cancelled);
         }
     }
-
-    fn end(&mut self) {
-        let at = Tick::now();
-        if State::load().has(State::FINAL) {
-            return std::mem::forget(self.0.take());
-        }
-        thread::with(|local| self.0.take().map(|task| task.end(local, at)));
-    }
 }
 
 impl Suspended {
@@ -109,11 +102,9 @@ impl Suspended {
             is_timed: own.iter().any(|frame| frame.is_timed),
             callers: callers.into_iter().flatten().collect(),
             is_borrowed: is_inherited && current.as_ref().is_some_and(Stream::is_lent),
-            has_lost_stream: false,
             current,
             range,
-            polls_ns: 0,
-            failure: None,
+            ..Self::default()
         };
         task.suspend(local, serial, 0);
         task
@@ -186,7 +177,7 @@ impl Suspended {
         }
         let mut ending = Ending::new(serial, at);
         (ending.task, ending.failure) = (Some((self.trace_id, self.polls_ns)), self.failure);
-        close::close(local, &ending);
+        close::close(local, ending);
         self.range.into_iter().for_each(nvtx::end);
     }
 }
@@ -195,7 +186,12 @@ impl Drop for Task {
     #[inline]
     fn drop(&mut self) {
         if self.0.is_some() {
-            self.end();
+            let at = Tick::now();
+            thread::unless_final(|local| self.0.take().map(|task| task.end(local, at)));
+            // In a forked child or at exit, letting go of its spans could wait for a lock.
+            if State::load().has(State::FINAL) {
+                std::mem::forget(self.0.take());
+            }
         }
     }
 }

@@ -92,8 +92,7 @@ impl Guard {
             if let Some(Undo::Device(receipt, _)) = &call {
                 ending.receipt = Some(receipt.clone());
             }
-            ending.is_tentative = call.is_some();
-            close(local, &ending);
+            close(local, ending);
             call.map(|call| Tentative {
                 serial,
                 resets: local.log.registry.resets,
