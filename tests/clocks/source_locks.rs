@@ -111,6 +111,7 @@ fn sources_that_come_and_go_are_read_and_freed() {
             Ok(())
         }
         fn elapsed(&self, (): &mut ()) -> Result<Option<Duration>, SourceError> {
+            drop(scope!("poll", host));
             Ok(Some(Duration::from_nanos(1)))
         }
     }
@@ -126,7 +127,10 @@ fn sources_that_come_and_go_are_read_and_freed() {
         std::thread::yield_now();
     }
     gpu_timed::flush();
-    assert_eq!(row(&gpu_timed::report(), "request").timed, 5000);
+    let report = gpu_timed::report();
+    assert_eq!(row(&report, "request").timed, 5000);
+    // A call that a source makes on our account is no part of the program's work.
+    assert_eq!(report.rows.len(), 1);
 }
 
 #[test]

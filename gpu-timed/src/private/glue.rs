@@ -1,10 +1,11 @@
 //! The statements that an annotation becomes, with timing and under `--cfg gpu_timed_off`.
 //!
-//! `$site` is the fields of the `Site` that the constant options set, and `$describe` is the closure that
+//! `$site` is the fields that the constant options set, and `$describe` is the closure that
 //! evaluates the others. The rules are `guard` for a scope, `call` for a plain function, `future` for
 //! an `async fn`, and `opaque` and `boxed` for a plain function that returns `impl Future` or
 //! `Pin<Box<dyn Future>>`.
 
+/// A `Site` for this place in the source, with some of its fields set.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __gpu_timed_site {

@@ -42,7 +42,10 @@ pub(super) fn push<'a>(
     (frame.is_simple, frame.is_recursive, frame.may_move) = (true, false, false);
     (frame.is_folded, frame.is_shared, frame.is_copy) = (false, false, false);
     frame.total = Total::Sampled;
-    frame.reach = [Reach::Callers, Reach::Enclosing][usize::from(step.site.root)];
+    frame.reach = match step.site.root {
+        true => Reach::Enclosing,
+        false => Reach::Callers,
+    };
     frame
 }
 

@@ -126,8 +126,8 @@ impl Budget {
         self.recent_ns = self.recent_ns * kept + passed;
         self.spent_ns = 0.0;
         // The first call alone would pass its setting up for the cost of every call.
-        let driver_cost =
-            self.driver_ns / self.driver_calls.max(1.0) * f64::from(self.driver_calls >= 2.0);
+        let mean_cost = (self.driver_calls >= 2.0).then(|| self.driver_ns / self.driver_calls);
+        let driver_cost = mean_cost.unwrap_or(0.0);
         self.driver_calls = (self.driver_calls * kept).max(self.driver_calls.min(COSTS_REMEMBERED));
         self.driver_ns = driver_cost * self.driver_calls;
 

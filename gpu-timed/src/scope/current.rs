@@ -39,12 +39,9 @@ pub(super) fn key_of(stream: &Stream) -> StreamKey {
 #[inline(always)]
 pub(super) fn inherit(call: &Call<'_>) -> Option<StreamKey> {
     match &call.local.currents[..] {
-        [.., current]
-            if call.source == StreamSource::None && !(call.site.host | call.site.root) =>
-        {
-            current.key
-        }
-        _ => None,
+        _ if call.source != StreamSource::None || call.site.host | call.site.root => None,
+        [.., current] => current.key,
+        [] => None,
     }
 }
 

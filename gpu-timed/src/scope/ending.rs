@@ -30,9 +30,11 @@ pub(super) struct Ending {
 impl Ending {
     #[inline]
     pub fn new(serial: u64, at: Tick) -> Self {
-        let mut ending = Self::default();
-        (ending.serial, ending.at) = (serial, at);
-        ending
+        Self {
+            serial,
+            at,
+            ..Self::default()
+        }
     }
 
     /// The call's extent on `thread`, if there is a timeline.

@@ -63,9 +63,8 @@ impl Opened {
     }
 
     pub fn with(self, is_current: bool, has_range: bool) -> Self {
-        Self(
-            self.0 | (Self::CURRENT * u64::from(is_current)) | (Self::RANGE * u64::from(has_range)),
-        )
+        let current = if is_current { Self::CURRENT } else { 0 };
+        Self(self.0 | current | if has_range { Self::RANGE } else { 0 })
     }
 
     #[inline]
@@ -236,11 +235,8 @@ impl CallTime {
     /// or the driver failed.
     pub fn try_elapsed(&self) -> Result<Option<Duration>, Error> {
         backend::usable()?;
-        let (kind, text) = match self
-            .0
-            .as_ref()
-            .map(|it| thread::muted(|| it.poll()).transpose())
-        {
+        let outcome = (self.0.as_ref()).map(|receipt| thread::muted(|| receipt.poll()));
+        let (kind, text) = match outcome.map(Option::transpose) {
             Some(Ok(ns)) => return Ok(ns.map(Duration::from_nanos)),
             Some(Err(Cause::Driver(text) | Cause::Source(text))) => (ErrorKind::Driver, text),
             Some(Err(Cause::Unsupported(text))) => (ErrorKind::Unsupported, text),

@@ -349,16 +349,12 @@ impl Slots {
         };
         claims.iter().for_each(|lease| include(lease.index));
         if self.has_companions {
-            let companions = claims
-                .iter()
-                .filter_map(|it| self.slots[it.index].companion);
+            let companions = (claims.iter()).filter_map(|it| self.slots[it.index].companion);
             companions.for_each(|(index, _)| include(index as usize));
         }
         ranges.sort_unstable_by_key(|range| range.start);
-        ranges
-            .iter_mut()
-            .for_each(|it| it.start -= it.start % alignment);
-        ranges
+        let aligned = |range: Range<usize>| range.start - range.start % alignment..range.end;
+        ranges.into_iter().map(aligned).collect()
     }
 
     /// Finishes the claimed spans. `pair` gives a slot's two timestamps.

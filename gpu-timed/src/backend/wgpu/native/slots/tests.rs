@@ -104,3 +104,35 @@ fn a_slot_is_free_only_when_its_encoder_and_its_lane_have_both_done_with_it() {
         assert_eq!(slots.ready().load(Relaxed), 0);
     }
 }
+
+#[test]
+fn encoders_that_take_turns_each_decide_their_own_calls() {
+    let slots = &mut slots(8);
+    let mut record = |encoder| {
+        let (span, lease) = begin(slots).unwrap();
+        (span, slots.record(lease, (0, encoder)).unwrap())
+    };
+    let calls = [1, 1, 2, 1, 2].map(&mut record);
+    assert_eq!(calls.map(|it| it.1), [true, false, true, false, false]);
+    slots.settle((0, 2), false);
+    slots.settle((0, 1), true);
+    let claims = slots.claim();
+    slots.deliver(&claims, |index| [10, 11 + index as u64]);
+    let times = calls.map(|(span, _)| Some(slots.take_outcome(span).unwrap().ok()?.ns));
+    assert_eq!(times, [Some(2.0), Some(4.0), None, Some(8.0), None]);
+
+    // A new encoder can have the key of one that is gone.
+    let (_, lease) = begin(slots).unwrap();
+    assert_eq!(slots.record(lease, (0, 2)), Some(true));
+}
+
+#[test]
+fn a_readback_has_one_range_in_each_query_set_that_it_needs() {
+    let slots = &mut slots(8);
+    slots.policy.sets = 3;
+    let leases = Vec::from_iter((0..16).map(|_| begin(slots).unwrap().1));
+    let claims = [14, 3, 11, 5].map(|index| leases[index]);
+    assert_eq!(slots.cover(&claims, 2), [2..6, 10..15]);
+    assert_eq!(slots.companion(claims[1], Method::Flushed), Some(16));
+    assert_eq!(slots.cover(&claims, 2), [2..6, 10..15, 16..17]);
+}
