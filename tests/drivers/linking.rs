@@ -70,7 +70,7 @@ fn an_application_picks_its_own_cudarc_features() {
             .env("CUDA_HOME", &here)
             .env("GPU_TIMED_OUT", "report.json"));
         let report = Report::read(fs::File::open("report.json").unwrap()).unwrap();
-        for path in ["allocate", "clear"] {
+        for path in ["allocate", "hold"] {
             assert_eq!(
                 (row(&report, path).backend, row(&report, path).timed),
                 (Backend::Cuda, 1),
