@@ -19,7 +19,8 @@ pub(crate) fn thread_number() -> u64 {
 }
 
 thread_local! {
-    /// This is a thread of our own, and timed calls on it are no part of the program's work.
+    /// This is a thread of our own, and timed calls on it are no part of the program's work. It
+    /// does what `scope::muted` does, for the layers that cannot import that.
     pub(crate) static IS_IGNORED: Cell<bool> = const { Cell::new(false) };
 }
 

@@ -123,7 +123,7 @@ impl Ledger {
         self.prepaid_ns -= paid_ns;
         match (&self.fate, &self.outer) {
             (Fate::Failed, Some(outer)) => outer.0.lock().add(ns, registry),
-            (Fate::Counted(_), _) if self.resets == registry.resets => {
+            (Fate::Counted(_), _) if self.resets == registry.tree.resets => {
                 registry.add_callee_time(self.row, ns);
             }
             _ => {}

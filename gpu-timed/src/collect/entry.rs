@@ -53,7 +53,7 @@ impl Entry {
 
     /// The call's row, unless a reset has come since.
     pub(super) fn row_in(&self, registry: &Registry) -> RowId {
-        if self.resets == registry.resets {
+        if self.resets == registry.tree.resets {
             self.sample.row
         } else {
             RowId::NONE

@@ -209,7 +209,7 @@ pub(crate) fn deliver<'a>(runs: impl Iterator<Item = Run<'a>>, dropped: u64) {
     let Some(registry) = registry::current_for_report() else {
         return;
     };
-    let resets = registry.resets;
+    let resets = registry.tree.resets;
     // The sums first, so that no launch waits while a report copies them.
     if let Some(mut kernels) = registry.kernels()
         && let Some(all) = lock_unless_stuck(&IN_FLIGHT).as_deref_mut()

@@ -31,7 +31,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Reads every call that has finished.
 pub(crate) fn poll(registry: &Registry) {
-    launches::flush(Duration::ZERO, registry.resets);
+    launches::flush(Duration::ZERO, registry.tree.resets);
     for lane in lanes::all() {
         lanes::read(&lane, Effort::Snapshot);
     }
@@ -54,7 +54,10 @@ pub(crate) fn flush(timeout: Duration, registry: &Registry) -> Vec<Option<RowId>
             [prompted, read] == [Waiting::Helps; 2] && !lane.queue.lock().has_read(*goal)
         });
         if lanes.is_empty() || started.elapsed() >= timeout {
-            launches::flush(timeout.saturating_sub(started.elapsed()), registry.resets);
+            launches::flush(
+                timeout.saturating_sub(started.elapsed()),
+                registry.tree.resets,
+            );
             return Vec::from_iter(lanes.iter().map(|(.., lane)| lane.running_row(registry)));
         }
         std::thread::sleep(pause);

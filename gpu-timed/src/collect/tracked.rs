@@ -43,7 +43,8 @@ impl<M: Measurement> Measurement for Tracked<M> {
         let (reading, (launcher, resets)) = (self.command.poll(effort), self.origin);
         if let Some(Ok(time)) = &reading
             && let Ok(ns) = whole_nanoseconds(time.ns)
-            && let Some(registry) = registry::current_for_report().filter(|it| it.resets == resets)
+            && let Some(registry) =
+                registry::current_for_report().filter(|it| it.tree.resets == resets)
             && let Some(mut kernels) = registry.kernels()
             && !self.is_counted.swap(true, Relaxed)
         {

@@ -48,8 +48,6 @@ pub(crate) struct Registry {
     pub tree: CallTree,
     pub timeline: timeline::Slices,
     kernels: kernels::KernelTimes,
-    /// How many resets came before.
-    pub resets: u32,
     /// The first timed call, or the reset.
     began: OnceLock<Tick>,
     logs: boxcar::Vec<Arc<Log>>,
@@ -69,12 +67,12 @@ pub(crate) fn current_for_report() -> Option<Arc<Registry>> {
 /// Starts again with no rows, labels or names.
 pub(crate) fn reset() {
     let mut current = CURRENT.lock();
-    let resets = current.resets.wrapping_add(1);
+    let resets = current.tree.resets.wrapping_add(1);
     // Guessing the stream does not start again, so the note on its end still holds.
     let mut notes = std::mem::take(&mut *current.notes.lock());
     notes.retain(|note| note.is(NoteKind::AssumedStream));
     let mut fresh = Registry::default();
-    (fresh.resets, fresh.tree.resets, fresh.notes) = (resets, resets, notes.into());
+    (fresh.tree.resets, fresh.notes) = (resets, notes.into());
     fresh.begin();
     let old = std::mem::replace(&mut *current, Arc::new(fresh));
     drop(current);

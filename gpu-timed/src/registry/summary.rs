@@ -65,7 +65,7 @@ impl Registry {
         let own_ns: f64 = rows.iter().flatten().map(own_cost).sum();
         guess::withhold_times(&mut rows);
         let mut report = Report {
-            resets: self.resets,
+            resets: self.tree.resets,
             wall_ns: self.began.get().map_or(0, |began| began.elapsed()),
             timer_cost_ns: driver_ns + own_ns as u64,
             devices: devices_of(&rows, &devices),

@@ -122,7 +122,8 @@ pub(crate) struct CallTree {
     rows: boxcar::Vec<RowData>,
     /// Threads remember what they find here, and a report does not use it.
     index: RwLock<Index>,
-    pub(super) resets: u32,
+    /// How many resets came before. Its numbers for rows and paths mean nothing in another tree.
+    pub resets: u32,
     pub(super) has_met_row_cap: AtomicBool,
     pub(super) has_met_depth_cap: AtomicBool,
 }

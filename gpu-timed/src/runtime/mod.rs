@@ -56,7 +56,7 @@ pub fn report() -> Report {
         }
         let mut published = PUBLISHED.lock();
         let (_no_reset, registry) = registry_to_read();
-        if registry.resets != flushed.resets {
+        if registry.tree.resets != flushed.tree.resets {
             unfinished.clear();
         }
         let (report, progress) = read(&registry, &settings, &unfinished);
@@ -180,7 +180,7 @@ fn read(
     }
     report
         .notes
-        .extend(collect::launches::note(registry.resets));
+        .extend(collect::launches::note(registry.tree.resets));
     (report.rank, report.ended) = (settings.rank, Some(false));
     let program = std::env::current_exe().unwrap_or_default();
     report.program = program
@@ -204,7 +204,7 @@ fn read(
         .iter()
         .filter_map(|row| row.untimed.get(&Reason::Pending))
         .sum();
-    (report, Progress(registry.resets, calls, pending))
+    (report, Progress(registry.tree.resets, calls, pending))
 }
 
 /// Has 52 bits, which every reader of JSON keeps exactly.

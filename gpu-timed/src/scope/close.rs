@@ -136,7 +136,7 @@ pub(super) fn abandon(local: &mut Local, index: usize, mut cause: Cause) {
         link.credit(frame.callees_ns, None, 1, &local.log.registry);
     }
     let mut entry = Entry::default();
-    (entry.sample, entry.resets) = (frame.sample, local.log.registry.resets);
+    (entry.sample, entry.resets) = (frame.sample, local.log.registry.tree.resets);
     (entry.link, entry.callees) = (frame.link.take(), frame.callees.clone());
     entry.fail(cause);
     frame.span = frame.span.only_id();

@@ -141,7 +141,7 @@ pub(super) fn end_on_stream(
         asks,
         #[inline(always)]
         |entry| {
-            (entry.sample, entry.resets) = (*sample, registry.resets);
+            (entry.sample, entry.resets) = (*sample, registry.tree.resets);
             (entry.open_ns, entry.host_ns) = (open_ns, is_live.then_some(host_ns));
             entry.callees_host_ns = callees_host_ns;
             entry.asked_one_in = if frame.is_early { 1 } else { ASK_ONE_IN };
@@ -160,8 +160,9 @@ pub(super) fn end_on_stream(
         local.sampling.charge(Some(0));
         return 0;
     }
-    // A call's first frame ends last, and so is charged for the marks on all its streams.
-    if ending.is_none() || below.last().is_none_or(|it| it.serial != frame.serial) {
+    // The last of a call's frames to set an end mark is charged for the marks on all its streams.
+    let mut siblings = (below.iter().rev()).take_while(|it| it.serial == frame.serial);
+    if ending.is_none() || siblings.all(|it| it.marked_on().is_none()) {
         let ns = match frame.abilities.estimated_cost_ns {
             0 => sample.began.elapsed().saturating_sub(open_ns),
             ns => ns.into(),

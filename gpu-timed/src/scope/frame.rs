@@ -154,7 +154,7 @@ impl Detached {
     pub fn new(frame: Frame, registry: &Registry) -> Self {
         Self {
             path: registry.tree.path(frame.path).cloned(),
-            resets: registry.resets,
+            resets: registry.tree.resets,
             frame,
         }
     }
@@ -169,7 +169,7 @@ impl Detached {
 
     /// The frame, for a thread whose calls go into `registry`.
     pub fn attach(mut self, serial: u64, registry: &Registry) -> Frame {
-        if self.resets != registry.resets {
+        if self.resets != registry.tree.resets {
             self.frame.forget(self.path.as_ref(), registry);
         }
         self.frame.serial = serial;

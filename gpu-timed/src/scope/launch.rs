@@ -36,7 +36,7 @@ impl Local {
         };
         let is_on = self.state().has(State::KERNELS);
         let launcher = || self.frames.last().map_or(Launcher::NONE, launcher);
-        is_on.then(|| (launcher(), self.log.registry.resets))
+        is_on.then(|| (launcher(), self.log.registry.tree.resets))
     }
 
     /// The open calls that began during the capture. If there is none, it is the call that captures.
@@ -63,7 +63,7 @@ impl Local {
 /// For a thread that has made no timed call.
 #[cold]
 fn launching_outside_calls(launch: u32, kind: LaunchKind) {
-    let origin = || (Launcher::NONE, registry::current().resets);
+    let origin = || (Launcher::NONE, registry::current().tree.resets);
     let is_on = State::load().has(State::KERNELS);
     thread::muted(|| launches::begin(launch, kind, is_on.then(origin)));
 }

@@ -94,7 +94,7 @@ pub(super) fn make_sample(link: &mut Option<Link>) {
 /// Readies all open calls for a callee that may overlap others or outlast them.
 pub(super) fn share(local: &mut Local) {
     let (frames, spares) = (&mut local.frames, &mut local.spare_callees);
-    let resets = local.log.registry.resets;
+    let resets = local.log.registry.tree.resets;
     for index in frames.len() - enclosing(frames).count()..frames.len() {
         let (below, [frame, ..]) = frames.split_at_mut(index) else {
             continue;

@@ -175,7 +175,7 @@ fn begin_on_stream(
     if call.stream.is_some() && abilities.is_queue || call.is_async {
         frame.kept_stream = Some(stream.clone());
     }
-    let spare = |row| (local.spare_callees).take(row, true, local.log.registry.resets);
+    let spare = |row| (local.spare_callees).take(row, true, local.log.registry.tree.resets);
     let (below, lanes) = (&mut below[..first], &mut local.lanes);
     let owner = nesting::tie(below, frame, Some(stream), lanes, spare);
     let (below, key) = (&*below, &frame.stream);

@@ -84,6 +84,16 @@ impl Task {
             task.failure.get_or_insert(Cause::Cancelled);
         }
     }
+
+    #[inline(never)]
+    fn end(&mut self) {
+        let at = Tick::now();
+        thread::unless_final(|local| self.0.take().map(|task| task.end(local, at)));
+        // In a forked child or at exit, letting go of its spans could wait for a lock.
+        if State::load().has(State::FINAL) {
+            std::mem::forget(self.0.take());
+        }
+    }
 }
 
 impl Suspended {
@@ -114,7 +124,7 @@ impl Suspended {
     fn resume(&mut self, local: &mut Local) -> u64 {
         self.check_loan(local);
         local.state();
-        let top = (local.frames.last()).map(|top| (top.path, local.log.registry.resets));
+        let top = (local.frames.last()).map(|top| (top.path, local.log.registry.tree.resets));
         let is_top = |it: &Detached| it.frame.is_copy && top == Some((it.frame.path, it.resets));
         let kept = usize::from(self.frames.last().is_some_and(is_top)) * self.frames.len();
         local.attach(self.frames.drain(kept..), self.current.clone())
@@ -186,12 +196,7 @@ impl Drop for Task {
     #[inline]
     fn drop(&mut self) {
         if self.0.is_some() {
-            let at = Tick::now();
-            thread::unless_final(|local| self.0.take().map(|task| task.end(local, at)));
-            // In a forked child or at exit, letting go of its spans could wait for a lock.
-            if State::load().has(State::FINAL) {
-                std::mem::forget(self.0.take());
-            }
+            self.end();
         }
     }
 }

@@ -235,7 +235,7 @@ impl Local {
         let (state, serial) = (self.state(), self.next_serial());
         for detached in all {
             // Another thread may have seen a reset before the switches show it.
-            if detached.resets.wrapping_sub(self.log.registry.resets) as i32 > 0 {
+            if detached.resets.wrapping_sub(self.log.registry.tree.resets) as i32 > 0 {
                 self.catch_up(state);
             }
             (self.frames).push(detached.attach(serial, &self.log.registry));

@@ -95,7 +95,7 @@ impl Guard {
             close(local, ending);
             call.map(|call| Tentative {
                 serial,
-                resets: local.log.registry.resets,
+                resets: local.log.registry.tree.resets,
                 call,
             })
         })?
@@ -111,7 +111,7 @@ impl Tentative {
     /// Takes the call back, if the thread has begun no other since.
     pub fn withdraw(self) {
         thread::with(|local| {
-            if (local.serial, local.log.registry.resets) == (self.serial, self.resets) {
+            if (local.serial, local.log.registry.tree.resets) == (self.serial, self.resets) {
                 match self.call {
                     Undo::Skipped(row) => local.log.counts(row).calls(row, false).add(-1),
                     Undo::Host => local.log.withdraw(),

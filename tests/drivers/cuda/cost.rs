@@ -8,7 +8,7 @@ use stand_in::{Control, Setting};
 
 use super::empty;
 use crate::expect::*;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, capture};
 use crate::heap;
 use crate::scenario::{Scenario, anywhere, stand_in};
 
@@ -24,6 +24,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .case("nvtx_only")
             .env("GPU_TIMED", "nvtx"),
         stand_in(a_costly_driver_shows_in_the_timers_own_cost),
+        stand_in(a_call_that_its_first_stream_refuses_is_charged_for_the_other),
         stand_in(the_budget_thins_frequent_calls_and_spares_rare_ones)
             .env("GPU_TIMED_BUDGET", "1%"),
     ]
@@ -140,6 +141,18 @@ fn a_costly_driver_shows_in_the_timers_own_cost() {
         report.timer_cost_ns
     );
     noted(&report, "timer_cost", &["GPU_TIMED_BUDGET"]);
+}
+
+fn a_call_that_its_first_stream_refuses_is_charged_for_the_other() {
+    let gpu = Gpu::new(0);
+    let pair = [gpu.stream(), gpu.stream()];
+    Control::cuda().set(Setting::RecordCost(crate::common::micros(500)));
+    capture(&pair[0], || {
+        gpu.work(&pair[0], crate::common::micros(1));
+        (0..100).for_each(|_| drop(scope!("two", streams = pair)));
+    });
+    let cost_ns = report().timer_cost_ns;
+    assert!(cost_ns >= 100 * 900_000, "{cost_ns} ns");
 }
 
 /// How near the budget comes to its share is the benchmark's to say.
