@@ -17,12 +17,12 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-/// The oldest and newest versions, both sides of 12.8, and each link mode.
-const CHOICES: [&str; 4] = [
+/// The oldest version, both sides of 12.8, and each link mode. Every other test has the newest
+/// version, and leaves the link mode to cudarc's fallback.
+const CHOICES: [&str; 3] = [
     "cudarc/cuda-11040,cudarc/dynamic-loading",
     "cudarc/cuda-12060,cudarc/dynamic-linking",
-    "cudarc/cuda-12090,cudarc/fallback-dynamic-loading",
-    "cudarc/cuda-13040,cudarc/static-linking",
+    "cudarc/cuda-12090,cudarc/static-linking",
 ];
 
 /// One scenario for all, since they would take turns at the build folder anyway.

@@ -122,7 +122,7 @@ pub(crate) struct CallTree {
     rows: boxcar::Vec<RowData>,
     /// Threads remember what they find here, and a report does not use it.
     index: RwLock<Index>,
-    /// How many resets came before. Its numbers for rows and paths mean nothing in another tree.
+    /// How many resets came before. Each makes a new tree, with new numbers for rows and paths.
     pub resets: u32,
     pub(super) has_met_row_cap: AtomicBool,
     pub(super) has_met_depth_cap: AtomicBool,

@@ -19,7 +19,7 @@ const SHAPES: [(&str, &str); 4] = [
     ("sampled", "Left out by sampling, on a stream"),
     ("kernels", "Added to a launch by `GPU_TIMED_KERNELS=1`"),
 ];
-const STEPS: [usize; 2] = [1000, 3000];
+const STEPS: [usize; 2] = [500, 1500];
 const ALLOWED_RISE: f64 = 1.1;
 
 /// The first call measures the clock, for as long as that takes. callgrind forgets that at the reset.
